@@ -1,0 +1,88 @@
+"""Starts both servers together and removes every trace of them afterwards."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from sagaflow.servers.cache import POSTGRES, RABBITMQ, install
+from sagaflow.servers.errors import USE_YOUR_OWN, ServersUnavailable
+from sagaflow.servers.guard import Guard
+from sagaflow.servers.ports import free_ports
+from sagaflow.servers.postgres import Postgres
+from sagaflow.servers.rabbitmq import RabbitMQ, TlsFiles
+
+
+class Servers:
+    """A RabbitMQ and a PostgreSQL that exist, with their data, for the length of a `with` block.
+
+    Args:
+        tls: CA, certificate and key files for an extra amqps listener. The certificate should name
+            `localhost`. By default there is no such listener.
+        progress: Called with a line of text before each download. By default nothing is reported.
+    """
+
+    rabbitmq: RabbitMQ
+    postgres: Postgres
+
+    def __init__(
+        self, *, tls: TlsFiles | None = None, progress: Callable[[str], object] | None = None
+    ) -> None:
+        self._tls = tls
+        self._progress = progress or (lambda line: None)
+
+    @property
+    def broker_url(self) -> str:
+        return self.rabbitmq.url
+
+    @property
+    def database_url(self) -> str:
+        return self.postgres.url
+
+    @property
+    def tls_broker_url(self) -> str:
+        if self.rabbitmq.tls_url is None:
+            raise ServersUnavailable(
+                "This broker has no TLS listener. Use Servers(tls=(ca_file, cert_file, key_file))."
+            )
+        return self.rabbitmq.tls_url
+
+    def __enter__(self) -> Self:
+        if sys.platform == "win32":
+            raise ServersUnavailable(
+                f"conda-forge has no RabbitMQ for Windows.\nRun this under WSL, or {USE_YOUR_OWN}."
+            )
+        with ExitStack() as cleanup:
+            try:
+                self._start(cleanup)
+            except OSError as error:
+                raise ServersUnavailable(
+                    f"Cannot start the servers: {error}.\nFix that and try again, or {USE_YOUR_OWN}."
+                ) from error
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._cleanup.close()
+
+    def _start(self, cleanup: ExitStack) -> None:
+        rabbitmq_prefix = install(RABBITMQ, self._progress)
+        postgres_prefix = install(POSTGRES, self._progress)
+        folder = Path(tempfile.mkdtemp(prefix="sagaflow-servers-")).resolve()
+        guard = Guard(folder)
+        cleanup.callback(guard.close)
+        if os.geteuid() == 0:
+            folder.chmod(0o711)  # PostgreSQL's user passes through; everything inside is private.
+        ports = free_ports()
+
+        # The data is about to be removed, so the clean-up kills: a tidy shutdown would only be slower.
+        self.rabbitmq = RabbitMQ(rabbitmq_prefix, folder / "rabbitmq", ports, guard, self._tls)
+        cleanup.callback(self.rabbitmq.kill)
+        self.rabbitmq.launch()  # It boots while PostgreSQL is set up.
+        self.postgres = Postgres(postgres_prefix, folder / "postgres", ports, guard)
+        cleanup.callback(self.postgres.kill)
+        self.postgres.start()
+        self.rabbitmq.start()

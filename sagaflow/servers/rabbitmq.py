@@ -1,0 +1,132 @@
+"""A private RabbitMQ node, with an Erlang port mapper (epmd) of its own."""
+
+import os
+import secrets
+import signal
+import subprocess
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from sagaflow.servers.errors import ServersUnavailable, last_lines
+from sagaflow.servers.guard import Guard
+from sagaflow.servers.ports import LOOPBACK, is_listening
+from sagaflow.servers.process import Process, clean_environment
+
+File = str | os.PathLike[str]
+TlsFiles = tuple[File, File, File]
+
+# These reach every Erlang VM, including rabbitmqctl and the helper that the node runs while it boots.
+ERLANG_FLAGS = (
+    "+sbwt none +sbwtdcpu none +sbwtdio none "  # Busy-waiting schedulers starve a small machine.
+    "-start_epmd false "  # An epmd that Erlang starts is a daemon, which outlives everything.
+    "-kernel inet_dist_use_interface {127,0,0,1}"
+)
+
+
+class RabbitMQ:
+    """Keeps its ports and its data across `stop`, `kill` and `start`."""
+
+    def __init__(
+        self, prefix: Path, folder: Path, ports: Iterator[int], guard: Guard, tls: TlsFiles | None
+    ) -> None:
+        self.port, self._epmd_port = next(ports), next(ports)
+        password = secrets.token_hex(16)
+        self.url = f"amqp://sagaflow:{password}@{LOOPBACK}:{self.port}/"
+        self.tls_url: str | None = None
+        settings: dict[str, object] = {
+            "listeners.tcp.default": f"{LOOPBACK}:{self.port}",
+            "distribution.listener.interface": LOOPBACK,
+            "default_user": "sagaflow",
+            "default_pass": password,
+            "log.console.use_colors": "off",
+        }
+        if tls:
+            tls_port = next(ports)
+            self.tls_url = f"amqps://sagaflow:{password}@localhost:{tls_port}/"
+            settings["listeners.ssl.default"] = f"{LOOPBACK}:{tls_port}"
+            settings["ssl_options.verify"] = "verify_none"
+            settings["ssl_options.fail_if_no_peer_cert"] = "false"
+            for option, file in zip(("cacertfile", "certfile", "keyfile"), tls, strict=True):
+                settings[f"ssl_options.{option}"] = Path(file).absolute()
+
+        folder.mkdir(mode=0o700)
+        (folder / "rabbitmq.conf").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
+        (folder / "enabled_plugins").write_text("[].\n")
+        (folder / ".erlang.cookie").write_text(secrets.token_hex(16))
+        (folder / ".erlang.cookie").chmod(0o400)
+
+        self._scripts = prefix / "lib/rabbitmq/sbin"
+        self._node = Process(
+            title="RabbitMQ",
+            command=[self._scripts / "rabbitmq-server", "-noinput"],
+            env={
+                **clean_environment(prefix, folder),
+                "LANG": "C.UTF-8",
+                "ERL_FLAGS": ERLANG_FLAGS,
+                "ERL_EPMD_PORT": str(self._epmd_port),
+                "ERL_CRASH_DUMP_SECONDS": "0",
+                # With this the script execs the VM, so the process that gets signals is the broker.
+                "RABBITMQ_ALLOW_INPUT": "true",
+                "RABBITMQ_NODENAME": "sagaflow@localhost",
+                "RABBITMQ_DIST_PORT": str(next(ports)),
+                "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+                "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "enabled_plugins"),
+                "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+                "RABBITMQ_LOG_BASE": str(folder),
+                "RABBITMQ_LOGS": "-",
+            },
+            folder=folder,
+            log=folder / "rabbitmq.log",
+            guard=guard,
+            kill_signal=signal.SIGKILL,
+        )
+        self._epmd = replace(
+            self._node,
+            title="Erlang's port mapper",
+            command=[prefix / "bin/epmd", "-address", LOOPBACK],
+            log=folder / "epmd.log",
+        )
+
+    def launch(self) -> None:
+        """Begin to boot; `start` waits for the result."""
+        self._epmd.launch()
+        self._epmd.wait_until(lambda: is_listening(self._epmd_port))
+        self._node.launch()
+
+    def start(self) -> None:
+        """Start the broker unless it is running, and return once it accepts connections."""
+        self.launch()
+        self._node.wait_until(lambda: "Server startup complete" in self._node.output())
+
+    def stop(self) -> None:
+        """Close the clients' connections and shut down cleanly."""
+        self._node.end(signal.SIGTERM)
+        self._epmd.kill()
+
+    def kill(self) -> None:
+        """End the broker with SIGKILL.
+
+        RabbitMQ 4.2 may not recover a quorum queue that was declared less than a second earlier: it comes
+        back without its messages, and consuming from it hangs.
+        """
+        self._node.kill()
+        self._epmd.kill()
+
+    def ctl(self, *args: str) -> str:
+        """Run `rabbitmqctl` against this node and return what it prints."""
+        result = subprocess.run(
+            [self._scripts / "rabbitmqctl", *args],
+            env=self._node.env,
+            cwd=self._node.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        if result.returncode != 0:
+            raise ServersUnavailable(
+                f"`rabbitmqctl {' '.join(args[:1])}` exited with status {result.returncode}:\n"
+                f"{last_lines(result.stdout + result.stderr)}\n"
+                "Check its arguments, and that the broker is running."
+            )
+        return result.stdout
