@@ -1,0 +1,31 @@
+# Needs Python 3.11 or later, make and a network. Choose the interpreter with `make PYTHON=python3.12 ...`.
+PYTHON ?= python3
+INSTALLED := .venv/.installed
+
+.PHONY: demo test bench lint
+
+demo: $(INSTALLED)
+	.venv/bin/python -m demo
+
+test: $(INSTALLED)
+	.venv/bin/python -m pytest
+
+bench: $(INSTALLED)
+	.venv/bin/python -m benchmarks
+
+lint: $(INSTALLED)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+$(INSTALLED): pyproject.toml constraints.txt | .venv/bin/pip
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[servers,test]"
+	@touch $@
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "sagaflow needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) -V 2>/dev/null || echo missing)."; \
+		echo "Name a newer one, as in: make PYTHON=python3.12 $(MAKECMDGOALS)"; \
+		exit 1; } >&2
+	$(PYTHON) -m venv .venv
