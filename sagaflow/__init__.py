@@ -1,0 +1,78 @@
+"""Sagas on RabbitMQ and PostgreSQL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sagaflow.core.app import App
+    from sagaflow.core.context import Context, TxContext
+    from sagaflow.core.errors import (
+        ConfigurationError,
+        Conflict,
+        DefinitionError,
+        Failed,
+        InvalidInput,
+        NotFound,
+        Refused,
+        SagaflowError,
+        TryAgain,
+        Unavailable,
+        WaitTimeout,
+    )
+    from sagaflow.core.participant import Participant
+    from sagaflow.core.saga import Saga
+    from sagaflow.core.state import Failure, Reason, Status
+    from sagaflow.core.step import Retry, Step
+    from sagaflow.core.view import Run, RunData
+    from sagaflow.runtime.client import Client, Handle
+
+__all__ = [
+    "App",
+    "Client",
+    "ConfigurationError",
+    "Conflict",
+    "Context",
+    "DefinitionError",
+    "Failed",
+    "Failure",
+    "Handle",
+    "InvalidInput",
+    "NotFound",
+    "Participant",
+    "Reason",
+    "Refused",
+    "Retry",
+    "Run",
+    "RunData",
+    "Saga",
+    "SagaflowError",
+    "Status",
+    "Step",
+    "TryAgain",
+    "TxContext",
+    "Unavailable",
+    "WaitTimeout",
+]
+
+# Lightest first. Names load on first use, so that a module of contracts pulls in no network library.
+_HOMES = (
+    "core.errors",
+    "core.step",
+    "core.state",
+    "core.view",
+    "core.saga",
+    "core.context",
+    "core.participant",
+    "core.app",
+    "runtime.client",
+)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in __all__:
+            for home in _HOMES:
+                if value := getattr(import_module(f"sagaflow.{home}"), name, None):
+                    globals()[name] = value
+                    return value
+        raise AttributeError(f"module 'sagaflow' has no attribute {name!r}")

@@ -1,5 +1,71 @@
 """The exceptions that sagaflow raises, and the two that handlers raise."""
 
+from datetime import timedelta
+
+from pydantic import ValidationError
+
 
 class SagaflowError(Exception):
     """Base of every error whose message is written for the user: what happened and what to do."""
+
+
+class DefinitionError(SagaflowError):
+    """A step, saga, participant or app cannot keep the promises as it is written."""
+
+
+class ConfigurationError(SagaflowError):
+    """A setting is missing or wrong."""
+
+
+class InvalidInput(SagaflowError, ValueError):
+    """A value does not fit its model, is past a limit, or would not arrive as it was sent."""
+
+
+class Conflict(SagaflowError):
+    """The run id is taken by a run with another saga or input."""
+
+
+class NotFound(SagaflowError):
+    """There is no such saga or run."""
+
+
+class Refused(SagaflowError):
+    """The action does not apply to the run as it now stands."""
+
+
+class Unavailable(SagaflowError):
+    """The broker or the database cannot be reached. Trying again is safe."""
+
+
+class WaitTimeout(SagaflowError, TimeoutError):
+    """No answer came in time. The run, or the request, is not affected."""
+
+
+class Failed(Exception):
+    """Raised by a handler: the step definitely did not happen, and trying again will not help.
+
+    Pass `certain=True` when the outside service gave this answer for the idempotency key, so that it also
+    speaks for earlier attempts that ended in doubt.
+    """
+
+    def __init__(self, message: str = "", *, code: str = "failed", certain: bool = False) -> None:
+        super().__init__(message)
+        self.code = code
+        self.certain = certain
+
+
+class TryAgain(Exception):
+    """Raised by a handler: nothing happened. Try again `after` this long, or after the usual backoff."""
+
+    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+        super().__init__(message)
+        self.after = after.total_seconds() if isinstance(after, timedelta) else after
+        if self.after is not None and not self.after < float("inf"):
+            raise ValueError(f"TryAgain(after={after!r}) would never try again. Pass a finite duration.")
+
+
+def summarise(error: ValidationError) -> str:
+    """One line on the first few faults. It leaves out the values, which may be private or huge."""
+    faults = error.errors(include_url=False, include_input=False, include_context=False)
+    lines = [f"{'.'.join(map(str, f['loc']))[:100]}: {f['msg'][:200]}".removeprefix(": ") for f in faults[:3]]
+    return "; ".join(lines) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")

@@ -1,0 +1,14 @@
+"""Idempotency keys. They are derived, so that every worker, and every attempt, arrives at the same one."""
+
+from hashlib import sha256
+
+
+def record_key(uid: str, step: str, direction: str) -> str:
+    """Names the one inbox record of a run, step and direction."""
+    return f"{uid}/{step}/{direction}"
+
+
+def idempotency_key(record: str, failed_round: int) -> str:
+    """A version 8 UUID that changes only when a round ends in a definite `Failed`."""
+    h = sha256(f"{record}/{failed_round}".encode()).hexdigest()
+    return f"{h[:8]}-{h[8:12]}-8{h[13:16]}-8{h[17:20]}-{h[20:32]}"

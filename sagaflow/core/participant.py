@@ -1,0 +1,154 @@
+"""A service's handlers, and the checks on them."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
+
+from sagaflow.core.context import Context, TxContext
+from sagaflow.core.errors import DefinitionError
+from sagaflow.core.limits import PARTICIPANT, check_name
+from sagaflow.core.step import Step
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+State = TypeVar("State")
+Tx = TypeVar("Tx")
+
+Async: TypeAlias = Coroutine[Any, Any, Out]
+Lifespan: TypeAlias = Callable[
+    [], AbstractAsyncContextManager[Any] | AbstractContextManager[Any] | AsyncIterator[Any] | Iterator[Any]
+]
+FailsOn: TypeAlias = type[Exception] | tuple[type[Exception], ...]
+Role: TypeAlias = Literal["action", "compensation", "reconcile"]
+
+_Act: TypeAlias = Callable[[In, Context[State]], Out]
+_Undo: TypeAlias = Callable[[In, Out, Context[State]], Tx]
+_TxAct: TypeAlias = Callable[[In, TxContext[State, Tx]], Async[Out]]
+_TxUndo: TypeAlias = Callable[[In, Out, TxContext[State, Tx]], Async[None]]
+
+
+class _ActionDecorator(Protocol[In, Out]):
+    @overload
+    def __call__(self, handler: _Act[In, State, Async[Out]], /) -> _Act[In, State, Async[Out]]: ...
+    @overload
+    def __call__(self, handler: _Act[In, State, Out], /) -> _Act[In, State, Out]: ...
+
+
+class _TxActionDecorator(Protocol[In, Out]):
+    def __call__(self, handler: _TxAct[In, State, Tx, Out], /) -> _TxAct[In, State, Tx, Out]: ...
+
+
+class _CompensationDecorator(Protocol[In, Out]):
+    @overload
+    def __call__(self, handler: _Undo[In, Out, State, Async[None]], /) -> _Undo[In, Out, State, Async[None]]: ...
+    @overload
+    def __call__(self, handler: _Undo[In, Out, State, None], /) -> _Undo[In, Out, State, None]: ...
+
+
+class _TxCompensationDecorator(Protocol[In, Out]):
+    def __call__(self, handler: _TxUndo[In, Out, State, Tx], /) -> _TxUndo[In, Out, State, Tx]: ...
+
+
+@dataclass(frozen=True)
+class Handler:
+    step: Step[Any, Any]
+    role: Role
+    function: Callable[..., Any]
+    is_async: bool
+    transactional: bool
+    fails_on: FailsOn
+
+
+class Participant:
+    """One service. `lifespan` is entered when its worker starts, and what it yields is `ctx.state`."""
+
+    def __init__(self, name: str, *, lifespan: Lifespan | None = None) -> None:
+        self.name = check_name("participant", name, PARTICIPANT)
+        if lifespan is not None and not callable(lifespan):
+            raise self._error("lifespan is not a function. Pass the function itself, without calling it.")
+        self.lifespan = lifespan
+        self.handlers: dict[tuple[str, Role], Handler] = {}
+
+    @property
+    def steps(self) -> list[Step[Any, Any]]:
+        return [handler.step for handler in self.handlers.values() if handler.role == "action"]
+
+    @overload
+    def action(
+        self, step: Step[In, Out], *, transactional: Literal[True], fails_on: FailsOn = ()
+    ) -> _TxActionDecorator[In, Out]: ...
+    @overload
+    def action(
+        self, step: Step[In, Out], *, transactional: Literal[False] = False, fails_on: FailsOn = ()
+    ) -> _ActionDecorator[In, Out]: ...
+    def action(self, step: Step[Any, Any], *, transactional: bool = False, fails_on: FailsOn = ()) -> Any:
+        """Register `handler(cmd, ctx)`, which does the step and returns its result.
+
+        transactional: every effect of the handler is in `ctx.tx`, so it is committed exactly once.
+        fails_on: exception types that count as `Failed`.
+        """
+        return self._decorator(step, "action", transactional, fails_on)
+
+    @overload
+    def compensation(
+        self, step: Step[In, Out], *, transactional: Literal[True], fails_on: FailsOn = ()
+    ) -> _TxCompensationDecorator[In, Out]: ...
+    @overload
+    def compensation(
+        self, step: Step[In, Out], *, transactional: Literal[False] = False, fails_on: FailsOn = ()
+    ) -> _CompensationDecorator[In, Out]: ...
+    def compensation(self, step: Step[Any, Any], *, transactional: bool = False, fails_on: FailsOn = ()) -> Any:
+        """Register `handler(cmd, result, ctx)`, which undoes a step that is known to be done."""
+        return self._decorator(step, "compensation", transactional, fails_on)
+
+    def reconcile(self, step: Step[In, Out]) -> _ActionDecorator[In, Out]:
+        """Register `handler(cmd, ctx)`, which finds out what became of `ctx.idempotency_key`.
+
+        It returns the step's result, or makes the key unusable and then raises `Failed`. Any other exception
+        leaves the outcome unknown. So must "not found": a paused worker may be about to use the key.
+        """
+        decorator: _ActionDecorator[In, Out] = self._decorator(step, "reconcile", False, ())
+        return decorator
+
+    def _decorator(self, step: Step[Any, Any], role: Role, transactional: bool, fails_on: FailsOn) -> Any:
+        if not isinstance(step, Step):
+            raise self._error(f"@{role} takes the step that it handles, as in @{self.name}.{role}(step).")
+        if step.participant != self.name:
+            raise self._error(f'step "{step.contract}" belongs to "{step.participant}". Register it there.')
+        kinds = tuple(fails_on) if isinstance(fails_on, tuple | list) else (fails_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            raise self._error(f'step "{step.contract}" has fails_on={fails_on!r}. Give exception types.')
+
+        def register(function: Callable[..., Any]) -> Callable[..., Any]:
+            is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+            handler = Handler(step, role, function, is_async, transactional, kinds)
+            self._check(handler)
+            self.handlers[step.contract, role] = handler
+            return function
+
+        return register
+
+    def _check(self, handler: Handler) -> None:
+        what = f'the {handler.role} of step "{handler.step.contract}"'
+        if (handler.step.contract, handler.role) in self.handlers:
+            raise self._error(f"{what} is registered twice. Remove one.")
+        if handler.transactional and not handler.is_async:
+            raise self._error(
+                f"{what} is a plain def, which cannot use the async transaction in ctx.tx. "
+                "Make it async def, or drop transactional=True."
+            )
+        if inspect.isgeneratorfunction(handler.function) or inspect.isasyncgenfunction(handler.function):
+            raise self._error(f"{what} is a generator, so calling it would do nothing. Use return, not yield.")
+        names = ("cmd", "result", "ctx") if handler.role == "compensation" else ("cmd", "ctx")
+        try:
+            inspect.signature(handler.function, follow_wrapped=False).bind(*names)
+        except TypeError:
+            raise self._error(f"{what} has the wrong parameters. It must take ({', '.join(names)}).") from None
+
+    def _error(self, problem: str) -> DefinitionError:
+        return DefinitionError(f'Participant "{self.name}": {problem}')
+
+    def __repr__(self) -> str:
+        return f"Participant({self.name!r})"
