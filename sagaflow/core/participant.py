@@ -62,13 +62,22 @@ class Handler:
 
 
 class Participant:
-    """One service. `lifespan` is entered when its worker starts, and what it yields is `ctx.state`."""
+    """One service.
 
-    def __init__(self, name: str, *, lifespan: Lifespan | None = None) -> None:
+    lifespan: entered when its worker starts. What it yields is `ctx.state`.
+    setup: called before that with a transaction, one worker at a time, to create the service's own tables.
+    """
+
+    def __init__(
+        self, name: str, *, lifespan: Lifespan | None = None, setup: Callable[[Any], Async[None]] | None = None
+    ) -> None:
         self.name = check_name("participant", name, PARTICIPANT)
         if lifespan is not None and not callable(lifespan):
             raise self._error("lifespan is not a function. Pass the function itself, without calling it.")
+        if setup is not None and not inspect.iscoroutinefunction(setup):
+            raise self._error("setup is not an async function. Write it as `async def setup(tx)`.")
         self.lifespan = lifespan
+        self.setup = setup
         self.handlers: dict[tuple[str, Role], Handler] = {}
 
     @property

@@ -22,10 +22,10 @@ class Retry:
     (90 seconds, or `delay` if that is longer). `attempts=None` never gives up.
     """
 
-    attempts: Annotated[int, Field(ge=1)] | None
     delay: Seconds
     backoff: Annotated[float, Field(ge=1, le=100)]
     max_delay: Seconds
+    attempts: Annotated[int, Field(ge=1)] | None = None
 
     def __init__(
         self,
