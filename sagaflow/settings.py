@@ -1,0 +1,96 @@
+"""Where the servers are: from arguments, then from the environment."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import parse_qsl, urlsplit
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from sagaflow.core.errors import ConfigurationError
+
+_BROKER_EXAMPLE = "amqp://user:password@host:5672/"
+_DATABASE_EXAMPLE = "postgresql://user:password@host:5432/database"
+_URL = re.compile(r"(?P<scheme>[a-z]+)(?:\+\w+)?://(?:(?P<login>[^/?#]*)@)?(?P<rest>[^@]*)", re.IGNORECASE)
+
+
+class Settings(BaseSettings):
+    """Each value is checked when it is first needed, since a client needs no database."""
+
+    model_config = SettingsConfigDict(env_prefix="SAGAFLOW_", env_ignore_empty=True, str_strip_whitespace=True)
+
+    broker_url: str = Field("", repr=False)
+    database_url: str = Field("", repr=False)
+    namespace: str = "sagaflow"
+
+    @classmethod
+    def load(
+        cls,
+        broker_url: str | Sequence[str] | None = None,
+        database_url: str | None = None,
+        namespace: str | None = None,
+    ) -> "Settings":
+        brokers = broker_url if isinstance(broker_url, str | None) else ",".join(broker_url)
+        given = {"broker_url": brokers, "database_url": database_url, "namespace": namespace}
+        settings = cls(**{name: value for name, value in given.items() if value})
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,48}", settings.namespace) or settings.namespace == "amq":
+            raise ConfigurationError(
+                f"{settings.namespace!r} cannot be the namespace. "
+                "Use 1 to 48 ASCII letters, digits, '_' and '-', and not \"amq\", which RabbitMQ reserves."
+            )
+        return settings
+
+    def brokers(self) -> list[str]:
+        texts = re.split(r"[,;\s]+(?=\w+://)", self.broker_url.rstrip(", "))
+        return [_check_broker(_check(text, "broker", ("amqp", "amqps"), _BROKER_EXAMPLE)) for text in texts]
+
+    def database(self) -> str:
+        return _check(self.database_url, "database", ("postgresql", "postgres"), _DATABASE_EXAMPLE)
+
+
+def address(url: str) -> str:
+    """The part of a checked URL that is safe to show."""
+    scheme, netloc, path, *_ = urlsplit(url)
+    return f"{scheme}://{netloc.rpartition('@')[2]}{path}"
+
+
+def _check(url: str, what: str, schemes: tuple[str, ...], example: str) -> str:
+    """No message here quotes the URL: where it is malformed, any part of it may be the password."""
+    if not url:
+        raise ConfigurationError(
+            f"No {what} URL is set. Set SAGAFLOW_{what.upper()}_URL, as in {example}. "
+            "`sagaflow servers` starts local servers and prints their URLs."
+        )
+    if not re.match(rf"({'|'.join(schemes)})(\+\w+)?://", url, re.IGNORECASE):
+        raise ConfigurationError(f"The {what} URL does not start with {schemes[0]}://. Write it as {example}.")
+    parts = _URL.fullmatch(url)
+    if not parts or re.search(r"[\[\]\s]|%(?![0-9A-Fa-f]{2})", parts["login"] or ""):
+        raise ConfigurationError(
+            f"The {what} URL has a special character in its user name or password, or an '@' after its host. "
+            "Percent-encode it: # is %23, / is %2F, ? is %3F, % is %25 and @ is %40."
+        )
+    hosts = re.split(r"[/?]", parts["rest"])[0].split(",")
+    if not all(re.fullmatch(r"(\[[\w:.%]+\]|[\w.%-]*)(:\d{1,5})?", host) for host in hosts):
+        raise ConfigurationError(f"The {what} URL has a malformed host or port. Write it as {example}.")
+    login = parts["login"].replace("@", "%40") + "@" if parts["login"] else ""
+    return f"{parts['scheme'].lower()}://{login}{parts['rest']}"
+
+
+def _check_broker(url: str) -> str:
+    """Refuse the spellings that the AMQP library would take, silently, for something else."""
+    parts = urlsplit(url)
+    try:
+        one_host = parts.hostname and "," not in parts.hostname and parts.port != 0
+    except ValueError:
+        one_host = False
+    if not one_host:
+        raise ConfigurationError(
+            f"The broker URL {address(url)} does not name one host and port. "
+            "For several brokers, give whole URLs with commas between them."
+        )
+    for option, value in parse_qsl(parts.query, keep_blank_values=True):
+        if option == "heartbeat" and not (value.isascii() and value.isdigit() and int(value) < 65535):
+            raise ConfigurationError(f"The broker URL has heartbeat={value}. Give whole seconds, as in heartbeat=10.")
+        if option == "no_verify_ssl" and value not in ("0", "1"):
+            raise ConfigurationError(f"The broker URL has no_verify_ssl={value}. Give 0, or 1 to turn TLS checks off.")
+    return url

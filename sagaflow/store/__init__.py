@@ -1,0 +1,1 @@
+"""Runs and inboxes in a database. `runs` and `inbox` are written once, over the `database` contract."""

@@ -1,0 +1,62 @@
+"""What the store needs of a database. Each dialect keeps its statements in sql/<dialect>/<name>.sql."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import cache
+from importlib.resources import files
+from typing import Any, Protocol, TypeAlias
+
+Row: TypeAlias = Sequence[Any]
+
+
+class Session(Protocol):
+    async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
+        """Run a named query."""
+
+    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
+        """Compare-and-set these rows in one atomic step, and return the keys of those that won."""
+
+
+class Transaction(Session, Protocol):
+    @property
+    def connection(self) -> Any:
+        """What a handler gets as `ctx.tx`."""
+
+    def check(self) -> None:
+        """Raise `Escaped` if the handler has ended the transaction."""
+
+    async def commit(self) -> None: ...
+
+
+class Database(Session, Protocol):
+    """Methods raise `Unavailable` when the fault is the database's, and anything else when it is the data's."""
+
+    async def open(self, *, migrate: bool = True) -> None: ...
+
+    async def close(self) -> None: ...
+
+    def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Transaction]:
+        """It rolls back unless committed. Exclusive transactions, which set up tables, run one at a time."""
+
+
+class Escaped(Exception):
+    def __init__(self) -> None:
+        super().__init__(
+            "the handler committed or rolled back ctx.tx itself, so what it wrote afterwards may stand. "
+            "Let sagaflow end the transaction, and use `async with ctx.tx.transaction()` for a savepoint"
+        )
+
+
+class Stale(Exception):
+    """A long transaction was lost. That counts against the handler, but it may have been committing."""
+
+
+@cache
+def statement(dialect: str, name: str) -> str:
+    return files("sagaflow.store").joinpath("sql", dialect, f"{name}.sql").read_text("utf-8")
+
+
+def migrations(dialect: str) -> list[str]:
+    """The scripts in order. A schema's version is the number of them that it has been through."""
+    folder = files("sagaflow.store").joinpath("sql", dialect, "migrations")
+    return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda file: file.name)]

@@ -1,0 +1,203 @@
+"""PostgreSQL through asyncpg."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import asyncpg
+
+from sagaflow.core.errors import ConfigurationError, Unavailable
+from sagaflow.core.limits import describe
+from sagaflow.settings import address
+from sagaflow.store.database import Escaped, Row, Stale, migrations, statement
+
+if TYPE_CHECKING:
+    _BaseConnection = asyncpg.Connection[asyncpg.Record]
+else:
+    _BaseConnection = asyncpg.Connection
+
+CONNECT_TIMEOUT = 10
+STATEMENT_TIMEOUT = 30
+IDLE_TIMEOUT = 60
+"""As in begin_handler.sql."""
+_DATA_FAULTS = ("22", "23", "54", "P0")
+
+
+class _HandlerConnection(_BaseConnection):
+    def transaction(self, **_options: Any) -> Any:
+        """A savepoint. asyncpg's own method refuses to nest inside a transaction that it did not begin."""
+        return _Savepoint(self)
+
+
+class _Savepoint:
+    def __init__(self, connection: _BaseConnection) -> None:
+        self._connection = connection
+
+    async def start(self) -> None:
+        await self._connection.execute("SAVEPOINT handler")
+
+    async def commit(self) -> None:
+        await self._connection.execute("RELEASE SAVEPOINT handler")
+
+    async def rollback(self) -> None:
+        await self._connection.execute("ROLLBACK TO SAVEPOINT handler; RELEASE SAVEPOINT handler")
+
+    __aenter__ = start
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await (self.rollback() if kind else self.commit())
+
+
+class _Transaction:
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.committed = False
+
+    async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
+        rows: Sequence[Row] = await self.connection.fetch(statement("postgres", name), *args, timeout=STATEMENT_TIMEOUT)
+        return rows
+
+    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
+        return {row[0] for row in await self.fetch(name, namespace, *zip(*rows, strict=True))}
+
+    def check(self) -> None:
+        if not self.connection.is_in_transaction():
+            raise Escaped
+
+    async def commit(self) -> None:
+        try:
+            await self.connection.execute(statement("postgres", "commit_handler"), timeout=STATEMENT_TIMEOUT)
+        except asyncpg.InvalidCursorNameError:
+            raise Escaped from None
+        except TimeoutError:
+            self.connection.terminate()  # It may have committed, so it must not pass for the handler's fault.
+            raise
+        self.committed = True
+
+
+class Postgres:
+    """Handlers have a pool of their own, so that they cannot starve the writes that keep leases alive."""
+
+    def __init__(self, url: str, *, connections: int = 16) -> None:
+        self._url = url
+        self._own = self._pool(3, _BaseConnection)
+        self._handlers = self._pool(connections, _HandlerConnection)
+
+    def _pool(self, size: int, kind: Any) -> "asyncpg.Pool[asyncpg.Record]":
+        async def no_reset(_connection: object) -> None:
+            """commit_handler.sql resets the session, which saves a round trip."""
+
+        return asyncpg.create_pool(
+            self._url,
+            min_size=0,
+            max_size=size,
+            reset=no_reset,
+            connection_class=kind,
+            timeout=CONNECT_TIMEOUT,
+            server_settings={"application_name": "sagaflow"},
+        )
+
+    async def open(self, *, migrate: bool = True) -> None:
+        await self._own
+        await self._handlers
+        scripts = migrations("postgres")
+        async with self._connection(self._own) as connection:
+            with self._faults():
+                version = await self._version(connection)
+                if version < len(scripts) and migrate:
+                    version = await self._migrate(connection, scripts)
+        if version < len(scripts):
+            raise ConfigurationError(
+                f"The database at {address(self._url)} has {'old' if version else 'no'} sagaflow tables. "
+                "Check that this is the orchestrator's database, and start `sagaflow orchestrator` on it."
+            )
+        if version > len(scripts):
+            raise ConfigurationError(
+                f"The database at {address(self._url)} has schema version {version}, and this release of "
+                f"sagaflow knows only {len(scripts)}. Upgrade sagaflow."
+            )
+
+    async def _version(self, connection: Any) -> int:
+        if not await connection.fetchval(statement("postgres", "find_schema")):
+            return 0
+        return int(await connection.fetchval("SELECT max(version) FROM sagaflow.migrations"))
+
+    async def _migrate(self, connection: Any, scripts: list[str]) -> int:
+        async with connection.transaction(isolation="read_committed"):
+            await connection.execute(statement("postgres", "lock_schema"))
+            version = await self._version(connection)
+            for script in scripts[version:]:
+                version += 1
+                await connection.execute(script)
+                await connection.execute("INSERT INTO sagaflow.migrations (version) VALUES ($1)", version)
+        return version
+
+    async def close(self) -> None:
+        for pool in (self._own, self._handlers):
+            with suppress(TimeoutError, asyncpg.InterfaceError):
+                await asyncio.wait_for(pool.close(), 2)  # If it is cut short, it terminates the connections.
+
+    async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
+        async with self._connection(self._own) as connection:
+            with self._faults():
+                return await _Transaction(connection).fetch(name, *args)
+
+    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
+        async with self._connection(self._own) as connection:
+            with self._faults():
+                return await _Transaction(connection).write(name, namespace, rows)
+
+    @asynccontextmanager
+    async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[_Transaction]:
+        async with self._connection(self._handlers) as connection:
+            with self._faults():
+                await connection.execute(statement("postgres", "begin_handler"), timeout=STATEMENT_TIMEOUT)
+                if exclusive:
+                    await connection.execute(f"SET LOCAL lock_timeout = 0; {statement('postgres', 'lock_schema')}")
+            transaction, began = _Transaction(connection), time.monotonic()
+            try:
+                yield transaction
+            except Exception:
+                await self._roll_back(connection, began)
+                raise
+            if not transaction.committed:
+                await self._roll_back(connection, began)
+
+    async def _roll_back(self, connection: Any, began: float) -> None:
+        """If this works, whatever went wrong was the handler's doing. If not, it was the database's."""
+        try:
+            with self._faults():
+                await connection.execute("ROLLBACK", timeout=STATEMENT_TIMEOUT)
+        except Unavailable:
+            if time.monotonic() - began < IDLE_TIMEOUT:
+                raise
+            raise Stale(f"the transaction was lost, probably because it was idle for {IDLE_TIMEOUT} s") from None
+
+    @asynccontextmanager
+    async def _connection(self, pool: "asyncpg.Pool[asyncpg.Record]") -> AsyncIterator[Any]:
+        with self._faults():
+            connection = await pool.acquire()
+        try:
+            yield connection
+        except (Unavailable, Stale, asyncio.CancelledError):
+            with suppress(asyncpg.InterfaceError):
+                connection.terminate()  # It may be frozen, or in mid-transaction.
+            raise
+        finally:
+            await pool.release(connection)
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except asyncpg.ClientConfigurationError as error:
+            raise ConfigurationError(f"The database URL is not usable: {describe(error, named=False)}.") from None
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            if (getattr(error, "sqlstate", None) or "").startswith(_DATA_FAULTS):
+                raise
+            raise Unavailable(
+                f"The database at {address(self._url)} cannot be used: {describe(error)}. "
+                "Check that it is running, and that the URL and its user's rights are right."
+            ) from None

@@ -1,0 +1,83 @@
+"""The orchestrator's record of runs: a small head that is replaced, and a journal that only grows."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from sagaflow.core.state import Entry, Head, Note, RunState, restore
+from sagaflow.store.database import Row, Session
+
+_HEAD = TypeAdapter(Head)
+_ENTRY = TypeAdapter(Entry)
+_ENTRIES = TypeAdapter(list[Entry])
+
+
+class Stored(NamedTuple):
+    run: RunState
+    history: list[Note]
+    size: int
+    """Of its journal, in characters."""
+
+
+class RunStore:
+    def __init__(self, database: Session, namespace: str) -> None:
+        self._database = database
+        self._namespace = namespace
+
+    async def load(self, ids: Collection[str]) -> dict[str, Stored]:
+        found = {}
+        for id, revision, head, journal in await self._database.fetch("load_runs", self._namespace, list(ids)):
+            entries = _ENTRIES.validate_json(f"[{journal}]")
+            history = [note for entry in entries for note in entry.notes]
+            found[id] = Stored(restore(_HEAD.validate_json(head), revision, entries), history, len(journal))
+        return found
+
+    async def save(self, changes: Iterable[tuple[RunState, Entry | None]]) -> dict[str, int]:
+        """Store each run that is one revision ahead of its row. Return their ids, with what each journal grew by."""
+        rows = sorted(_row(run, entry) for run, entry in changes)
+        saved = await self._database.write("save_runs", self._namespace, rows)
+        return {row[0]: len(row[-1] or "") for row in rows if row[0] in saved}
+
+    async def due(self, versions: Iterable[tuple[str, int]], now: float, limit: int) -> list[str]:
+        """The runs of these sagas and versions whose time to wake has come, longest overdue first."""
+        names = [f"{saga}/{version}" for saga, version in versions]
+        return _ids(await self._database.fetch("find_due_runs", self._namespace, names, now, limit))
+
+    async def find(
+        self,
+        *,
+        saga: str | None = None,
+        status: str | None = None,
+        reason: str | None = None,
+        step: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        limit: int,
+    ) -> list[str]:
+        """The ids of matching runs, newest first."""
+        wanted = to_json(labels).decode() if labels else None
+        return _ids(await self._database.fetch("list_runs", self._namespace, saga, status, reason, step, wanted, limit))
+
+
+def _ids(rows: Sequence[Row]) -> list[str]:
+    return [row[0] for row in rows]
+
+
+def _row(run: RunState, entry: Entry | None) -> tuple[Any, ...]:
+    origin, head, step = run.origin, run.head, run.step
+    return (
+        origin.id,
+        origin.uid,
+        origin.saga,
+        origin.version,
+        to_json(origin.labels).decode() if origin.labels and run.revision == 1 else None,
+        origin.started_at,
+        run.revision,
+        head.status.value,
+        head.reason and head.reason.value,
+        step and step.name,
+        head.wake_at,
+        _HEAD.serializer.to_json(head, exclude_none=True).decode(),
+        entry and _ENTRY.serializer.to_json(entry, exclude_none=True).decode(),
+    )

@@ -1,0 +1,7 @@
+SELECT due.record
+FROM unnest($2::text[]) AS wanted (contract), LATERAL (
+    SELECT record FROM sagaflow.inbox
+    WHERE contract = wanted.contract AND wake_at <= $3 AND namespace = $1
+    ORDER BY wake_at
+    LIMIT $4
+) AS due

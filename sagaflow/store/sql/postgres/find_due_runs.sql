@@ -1,0 +1,4 @@
+SELECT id FROM sagaflow.runs
+WHERE wake_at <= $3 AND namespace = $1 AND saga || '/' || version = ANY ($2::text[])
+ORDER BY wake_at
+LIMIT $4

@@ -1,0 +1,65 @@
+-- Times are seconds since 1970, by the clock of the process that wrote them. Documents are JSON kept as text,
+-- because jsonb refuses NUL and rewrites numbers.
+DO $$ BEGIN
+    -- CREATE SCHEMA IF NOT EXISTS would need the right to create it even where an administrator has done so.
+    IF to_regnamespace('sagaflow') IS NULL THEN CREATE SCHEMA sagaflow; END IF;
+END $$;
+
+CREATE TABLE sagaflow.migrations (
+    version    integer PRIMARY KEY,
+    applied_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- Where each run stands. The row is replaced by compare-and-set on its revision.
+CREATE TABLE sagaflow.runs (
+    namespace  text COLLATE "C" NOT NULL,
+    id         text COLLATE "C" NOT NULL,
+    uid        text COLLATE "C" NOT NULL,
+    saga       text NOT NULL,
+    version    integer NOT NULL,
+    labels     jsonb,
+    started_at double precision NOT NULL,
+    revision   integer NOT NULL,
+    status     text NOT NULL,
+    reason     text,
+    step       text,
+    wake_at    double precision,
+    head       text NOT NULL,
+    PRIMARY KEY (id, namespace),
+    CONSTRAINT only_a_stopped_run_has_a_reason CHECK ((status = 'stopped') = (reason IS NOT NULL)),
+    CONSTRAINT a_moving_run_will_wake CHECK (
+        wake_at IS NOT NULL OR status IN ('stopped', 'completed', 'compensated', 'abandoned')
+    )
+) WITH (fillfactor = 80);
+CREATE INDEX runs_due ON sagaflow.runs (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX runs_newest ON sagaflow.runs (started_at);
+CREATE INDEX runs_stopped ON sagaflow.runs (started_at) WHERE status = 'stopped';
+
+-- What each transition added: inputs, outcomes and history. Rows are only appended.
+CREATE TABLE sagaflow.journal (
+    uid      text COLLATE "C" NOT NULL,
+    revision integer NOT NULL,
+    entry    text NOT NULL,
+    PRIMARY KEY (uid, revision)
+);
+
+-- A participant's record of one run, step and direction. The row is replaced by compare-and-set too.
+CREATE TABLE sagaflow.inbox (
+    key       text COLLATE "C" PRIMARY KEY,
+    namespace text COLLATE "C" NOT NULL,
+    contract  text COLLATE "C" NOT NULL,
+    revision  integer NOT NULL,
+    wake_at   double precision,
+    record    text NOT NULL
+);
+CREATE INDEX inbox_due ON sagaflow.inbox (contract, wake_at) WHERE wake_at IS NOT NULL;
+
+-- Inbox records of steps first sent before this time may have been deleted.
+CREATE TABLE sagaflow.watermarks (
+    namespace     text COLLATE "C" PRIMARY KEY,
+    pruned_before double precision NOT NULL
+);
+
+CREATE FUNCTION sagaflow.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    RAISE EXCEPTION 'a handler must not commit ctx.tx: sagaflow commits it together with the inbox record';
+END $$;

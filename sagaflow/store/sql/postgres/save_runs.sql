@@ -1,0 +1,22 @@
+-- Rows come sorted by id, so that two orchestrators lock them in the same order.
+WITH given AS (
+    SELECT * FROM unnest(
+        $2::text[], $3::text[], $4::text[], $5::int[], $6::text[], $7::float8[], $8::int[],
+        $9::text[], $10::text[], $11::text[], $12::float8[], $13::text[], $14::text[]
+    ) AS given (id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, head, entry)
+), saved AS (
+    INSERT INTO sagaflow.runs AS runs
+        (namespace, id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, head)
+    SELECT $1, id, uid, saga, version, labels::jsonb, started_at, revision, status, reason, step, wake_at, head
+    FROM given
+    ON CONFLICT (id, namespace) DO UPDATE
+        SET revision = excluded.revision, status = excluded.status, reason = excluded.reason,
+            step = excluded.step, wake_at = excluded.wake_at, head = excluded.head
+        WHERE runs.revision = excluded.revision - 1 AND runs.uid = excluded.uid
+    RETURNING id
+), journalled AS (
+    -- Under IS TRUE the subquery is hashed once, however few rows the planner expects.
+    INSERT INTO sagaflow.journal (uid, revision, entry)
+    SELECT uid, revision, entry FROM given WHERE entry IS NOT NULL AND (id IN (SELECT id FROM saved)) IS TRUE
+)
+SELECT id FROM saved
