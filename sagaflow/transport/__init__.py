@@ -1,0 +1,1 @@
+"""Moving message bodies between processes. `contract` says what every transport does."""

@@ -1,0 +1,107 @@
+"""One AMQP connection that is made again when it breaks, over any of several URLs.
+
+aio-pika's robust connection knows one host, waits a fixed five seconds, and can stop restoring a channel
+without a word. So connections here are plain, and each user of a link restores its own channel.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, cast
+
+import aio_pika
+from aio_pika.abc import AbstractConnection
+from aiormq import Channel, exceptions
+from yarl import URL
+
+from sagaflow.core.errors import Unavailable
+from sagaflow.core.limits import describe
+from sagaflow.settings import address
+
+CONNECT_TIMEOUT = 5
+HEARTBEAT = 7
+"""The library gives up on a silent broker after 3 x (7 + 1) s, which it checks every 3 s."""
+
+
+class Link:
+    def __init__(self, urls: Sequence[str], name: str) -> None:
+        self._urls = list(urls)
+        self._name = name
+        self._connection: AbstractConnection | None = None
+        self._lock = asyncio.Lock()
+
+    async def channel(self, *, confirms: bool = False) -> Channel:
+        connection = await self.connect()
+        assert connection.transport
+        with self.faults():
+            return cast(Channel, await connection.transport.connection.channel(publisher_confirms=confirms))
+
+    async def connect(self) -> AbstractConnection:
+        async with self._lock:
+            old = self._connection
+            if old and old.transport and old.transport.connection.is_opened:
+                return old
+            await self.close()
+            problems = []
+            for _ in self._urls:
+                try:
+                    self._connection = await self._dial(self._urls[0])
+                except Exception as error:
+                    problems.append(f"{address(self._urls[0])} ({_why(error)})")
+                    self._urls.append(self._urls.pop(0))
+                else:
+                    return self._connection
+            raise Unavailable(
+                f"Cannot connect to the broker at {' or '.join(problems)}. "
+                "Check that it is running and that the URL is right."
+            )
+
+    async def _dial(self, text: str) -> AbstractConnection:
+        url = URL(text)
+        with self.faults():
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                return await aio_pika.connect(url.with_query({"heartbeat": HEARTBEAT, "name": self._name, **url.query}))
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await quietly(connection.close())
+
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        """The library reports a lost connection in many ways, among them by cancelling its caller."""
+        try:
+            yield
+        except (exceptions.AMQPError, OSError, EOFError, RuntimeError, ValueError, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            raise Unavailable(f"The broker at {address(self._urls[0])} failed: {_why(error)}.") from error
+
+
+async def quietly(goodbye: Awaitable[object]) -> None:
+    """Close something, waiting only briefly: a frozen or blocked connection never answers."""
+    task = asyncio.ensure_future(goodbye)
+    task.add_done_callback(observe)
+    await asyncio.wait([task], timeout=2)
+    task.cancel()
+
+
+def observe(future: asyncio.Future[Any]) -> None:
+    """Keep asyncio from logging an error that needs no handling."""
+    if not future.cancelled():
+        future.exception()
+
+
+def _why(error: BaseException) -> str:
+    if isinstance(error, Unavailable) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, exceptions.ProbableAuthenticationError):
+        return "it refused the user name or password; special characters in them must be percent-encoded"
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
+    if isinstance(error, asyncio.CancelledError):
+        return "the connection was lost"
+    if isinstance(error, exceptions.InvalidFrameError) and "OpenOk" in str(error):
+        return "the virtual host does not exist, or this user may not use it"
+    return describe(error)
