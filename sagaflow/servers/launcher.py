@@ -28,9 +28,7 @@ class Servers:
     rabbitmq: RabbitMQ
     postgres: Postgres
 
-    def __init__(
-        self, *, tls: TlsFiles | None = None, progress: Callable[[str], object] | None = None
-    ) -> None:
+    def __init__(self, *, tls: TlsFiles | None = None, progress: Callable[[str], object] | None = None) -> None:
         self._tls = tls
         self._progress = progress or (lambda line: None)
 

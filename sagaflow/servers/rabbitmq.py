@@ -27,9 +27,7 @@ ERLANG_FLAGS = (
 class RabbitMQ:
     """Keeps its ports and its data across `stop`, `kill` and `start`."""
 
-    def __init__(
-        self, prefix: Path, folder: Path, ports: Iterator[int], guard: Guard, tls: TlsFiles | None
-    ) -> None:
+    def __init__(self, prefix: Path, folder: Path, ports: Iterator[int], guard: Guard, tls: TlsFiles | None) -> None:
         self.port, self._epmd_port = next(ports), next(ports)
         password = secrets.token_hex(16)
         self.url = f"amqp://sagaflow:{password}@{LOOPBACK}:{self.port}/"

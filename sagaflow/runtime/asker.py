@@ -1,0 +1,178 @@
+"""Putting questions to orchestrators through the broker, and matching their answers."""
+
+import asyncio
+import itertools
+import secrets
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from pydantic import ValidationError
+
+from sagaflow.core import errors, wire
+from sagaflow.core.errors import InvalidInput, NotFound, Unavailable, summarise
+from sagaflow.core.messages import Answer, Question
+from sagaflow.core.view import Report
+from sagaflow.runtime.sender import Sender
+from sagaflow.runtime.tasks import Tasks
+from sagaflow.transport.contract import Delivery, Transport
+from sagaflow.transport.topology import Topology
+
+SEND_TIMEOUT = 10.0
+FIRST_REMINDER = 5.0
+LONGEST_REMINDER = 30.0
+
+_ERRORS = {
+    "conflict": errors.Conflict,
+    "invalid": errors.InvalidInput,
+    "not_found": errors.NotFound,
+    "refused": errors.Refused,
+}
+
+
+class Inquiry:
+    """One question and what has come of it. Answers reach it for as long as someone holds it."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.answer: Answer | None = None
+        self.ask_again = False
+        self.changed = asyncio.Event()
+
+    @property
+    def is_heard(self) -> bool:
+        return self.answer is not None
+
+    @property
+    def is_over(self) -> bool:
+        return self.answer is not None and (self.answer.run or self.answer.error) is not None
+
+    def check(self) -> None:
+        if self.answer and self.answer.error:
+            raise _ERRORS[self.answer.error](self.answer.message)
+
+
+class Asker:
+    def __init__(self, transport: Transport, namespace: str) -> None:
+        self._transport = transport
+        self._namespace = namespace
+        self._topology = Topology(namespace)
+        self._id = secrets.token_hex(8)
+        self._numbers = itertools.count(1)
+        self._tasks = Tasks()
+        self._sender = Sender(transport, self._topology, self._tasks)
+        self._inquiries: WeakValueDictionary[str, Inquiry] = WeakValueDictionary()
+        self._known: set[str] = set()
+        self._is_open = False
+
+    async def open(self) -> None:
+        try:
+            await self._transport.open()
+            route = self._topology.answers(self._id)
+            await self._transport.consume([route], self._receive, prefetch=1000, on_resume=self._ask_all_again)
+        except BaseException:
+            await self.close()
+            raise
+        self._is_open = True
+
+    async def close(self) -> None:
+        self._is_open = False
+        self._ask_all_again()  # Wakes whoever is waiting, to be told that the client is closed.
+        await self._tasks.cancel()
+        await self._transport.close()
+
+    async def check_saga(self, saga: str) -> None:
+        """For callers that have only a name. Publishing would make a queue for a misspelt one."""
+        if saga not in self._known and not await self._transport.exists(self._topology.requests(saga)):
+            raise NotFound(
+                f'The broker has no saga "{saga}" in namespace "{self._namespace}". '
+                "Check the name, and that `sagaflow orchestrator` has been started with that saga."
+            )
+        self._known.add(saga)
+
+    def prepare(self, kind: str, **fields: Any) -> Inquiry:
+        request = f"{self._id}-{next(self._numbers)}"
+        try:
+            question: Question = wire.ENVELOPE.validator.validate_python(
+                {"type": kind, "client": self._id, "request": request, **fields}
+            )
+        except ValidationError as error:
+            raise InvalidInput(
+                f"Cannot send this {summarise(error)}. Ids and labels are text of up to 200 characters with no "
+                "control characters, and a run has at most 32 labels."
+            ) from None
+        inquiry = self._inquiries[request] = Inquiry(question)
+        return inquiry
+
+    async def send(self, inquiry: Inquiry) -> None:
+        """Return once the broker holds the question."""
+        self._check_open()
+        question = inquiry.question
+        try:
+            async with asyncio.timeout(SEND_TIMEOUT):
+                await self._sender.send(question)
+        except TimeoutError:
+            raise Unavailable(
+                f'The broker did not confirm the {question.type} of run "{question.id}" within {SEND_TIMEOUT:g} s. '
+                "It is down, or short of memory or disk. The message may still arrive, and sending it again with "
+                "the same run id is safe."
+            ) from None
+
+    async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
+        """Wait for an answer, asking again now and then, since answers are not stored. False if time ran out."""
+        loop = asyncio.get_running_loop()
+        give_up = loop.time() + (float("inf") if timeout is None else timeout)
+        pause, remind, reminder = FIRST_REMINDER, loop.time() + FIRST_REMINDER, None
+        try:
+            while not until():
+                self._check_open()
+                if (now := loop.time()) >= give_up:
+                    return False
+                if inquiry.ask_again or now >= remind:
+                    if reminder is None or reminder.done():
+                        reminder = self._sender.send(inquiry.question)
+                    pause = min(2 * pause, LONGEST_REMINDER)
+                    inquiry.ask_again, remind = False, now + pause
+                inquiry.changed.clear()
+                timer = loop.call_at(min(give_up, remind) + 0.001, inquiry.changed.set)
+                try:
+                    await inquiry.changed.wait()
+                finally:
+                    timer.cancel()
+        finally:
+            if reminder:
+                reminder.cancel()
+        inquiry.check()
+        return True
+
+    async def report(self, inquiry: Inquiry, timeout: float | None) -> Report | None:
+        await self.wait(inquiry, lambda: inquiry.is_over, timeout)
+        return inquiry.answer.run if inquiry.answer else None
+
+    async def ask(self, inquiry: Inquiry, timeout: float) -> Report:
+        """Send a question that an orchestrator answers at once."""
+        await self.send(inquiry)
+        if report := await self.report(inquiry, timeout):
+            return report
+        question = inquiry.question
+        queued = "" if question.type == "query" else " The request is queued, and applies when one reads it."
+        raise errors.WaitTimeout(
+            f'No orchestrator answered for saga "{question.saga}" within {timeout:g} s.{queued} '
+            f'Check that one is running in namespace "{self._namespace}".'
+        )
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise errors.SagaflowError("The client is not open. Use it inside `async with Client() as client:`.")
+
+    def _receive(self, delivery: Delivery) -> None:
+        for answer in wire.decode(delivery.body):
+            if isinstance(answer, Answer) and (inquiry := self._inquiries.get(answer.request)) and not inquiry.is_over:
+                inquiry.answer = answer
+                inquiry.changed.set()
+        self._tasks.spawn(delivery.ack())
+
+    def _ask_all_again(self) -> None:
+        for inquiry in list(self._inquiries.values()):
+            inquiry.ask_again = True
+            inquiry.changed.set()

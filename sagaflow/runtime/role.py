@@ -1,0 +1,52 @@
+"""What orchestrators and workers have in common: their plumbing, and how they stop."""
+
+import asyncio
+from abc import ABC, abstractmethod
+
+from sagaflow.core import wire
+from sagaflow.core.messages import Envelope
+from sagaflow.logs import get_logger
+from sagaflow.runtime.environment import POLL, Environment
+from sagaflow.runtime.receiver import Receiver
+from sagaflow.runtime.sender import Sender
+from sagaflow.runtime.tasks import Tasks
+
+
+class Role(ABC):
+    def __init__(self, environment: Environment) -> None:
+        self.environment = environment
+        self.work = Tasks()
+        """What draining waits for."""
+        self.duties = Tasks()
+        self.sender = Sender(environment.transport, environment.topology, self.work)
+        self.receiver = Receiver(environment.transport, environment.topology, self.sender, self.work)
+        self.log = get_logger()
+        self.draining = False
+
+    @abstractmethod
+    async def listen(self) -> None:
+        """Start consuming."""
+
+    @abstractmethod
+    async def wake(self) -> bool:
+        """Take up whatever in the database is due. Return True if there may be more."""
+
+    async def start(self) -> None:
+        await self.listen()
+        self.duties.every(POLL, self._wake_unless_draining)
+
+    async def _wake_unless_draining(self) -> bool:
+        return not self.draining and await self.wake()
+
+    async def drain(self) -> None:
+        """Take on nothing new, and see through what has been started."""
+        self.draining = True
+        await self.receiver.stop()
+        await self.work.wait()
+
+    async def close(self) -> None:
+        self.draining = True
+        await asyncio.gather(self.duties.cancel(), self.work.cancel())
+
+    async def bury(self, envelope: Envelope, reason: str) -> None:
+        await self.sender.bury(wire.encode(envelope), self.environment.topology.route(envelope), reason)

@@ -1,0 +1,56 @@
+"""Background tasks with an owner."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from sagaflow.logs import get_logger
+from sagaflow.outage import persist
+
+T = TypeVar("T")
+
+
+class Tasks:
+    """Unlike a TaskGroup, it lets the others run on when one fails."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def every(self, interval: float, duty: Callable[[], Awaitable[object]]) -> None:
+        """Repeat a duty for good. It is repeated at once if it returns True, to say that there is more to do."""
+
+        async def repeat() -> None:
+            while True:
+                try:
+                    more = await persist(duty)
+                except Exception:
+                    get_logger().exception("a background duty failed and will be tried again")
+                    await asyncio.sleep(5)
+                else:
+                    await asyncio.sleep(0 if more is True else interval)
+
+        self.spawn(repeat())
+
+    async def wait(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running, timeout=2)  # A handler can ignore its cancellation.
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            get_logger().error("a background task failed", exc_info=error)

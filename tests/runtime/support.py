@@ -1,0 +1,208 @@
+"""A deployment inside the test's own event loop, on real servers."""
+
+import asyncio
+import inspect
+from contextlib import AsyncExitStack
+
+import aio_pika
+import asyncpg
+from pydantic import BaseModel
+
+from sagaflow import App, Client, Failed, Participant, Retry, Saga, Step
+from sagaflow.runtime.process import connect, serve
+from sagaflow.settings import Settings
+from sagaflow.store.runs import RunStore
+from sagaflow.transport.topology import Topology
+
+FAST = Retry(attempts=3, delay=0.01)
+
+
+class Order(BaseModel):
+    n: int = 0
+    text: str = ""
+
+
+class Receipt(BaseModel):
+    n: int
+    text: str = ""
+
+
+A = Step("shop.a", Order, Receipt)
+B = Step("shop.b", Order, Receipt)
+C = Step("shop.c", Order, Receipt)
+
+
+def saga(name="order", steps=(A, B, C), **options):
+    built = Saga(name, Order, **{"retry": FAST, **options})
+    for step in steps:
+        built = built.step(step)
+    return built
+
+
+async def create_effects(tx):
+    await tx.execute("CREATE TABLE IF NOT EXISTS effects (run text, what text, seq serial)")
+
+
+class Shop:
+    """Steps a, b and c, and their compensations -a, -b and -c. Set `shop.on["b"]` to run code inside one."""
+
+    def __init__(self, *, transactional=False):
+        self.participant = Participant("shop", setup=create_effects)
+        self.on = {}
+        self.calls = []
+        self.done = []
+        self.keys = []
+        self.transactional = transactional
+        for step in (A, B, C):
+            self._register(step, step.name[-1])
+
+    def _register(self, step, name):
+        @self.participant.action(step, transactional=self.transactional)
+        async def action(cmd, ctx):
+            return await self._run(name, cmd, ctx) or Receipt(n=cmd.n, text=cmd.text)
+
+        @self.participant.compensation(step, transactional=self.transactional)
+        async def compensation(cmd, result, ctx):
+            await self._run(f"-{name}", cmd, ctx)
+
+    async def _run(self, what, cmd, ctx):
+        self.calls.append(what)
+        self.keys.append((what, ctx.idempotency_key))
+        if self.transactional:
+            await ctx.tx.execute("INSERT INTO effects (run, what) VALUES ($1, $2)", ctx.run_id, what)
+        result = self.on[what](cmd, ctx) if what in self.on else None
+        if inspect.isawaitable(result):
+            result = await result
+        self.done.append((ctx.run_id, what))
+        return result
+
+    def hold(self, what):
+        """Make that handler wait until the event that is returned is set."""
+        gate = asyncio.Event()
+
+        async def wait(cmd, ctx):
+            await gate.wait()
+
+        self.on[what] = wait
+        return gate
+
+    def keys_of(self, what):
+        return [key for name, key in self.keys if name == what]
+
+
+def raises(*errors):
+    """A hook that raises each of these in turn, and then succeeds."""
+    left = list(errors)
+
+    def hook(cmd, ctx):
+        if left:
+            raise left.pop(0)
+
+    return hook
+
+
+def always(error=None):
+    def hook(cmd, ctx):
+        raise error or Failed("declined", code="card")
+
+    return hook
+
+
+async def until(condition, timeout=20):
+    """Wait for a condition, plain or async, and return its value."""
+    async with asyncio.timeout(timeout):
+        while True:
+            value = condition()
+            if value := await value if inspect.isawaitable(value) else value:
+                return value
+            await asyncio.sleep(0.02)
+
+
+class Process:
+    """An orchestrator, a worker or both."""
+
+    def __init__(self):
+        self.stack = AsyncExitStack()
+
+    async def stop(self):
+        await self.stack.aclose()
+
+    async def kill(self):
+        """End it where it stands: nothing more is committed, published or acked."""
+        await self.stack.__aexit__(asyncio.CancelledError, asyncio.CancelledError(), None)
+
+
+class Site:
+    def __init__(self, stack, broker_url, database_url, namespace):
+        self.stack = stack
+        self.settings = Settings.load(broker_url, database_url, namespace)
+        self.topology = Topology(namespace)
+
+    async def open(self):
+        self.client = await self.new_client()
+        return self
+
+    async def new_client(self, broker_url=None):
+        client = Client(broker_url or self.settings.broker_url, namespace=self.settings.namespace)
+        return await self.stack.enter_async_context(client)
+
+    async def run(self, *parts, grace=5, settings=None, prepare=None, **options):
+        """Start a process with these sagas, participants and shops."""
+        parts = [part.participant if isinstance(part, Shop) else part for part in parts]
+        app = App(
+            sagas=[part for part in parts if isinstance(part, Saga)],
+            participants=[part for part in parts if isinstance(part, Participant)],
+        )
+        process = Process()
+        process.environment = self.environment = connect(settings or self.settings, **options)
+        if prepare:
+            prepare(process.environment)
+        process.roles = await process.stack.enter_async_context(serve(app, process.environment, grace=grace))
+        self.stack.push_async_callback(process.kill)
+        return process
+
+    async def finish(self, definition, order=None, **options):
+        handle = await self.client.start(definition, order or Order(), **options)
+        return await handle.wait(30)
+
+    async def sql(self, query, *args):
+        connection = await asyncpg.connect(self.settings.database_url)
+        try:
+            return await (
+                connection.fetch(query, *args) if args or query.startswith("SELECT") else connection.execute(query)
+            )
+        finally:
+            await connection.close()
+
+    async def effects(self, run=None):
+        rows = await self.sql("SELECT what FROM effects WHERE run = coalesce($1, run) ORDER BY seq", run)
+        return [row[0] for row in rows]
+
+    async def history(self, id):
+        database = connect(self.settings).database
+        await database.open()
+        try:
+            return (await RunStore(database, self.settings.namespace).load([id]))[id].history
+        finally:
+            await database.close()
+
+    async def channel(self):
+        """A plain AMQP channel, to act as an administrator or as a foreign program."""
+        connection = await aio_pika.connect(self.settings.broker_url)
+        self.stack.push_async_callback(connection.close)
+        return await connection.channel()
+
+    async def publish(self, route, body, **properties):
+        channel = await self.channel()
+        exchange = await channel.get_exchange(route.exchange) if route.exchange else channel.default_exchange
+        await exchange.publish(aio_pika.Message(body, delivery_mode=2, **properties), route.key)
+
+    async def take(self, route, count=1):
+        """Remove that many messages from a queue, waiting for them if need be."""
+        queue = await (await self.channel()).get_queue(route.queue)
+        return [await until(lambda: queue.get(no_ack=True, fail=False)) for _ in range(count)]
+
+    async def depth(self, route):
+        async with await aio_pika.connect(self.settings.broker_url) as connection:
+            queue = await (await connection.channel()).declare_queue(route.queue, passive=True)
+            return queue.declaration_result.message_count
