@@ -1,0 +1,45 @@
+"""The command line. Commands import what is heavy when they run, so that `--help` is quick."""
+
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from sagaflow.cli import serving
+from sagaflow.cli.exits import explain
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (KeyboardInterrupt, BrokenPipeError, EOFError) as error:
+            ctx.exit(explain(error))  # click would give each of these the exit code of a bug.
+
+
+@click.group(
+    cls=_Group,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
+    commands=[serving.orchestrator, serving.worker, serving.servers],
+)
+@click.version_option(package_name="sagaflow-rabbitmq")
+def cli() -> None:
+    """Run sagas on RabbitMQ and PostgreSQL, look at their runs, and repair the ones that stop.
+
+    \b
+    Examples:
+      sagaflow servers
+      sagaflow orchestrator shop.orders:app
+      sagaflow worker shop.payments:app
+      sagaflow start place_order --input '{"sku": "tea"}' --id order-42 --wait
+      sagaflow list --status stopped
+      sagaflow show order-42
+    """
+
+
+def main() -> NoReturn:
+    try:
+        code = cli.main(prog_name="sagaflow", standalone_mode=False)
+    except Exception as error:
+        code = explain(error)
+    sys.exit(code)
