@@ -110,7 +110,7 @@ class Asker:
         question = inquiry.question
         try:
             async with asyncio.timeout(SEND_TIMEOUT):
-                await self._sender.send(question)
+                await self._sender.send([question])[0]
         except TimeoutError:
             raise Unavailable(
                 f'The broker did not confirm the {question.type} of run "{question.id}" within {SEND_TIMEOUT:g} s. '
@@ -130,7 +130,7 @@ class Asker:
                     return False
                 if inquiry.ask_again or now >= remind:
                     if reminder is None or reminder.done():
-                        reminder = self._sender.send(inquiry.question)
+                        (reminder,) = self._sender.send([inquiry.question])
                     pause = min(2 * pause, LONGEST_REMINDER)
                     inquiry.ask_again, remind = False, now + pause
                 inquiry.changed.clear()

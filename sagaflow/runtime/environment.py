@@ -2,15 +2,16 @@
 
 import secrets
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
+from sagaflow.core.messages import Envelope
 from sagaflow.store.database import Database
 from sagaflow.transport.contract import Transport
-from sagaflow.transport.topology import Topology
 
-POLL = 0.2
-"""How often a process looks for runs, or parked commands, whose time has come."""
+CONCURRENCY = 64
+CONNECTIONS = 16
 
 
 def fresh_id() -> str:
@@ -18,18 +19,29 @@ def fresh_id() -> str:
     return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
 
 
-@dataclass
-class Environment:
+@dataclass(kw_only=True)
+class Resources:
+    """All that the conductor and the performer use, besides an outbox. The test kit swaps the clock and ids."""
+
     namespace: str
-    transport: Transport
     database: Database
-    concurrency: int = 64
+    concurrency: int = CONCURRENCY
     """How many commands of one step a worker runs at once."""
-    connections: int = 16
+    connections: int = CONNECTIONS
     """How many transactions a worker's handlers may have open. One step may take half."""
     clock: Callable[[], float] = time.time
     mint: Callable[[], str] = fresh_id
-    topology: Topology = field(init=False)
 
-    def __post_init__(self) -> None:
-        self.topology = Topology(self.namespace)
+
+@dataclass(kw_only=True)
+class Environment(Resources):
+    transport: Transport
+
+
+class Outbox(Protocol):
+    """Its methods start at once. What they return finishes when the message is safe."""
+
+    def send(self, envelopes: Iterable[Envelope]) -> Sequence[Awaitable[None]]: ...
+
+    def reject(self, envelope: Envelope, reason: str) -> Awaitable[None]:
+        """Keep the envelope in dead letters."""

@@ -19,7 +19,7 @@ from sagaflow.core.participant import Handler, Participant
 from sagaflow.core.state import Direction, Outcome
 from sagaflow.outage import persist
 from sagaflow.runtime.calling import call, raised
-from sagaflow.runtime.environment import Environment
+from sagaflow.runtime.environment import Outbox, Resources
 from sagaflow.store.database import Escaped
 from sagaflow.store.inbox import InboxStore, Write
 
@@ -39,6 +39,10 @@ class Records:
     read: Callable[[str], Awaitable[tuple[Record, float]]]
     write: Callable[[Write], Awaitable[bool]]
 
+    @classmethod
+    def unbatched(cls, store: InboxStore) -> "Records":
+        return cls(partial(_alone, store.read), partial(_alone, store.write))
+
 
 @dataclass
 class Service:
@@ -46,8 +50,9 @@ class Service:
 
     participant: Participant
     state: Any
-    environment: Environment
+    resources: Resources
     records: Records
+    outbox: Outbox
     threads: Executor
     log: FilteringBoundLogger
 
@@ -67,7 +72,7 @@ class Job:
         self.took: float | None = None
         """How long the handler ran."""
         self._service = service
-        self._clock = service.environment.clock
+        self._clock = service.resources.clock
         self._record = record
         self._woken = woken
         self._claim: Claim | None = None
@@ -80,7 +85,7 @@ class Job:
         decide = partial(
             inbox.decide,
             command=self.command,
-            token=self._service.environment.mint(),
+            token=self._service.resources.mint(),
             transactional=handler is None or handler.transactional,
             can_reconcile=self._service.reconciler(self.command) is not None,
             pruned_before=pruned_before,
@@ -96,7 +101,9 @@ class Job:
             decision = await self._work(decision.claim)
         return decision.reply
 
-    async def replied(self) -> None:
+    async def send(self, reply: Reply) -> None:
+        for publish in self._service.outbox.send([reply]):
+            await publish
         if self._record.outcome and self._record.parked:
             await self._apply(lambda record, now: inbox.replied(record))
 
@@ -181,16 +188,15 @@ class Job:
         return await persist(attempt)
 
     async def _one_transaction(self, handler: Handler, claim: Claim, ctx: TxContext[Any, Any]) -> Ending | Decision:
-        environment = self._service.environment
-        async with environment.database.transaction() as transaction:
+        resources = self._service.resources
+        async with resources.database.transaction() as transaction:
             ctx.tx = transaction.connection
             ending = await self._call(handler, ctx)
             transaction.check()
             if ending.verdict is not Verdict.DONE:
                 return ending
             # The record is written after the handler, so an error that the handler swallowed surfaces here.
-            store = InboxStore(transaction, environment.namespace)
-            records = Records(partial(_alone, store.read), partial(_alone, store.write))
+            records = Records.unbatched(InboxStore(transaction, resources.namespace))
             decision, record = await self._write(partial(inbox.finish, claim=claim, ending=ending), records)
             if decision.record:
                 await transaction.commit()
@@ -212,14 +218,14 @@ class Job:
     def _has_news(self, now: float) -> bool:
         return self._beat_at > self._told_at and now >= self._told_at + min(self.command.deadline / 4, 5)
 
-    async def tend(self, send: Callable[[Reply], object]) -> None:
+    async def tend(self) -> None:
         """Pass on heartbeats and renew the lease."""
         claim, now = self._claim, self._clock()
         if claim is None or self._tending:
             return
         if self._has_news(now):
             self._told_at = now
-            send(inbox.reply_from(Record(round=claim.command.round), claim.command))
+            self._service.outbox.send([inbox.reply_from(Record(round=claim.command.round), claim.command)])
         overdue = now - self._beat_at - self.command.deadline
         if overdue > ABANDON_AFTER and self._task and not self._abandoned:
             self._abandoned = True

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from sagaflow.core.app import App
 from sagaflow.logs import get_logger
-from sagaflow.runtime.environment import Environment
+from sagaflow.runtime.environment import CONCURRENCY, CONNECTIONS, Environment
 from sagaflow.runtime.orchestrator import Orchestrator
 from sagaflow.runtime.role import Role
 from sagaflow.runtime.worker import Worker
@@ -19,11 +19,17 @@ GRACE = 25.0
 """Under the 30 s that Kubernetes allows by default."""
 
 
-def connect(settings: Settings, *, concurrency: int = 64, connections: int = 16) -> Environment:
+def connect(settings: Settings, *, concurrency: int = CONCURRENCY, connections: int = CONNECTIONS) -> Environment:
     """Check the settings, and name the servers. Nothing is opened yet."""
     transport = RabbitMQ(settings.brokers(), Topology(settings.namespace).dead)
     database = Postgres(settings.database(), connections=connections)
-    return Environment(settings.namespace, transport, database, concurrency, connections)
+    return Environment(
+        namespace=settings.namespace,
+        transport=transport,
+        database=database,
+        concurrency=concurrency,
+        connections=connections,
+    )
 
 
 @asynccontextmanager

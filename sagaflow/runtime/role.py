@@ -3,24 +3,25 @@
 import asyncio
 from abc import ABC, abstractmethod
 
-from sagaflow.core import wire
-from sagaflow.core.messages import Envelope
-from sagaflow.logs import get_logger
-from sagaflow.runtime.environment import POLL, Environment
+from sagaflow.runtime.environment import Environment
 from sagaflow.runtime.receiver import Receiver
 from sagaflow.runtime.sender import Sender
 from sagaflow.runtime.tasks import Tasks
+from sagaflow.transport.topology import Topology
+
+POLL = 0.2
+"""How often a process looks for runs, or parked commands, whose time has come."""
 
 
 class Role(ABC):
     def __init__(self, environment: Environment) -> None:
         self.environment = environment
+        self.topology = Topology(environment.namespace)
         self.work = Tasks()
         """What draining waits for."""
         self.duties = Tasks()
-        self.sender = Sender(environment.transport, environment.topology, self.work)
-        self.receiver = Receiver(environment.transport, environment.topology, self.sender, self.work)
-        self.log = get_logger()
+        self.sender = Sender(environment.transport, self.topology, self.work)
+        self.receiver = Receiver(environment.transport, self.topology, self.sender, self.work)
         self.draining = False
 
     @abstractmethod
@@ -47,6 +48,3 @@ class Role(ABC):
     async def close(self) -> None:
         self.draining = True
         await asyncio.gather(self.duties.cancel(), self.work.cancel())
-
-    async def bury(self, envelope: Envelope, reason: str) -> None:
-        await self.sender.bury(wire.encode(envelope), self.environment.topology.route(envelope), reason)

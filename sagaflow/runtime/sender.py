@@ -32,14 +32,14 @@ class Sender:
         """Commands are packed only while their participant says that they are quick, so slow work spreads out."""
         self._quick[reply.contract, reply.direction] = reply.quick
 
-    def send(self, envelope: Envelope) -> asyncio.Future[None]:
-        return self._submit(self._destination(envelope), [wire.encode(envelope)])
-
-    def send_all(self, envelopes: Iterable[Envelope]) -> list[asyncio.Future[None]]:
+    def send(self, envelopes: Iterable[Envelope]) -> list[asyncio.Future[None]]:
         groups: dict[tuple[Route, bool], list[bytes]] = defaultdict(list)
         for envelope in envelopes:
             groups[self._destination(envelope)].append(wire.encode(envelope))
         return [self._submit(destination, bodies) for destination, bodies in groups.items()]
+
+    def reject(self, envelope: Envelope, reason: str) -> asyncio.Future[None]:
+        return self._tasks.spawn(self.bury(wire.encode(envelope), self._topology.route(envelope), reason))
 
     async def bury(self, body: bytes, route: Route, reason: str) -> None:
         """Keep a message in dead letters, with where it was going and why it could not be used."""

@@ -32,6 +32,9 @@ class Transport(Protocol):
     async def exists(self, route: Route) -> bool:
         """Whether the route's queue has been declared."""
 
+    async def declare(self, route: Route) -> None:
+        """Make the route ahead of its first use."""
+
     async def publish(self, route: Route, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         """Declare the route if need be, and return once its queue holds the message.
 

@@ -57,6 +57,9 @@ class RabbitMQ:
                 return False
         return True
 
+    async def declare(self, route: Route) -> None:
+        await self._prepare(route, route)
+
     async def publish(self, route: Route, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         needs = route if route.durable else route.exchange
         channel = self._channel

@@ -1,0 +1,143 @@
+"""Applying events to stored runs: one write for all of them, and messages only after it.
+
+Conductors take no locks. Each computes from the run as it last saw it and writes by compare-and-set. One that
+loses, or finds nothing to write, loads the run and computes again.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Awaitable, Iterable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from sagaflow.core import rules
+from sagaflow.core.app import App
+from sagaflow.core.errors import Unavailable
+from sagaflow.core.limits import describe
+from sagaflow.core.messages import Envelope, Marker, Start
+from sagaflow.core.rules import Event, Redelivery, Transition, Wake
+from sagaflow.core.state import AT_REST, FINAL, RunState
+from sagaflow.logs import get_logger
+from sagaflow.runtime.batcher import isolate
+from sagaflow.runtime.environment import Outbox, Resources
+from sagaflow.store.runs import RunStore
+
+CACHE_SIZE = 8 << 20
+"""In characters of journal. The objects take about five times as many bytes."""
+SHUN_FOR = 60.0
+
+Addressed: TypeAlias = tuple[str, Event]
+"""A run's id, and an event for it."""
+Sent: TypeAlias = list[Awaitable[None]]
+
+
+class Conductor:
+    """Call `apply` from one task at a time."""
+
+    def __init__(self, app: App, resources: Resources, outbox: Outbox) -> None:
+        self._sagas = app.sagas
+        self._resources = resources
+        self._outbox = outbox
+        self._log = get_logger()
+        self._store = RunStore(resources.database, resources.namespace)
+        self._cache = _Cache()
+        self._unsure: set[str] = set()
+        """Runs whose last write may have been committed, though it seemed to fail."""
+        self._shunned: dict[str, float] = {}
+        """Runs that cannot be loaded or stored, with when to try again."""
+
+    async def due(self, limit: int) -> list[Addressed]:
+        now = self._resources.clock()
+        self._shunned = {id: until for id, until in self._shunned.items() if until > now}
+        versions = [(name, version) for name, versions in self._sagas.items() for version in versions]
+        due = await self._store.due(versions, now, limit + len(self._shunned))
+        return [(id, Wake()) for id in due if id not in self._shunned]
+
+    async def apply(self, events: Iterable[Addressed]) -> Sent:
+        """Commit, and start to send. If it raises `Unavailable`, call it again with the same events."""
+        by_run: dict[str, list[Event]] = defaultdict(list)
+        for id, event in events:
+            by_run[id].append(event)
+        for id in self._unsure.intersection(by_run):
+            by_run[id].append(Redelivery())
+        sent: Sent = []
+        try:
+            await isolate(partial(self._commit, sent), list(by_run.items()), partial(self._set_aside, sent))
+        except Unavailable:
+            self._unsure.update(by_run)
+            raise
+        self._unsure.difference_update(by_run)
+        return sent
+
+    async def _commit(self, sent: Sent, groups: Sequence[tuple[str, list[Event]]]) -> None:
+        pending = dict(groups)
+        # A start is taken to be new until the write says otherwise.
+        to_load = {id for id, events in groups if id not in self._cache and not isinstance(events[0], Start)}
+        while pending:
+            known = {id: self._cache.take(id) for id in pending}
+            if to_load:
+                loaded = await self._store.load(to_load)
+                known |= {id: (loaded[id].run, loaded[id].size) if id in loaded else (None, 0) for id in to_load}
+            now, mint = self._resources.clock(), self._resources.mint
+            turns = {
+                id: rules.apply(self._sagas, known[id][0], events, now, "" if known[id][0] else mint())
+                for id, events in pending.items()
+            }
+            changes = [(turn.run, turn.entry) for turn in turns.values() if turn.changed and turn.run]
+            saved = await self._store.save(changes) if changes else {}
+            messages: list[Envelope] = []
+            for id, turn in turns.items():
+                if id in saved or (id in to_load and not turn.changed):
+                    del pending[id]
+                    messages += turn.messages
+                    sent += [self._outbox.reject(envelope, reason) for envelope, reason in turn.rejected]
+                    self._remember(turn, known[id][1] + saved.get(id, 0))
+            sent += self._outbox.send(messages)
+            to_load = set(pending)
+
+    def _remember(self, turn: Transition, size: int) -> None:
+        if (run := turn.run) is None:
+            return
+        if run.head.status not in AT_REST:
+            self._cache.put(run, size)
+        for note in turn.entry.notes if turn.entry else ():
+            if note.event in FINAL:
+                self._log.info(f"run {note.event}", run_id=run.origin.id, saga=run.origin.saga)
+            elif note.event in ("stopped", "flagged"):
+                self._log.warning(
+                    f"run {note.event}",
+                    run_id=run.origin.id,
+                    saga=run.origin.saga,
+                    step=note.step,
+                    reason=note.text,
+                    detail=run.head.failure and run.head.failure.message,
+                )
+
+    def _set_aside(self, sent: Sent, group: tuple[str, list[Event]], error: Exception) -> None:
+        id, events = group
+        self._log.error("run cannot be loaded or stored", run_id=id, exc_info=error)
+        self._shunned[id] = self._resources.clock() + SHUN_FOR
+        for event in events:
+            if not isinstance(event, Wake | Redelivery | Marker):
+                sent.append(self._outbox.reject(event, f"its run cannot be loaded or stored: {describe(error)}"))
+
+
+class _Cache:
+    """Moving runs as this process last saw them, so that a step costs the same however long the run is."""
+
+    def __init__(self) -> None:
+        self._runs: OrderedDict[str, tuple[RunState, int]] = OrderedDict()
+        self._size = 0
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._runs
+
+    def take(self, id: str) -> tuple[RunState | None, int]:
+        run, size = self._runs.pop(id, (None, 0))
+        self._size -= size
+        return run, size
+
+    def put(self, run: RunState, size: int) -> None:
+        self._runs[run.origin.id] = run, size
+        self._size += size
+        while self._size > CACHE_SIZE:
+            self.take(next(iter(self._runs)))

@@ -1,0 +1,65 @@
+"""A TCP proxy on loopback that can cut or freeze what passes through it."""
+
+import asyncio
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+
+class Proxy:
+    def __init__(self, url):
+        self._target = urlsplit(url)
+        self._writers = set()
+        self._flowing = asyncio.Event()
+        self._flowing.set()
+        self._tasks = set()
+        self.refusing = False
+        self.cut_after = None
+        """Bytes from the client that make the proxy drop the server's answer, and the connection, once."""
+
+    async def __aenter__(self):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        login = self._target.netloc.rpartition("@")[0]
+        port = self._server.sockets[0].getsockname()[1]
+        self.url = self._target._replace(netloc=f"{login}@127.0.0.1:{port}").geturl()
+        return self
+
+    async def __aexit__(self, *_):
+        self._server.close()
+        self.cut()
+        self.thaw()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def cut(self):
+        for writer in self._writers:
+            writer.transport.abort()
+
+    def freeze(self):
+        self._flowing.clear()
+
+    def thaw(self):
+        self._flowing.set()
+
+    async def _serve(self, reader, writer):
+        self._tasks.add(asyncio.current_task())
+        if self.refusing:
+            return writer.transport.abort()
+        far_reader, far_writer = await asyncio.open_connection(self._target.hostname, self._target.port)
+        self._writers |= {writer, far_writer}
+        doomed = False
+
+        async def pump(source, sink, upstream):
+            nonlocal doomed
+            with suppress(OSError):
+                while data := await source.read(65536):
+                    await self._flowing.wait()
+                    if upstream and self.cut_after and self.cut_after in data:
+                        doomed, self.cut_after = True, None
+                    elif doomed and not upstream:
+                        break
+                    sink.write(data)
+                    await sink.drain()
+            writer.transport.abort()
+            far_writer.transport.abort()
+
+        await asyncio.gather(pump(reader, far_writer, True), pump(far_reader, writer, False))
+        self._writers -= {writer, far_writer}
