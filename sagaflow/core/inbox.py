@@ -8,7 +8,7 @@ sends the reply or starts the work. If the write loses, it reads the record agai
 - Doubt ends only with `done`, or with a `Failed` that speaks for the key.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from sagaflow.core.keys import idempotency_key, record_key
@@ -149,6 +149,8 @@ def decide(
         elif not record.message:
             record.message = "it was started and has not finished"
         return _give_up(record, claim, now, Outcome.BLOCKED)
+    if _spent(record, command):  # The `reconcile` that follows the last attempt was cut short.
+        return _give_up(record, claim, now, Outcome.ERRORED)
     record.doubt = record.doubt or not transactional
     return _take(record, claim, now)
 
@@ -191,7 +193,7 @@ def finish(record: Record, claim: Claim, ending: Ending, now: float) -> Decision
         record.doubt = claim.doubt_before
     if verdict is Verdict.FAILED:
         record.message = clip(f"failed after an earlier attempt that may have succeeded: {ending.message}")
-    elif verdict in (Verdict.TRY_AGAIN, Verdict.RAISED) and record.attempts != command.retry.attempts:
+    elif verdict in (Verdict.TRY_AGAIN, Verdict.RAISED) and not _spent(record, command):
         return _back_off(record, command, now, ending.after)
     invalid = verdict in (Verdict.BAD_INPUT, Verdict.BAD_RESULT)
     return _give_up(record, claim, now, Outcome.INVALID if invalid else Outcome.ERRORED)
@@ -199,8 +201,10 @@ def finish(record: Record, claim: Claim, ending: Ending, now: float) -> Decision
 
 def renew(record: Record, claim: Claim, now: float, *, overdue: bool) -> Decision:
     """Keep the lease while the work is within its deadline. After that, let a retry or a settle through."""
-    if record.claim != claim.token or record.outcome or (overdue and record.lease_until is None):
+    if record.claim != claim.token or record.outcome:
         return Decision()
+    if record.lease_until is None and (overdue or record.wake_at is not None):
+        return Decision()  # Already let go, or the attempt has ended and the next one is scheduled.
     record = clone(record)
     if overdue:
         waiting = record.parked is not None and supersedes(record.parked, claim.command)
@@ -250,6 +254,10 @@ def _open(old: Record, command: Command) -> Record:
     return record
 
 
+def _spent(record: Record, command: Command) -> bool:
+    return command.retry.attempts is not None and record.attempts >= command.retry.attempts
+
+
 def _take(record: Record, claim: Claim, now: float) -> Decision:
     record.claim = claim.token
     record.lease_until = record.wake_at = now + LEASE
@@ -286,6 +294,7 @@ def _close(record: Record, command: Command, now: float, outcome: Outcome) -> De
     """The command stays parked until `replied`, so that a crash before the publish loses no reply."""
     record.outcome = outcome
     later = record.parked is not None and record.parked.round > record.round
-    record.parked = record.parked or command
+    # Work from an earlier round can close this one. Parked under its own round, it would wake as stale.
+    record.parked = record.parked or replace(command, round=record.round)
     record.wake_at = now if later else now + LEASE
     return Decision(record, reply_from(record, command))
