@@ -57,10 +57,15 @@ def _learn(turn: Turn, call: Call, reply: Reply) -> Call | None:
     if call.outcome is Outcome.DONE:
         if call.resolved_by and reply.outcome in NOT_DONE:
             _flag(turn, call, f"was resolved as done by {call.resolved_by}, but then answered {reply.outcome}")
-        elif call.resolved_by and reply.outcome is Outcome.DONE and reply.result != call.result:
-            _flag(turn, call, f"answered with another result than the one that {call.resolved_by} gave")
+        elif call.resolved_by and reply.outcome is Outcome.DONE:
+            if call.direction is Direction.DO and reply.result != call.result:
+                _flag(turn, call, f"answered with another result than the one that {call.resolved_by} gave")
+            else:
+                _confirm(turn, call, reply)
         return None
     if call.outcome in NOT_DONE:
+        if call.resolved_by and reply.outcome in NOT_DONE:
+            _confirm(turn, call, reply)
         if reply.outcome is not Outcome.DONE:
             return None
         said = f"was resolved as not done by {call.resolved_by}" if call.resolved_by else f"was {call.outcome}"
@@ -75,6 +80,13 @@ def _learn(turn: Turn, call: Call, reply: Reply) -> Call | None:
         call.failed_round = call.round
     turn.note(reply.outcome.value, call, reply.message)
     return call
+
+
+def _confirm(turn: Turn, call: Call, reply: Reply) -> None:
+    """The participant agrees with the person, so the outcome can no longer be resolved the other way."""
+    call = _record(turn, call, reply)
+    call.resolved_by = None
+    turn.note(reply.outcome.value, call, reply.message)
 
 
 def _record(turn: Turn, call: Call, reply: Reply) -> Call:

@@ -82,6 +82,11 @@ def _on_start(
     definitions: Definitions, turn: Turn | None, start: Start, now: float, uid: str, result: Transition
 ) -> Turn | None:
     if turn is None:
+        if not definitions.get(start.saga):
+            message = f'This orchestrator has no saga "{start.saga}". Check the name and the namespace.'
+            result.rejected.append((start, message))
+            _refuse(result, start, "not_found", message)
+            return None
         try:
             turn = _create(definitions[start.saga], start, now, uid)
         except InvalidInput as error:

@@ -6,6 +6,8 @@ back through the reply queue, and time in which no orchestrator was looking is g
 
 from dataclasses import replace
 
+from sagaflow.core.errors import InvalidInput
+from sagaflow.core.limits import describe
 from sagaflow.core.messages import Marker
 from sagaflow.core.state import AT_REST, Failure, Reason, Status
 from sagaflow.core.turn import Turn
@@ -67,7 +69,15 @@ def _give_time(turn: Turn, left: float = 0) -> None:
 
 
 def _begin(turn: Turn) -> None:
-    if turn.saga:
-        turn.run.origin = turn.entry.origin = replace(turn.run.origin, plan=turn.saga.plan)
-        turn.resume()
-        turn.go_on()
+    if turn.saga is None:
+        return
+    origin = turn.run.origin = turn.entry.origin = replace(turn.run.origin, plan=turn.saga.plan)
+    turn.resume()
+    if turn.run.revision:  # It was recorded by a process that lacked the model, so its input is unchecked.
+        try:
+            sent, origin.input = origin.input, turn.saga.input.normalise(origin.input)
+        except InvalidInput as error:
+            failure = Failure(turn.step.name, Reason.DEFINITION_ERROR.value, describe(error))
+            return turn.stop(Reason.DEFINITION_ERROR, failure)
+        origin.sent_input = None if origin.input == sent else sent
+    turn.go_on()

@@ -170,7 +170,8 @@ class Turn:
     def send_again(self, old: Call, *, settle: bool = False) -> None:
         """Open a new round, which fences off every command of the rounds before."""
         sent_at = self.now if old.outcome in NOT_DONE else old.sent_at
-        call = self.put(Call(old.step, old.direction, sent_at, old.round + 1, old.failed_round, key=old.key))
+        key = None if old.outcome is Outcome.FAILED else old.key
+        call = self.put(Call(old.step, old.direction, sent_at, old.round + 1, old.failed_round, key=key))
         self.note("settling" if settle else "sent", call, f"round {call.round}")
         self.launch(settle=settle)
 
