@@ -51,12 +51,7 @@ class Codec(Generic[T]):
             raise self._misfit(error) from None
         try:
             text = self._adapter.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
-            if len(text) > MAX_PAYLOAD:
-                raise InvalidInput(
-                    f"it is {len(text):,} bytes of JSON and the limit is {MAX_PAYLOAD:,}. "
-                    "Store it elsewhere and send a reference"
-                )
-            data = check_json(from_json(text))
+            data = check_json(from_json(_check_size(text)))
             if (arrived := self._parse(text)) != value:
                 raise InvalidInput(
                     f"{_difference(value, arrived)} would arrive changed. "
@@ -68,7 +63,7 @@ class Codec(Generic[T]):
 
     def decode(self, data: Json) -> T:
         try:
-            return self._parse(to_json(data))
+            return self._parse(_check_size(to_json(data)))
         except Exception as error:
             raise self._misfit(error) from None
 
@@ -83,6 +78,15 @@ class Codec(Generic[T]):
     def _misfit(self, error: Exception) -> InvalidInput:
         why = summarise(error) if isinstance(error, ValidationError) else describe(error)
         return InvalidInput(f"{self._what} does not fit {self._name}: {why}.")
+
+
+def _check_size(text: bytes) -> bytes:
+    if len(text) > MAX_PAYLOAD:
+        raise InvalidInput(
+            f"it is {len(text):,} bytes of JSON and the limit is {MAX_PAYLOAD:,}. "
+            "Store it elsewhere and send a reference"
+        )
+    return text
 
 
 def _difference(sent: object, arrived: object) -> str:

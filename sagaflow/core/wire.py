@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic_core import SchemaValidator, from_json, to_json
 
 from sagaflow.core.errors import summarise
 from sagaflow.core.limits import MAX_MESSAGE
@@ -15,11 +15,22 @@ PACK_SIZE = 64
 PACK_BYTES = 256 << 10
 MAX_PACK_SIZE = 1000
 
+
+def _fail_fast(schema: Any) -> Any:
+    """Stop every collection at its first fault. Collecting millions of them takes minutes and gigabytes."""
+    if isinstance(schema, list):
+        return [_fail_fast(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    extra = {"fail_fast": True} if schema.get("type") in ("list", "tuple", "dict") else {}
+    return {key: _fail_fast(part) for key, part in schema.items()} | extra
+
+
 _Tagged = Annotated[Envelope, Field(discriminator="type")]
+_Pack = Annotated[list[_Tagged], Field(min_length=1, max_length=MAX_PACK_SIZE)]
 ENVELOPE: TypeAdapter[Envelope] = TypeAdapter(_Tagged)
-_PACK: TypeAdapter[list[Envelope]] = TypeAdapter(
-    Annotated[list[_Tagged], Field(min_length=1, max_length=MAX_PACK_SIZE, fail_fast=True)]
-)
+_ONE = SchemaValidator(_fail_fast(ENVELOPE.core_schema))
+_PACK = SchemaValidator(_fail_fast(TypeAdapter(_Pack).core_schema))
 
 
 @dataclass
@@ -61,7 +72,7 @@ def decode(body: bytes) -> list[Envelope | Unreadable]:
     if not body.lstrip().startswith(b"["):
         return [_decode_one(body)]
     try:
-        return [*_PACK.validator.validate_json(body)]
+        return [*_PACK.validate_json(body)]
     except ValidationError as error:
         try:
             items = from_json(body)
@@ -74,7 +85,7 @@ def decode(body: bytes) -> list[Envelope | Unreadable]:
 
 def _decode_one(body: bytes) -> Envelope | Unreadable:
     try:
-        envelope: Envelope = ENVELOPE.validator.validate_json(body)
+        envelope: Envelope = _ONE.validate_json(body)
     except ValidationError as error:
         if any(fault["loc"][1:] == ("v",) for fault in error.errors(include_input=False)):
             return Unreadable(body, f"its wire version is not {WIRE_VERSION}, the one that this release reads")
