@@ -1,0 +1,5 @@
+"""The example shop under failure, on real servers. Run it with `make demo`."""
+
+
+class DemoError(Exception):
+    """The demo cannot go on. The message says why."""

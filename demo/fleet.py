@@ -1,0 +1,108 @@
+"""The shop's processes, started and asked through the same command line that an operator uses."""
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from demo import DemoError
+from sagaflow.servers.errors import last_lines
+from sagaflow.servers.guard import Guard
+from sagaflow.settings import Settings
+from workers.gateway import PATH_VARIABLE
+from workers.shop import app
+
+ROOT = Path(__file__).resolve().parent.parent
+SAGAFLOW = (sys.executable, "-m", "sagaflow")
+COMMANDS = {
+    "orchestrator": ("orchestrator", "workers.orders:app"),
+    **{name: ("worker", f"workers.{name}:app") for name in app.participants},
+}
+POLL = 0.05
+
+
+class Fleet:
+    """Leaving its `with` block kills the processes and removes their files. So does the death of the demo."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="sagaflow-demo-"))
+        self._guard = Guard(self._folder)
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.gateway_path = self._folder / "gateway.db"
+        self._env = {
+            **os.environ,
+            "SAGAFLOW_BROKER_URL": settings.broker_url,
+            "SAGAFLOW_DATABASE_URL": settings.database_url,
+            "SAGAFLOW_NAMESPACE": settings.namespace,
+            PATH_VARIABLE: str(self.gateway_path),
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name in list(self._processes):
+            self.kill(name)
+        self._guard.close()
+
+    async def start(self, name: str) -> int:
+        """Return the process's id once it is ready."""
+        log = self._log(name)
+        process = self._processes[name] = self._spawn(COMMANDS[name], log)
+        while not re.search(r'"event": ?"ready"', log.read_text(errors="replace")):
+            self.check()
+            await asyncio.sleep(POLL)
+        return process.pid
+
+    def kill(self, name: str) -> int:
+        """SIGKILL the process, and return the id that it had."""
+        process = self._processes.pop(name)
+        process.kill()
+        process.wait()
+        self._guard.forget(process.pid)
+        return process.pid
+
+    def check(self) -> None:
+        """Raise if a process has ended by itself."""
+        for name, process in self._processes.items():
+            if (status := process.poll()) is not None:
+                log = last_lines(self._log(name).read_text(errors="replace"))
+                raise DemoError(f'The process "{name}" exited with status {status}. From its log:\n{log}')
+
+    async def sagaflow(self, *arguments: str) -> str:
+        """Run one command, and return what it printed."""
+        done = await asyncio.to_thread(
+            subprocess.run,
+            [*SAGAFLOW, *arguments],
+            cwd=ROOT,
+            env=self._env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            command = " ".join(arguments)
+            raise DemoError(f"`sagaflow {command}` exited with status {done.returncode}:\n{last_lines(done.stderr)}")
+        return done.stdout
+
+    def _log(self, name: str) -> Path:
+        return self._folder / f"{name}.log"
+
+    def _spawn(self, arguments: tuple[str, ...], log: Path) -> "subprocess.Popen[bytes]":
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [*SAGAFLOW, *arguments],
+                cwd=ROOT,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # Ctrl-C reaches the demo alone, which then cleans up in order.
+            )
+        self._guard.watch(process.pid, signal.SIGKILL)
+        return process

@@ -1,0 +1,169 @@
+"""The demo itself: orders through two crashes, a silent step and its repair, a timeline, and the audit."""
+
+import asyncio
+import re
+import shlex
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from typing import Any
+
+import asyncpg
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from demo import DemoError
+from demo.customers import MERCHANT, MERCHANT_ID, ORDERS, REFUNDED
+from demo.fleet import COMMANDS, POLL, Fleet
+from sagaflow import Client, Run, Status
+from sagaflow.core.inbox import LEASE
+from sagaflow.settings import Settings
+from workers.audit import audit
+from workers.contracts import Merchant, Order
+from workers.gateway import open_gateway
+from workers.orders import place_order, provision_merchant
+
+PATIENCE = 90
+"""Seconds after which the demo gives up, so that a fault cannot hang it."""
+
+
+async def tell(console: Console, settings: Settings, fleet: Fleet) -> bool:
+    """Return whether the audit passed."""
+    try:
+        async with (
+            asyncio.timeout(PATIENCE),
+            Client(settings.broker_url, namespace=settings.namespace) as client,
+            aclosing(Story(console, fleet, client)) as story,
+        ):
+            await story.open_shop()
+            await story.take_orders()
+            merchant = await story.repair_merchant()
+            await story.show_refund()
+            return await story.audit(settings.database_url, merchant)
+    except TimeoutError:
+        raise DemoError(f"It had not finished after {PATIENCE} s.") from None
+
+
+class Story:
+    def __init__(self, console: Console, fleet: Fleet, client: Client) -> None:
+        self._console = console
+        self._fleet = fleet
+        self._client = client
+        self._orders: list[asyncio.Task[Run[Order]]] = []
+
+    async def aclose(self) -> None:
+        """Stop waiting for orders, while the client is still open."""
+        for order in self._orders:
+            order.cancel()
+        await asyncio.gather(*self._orders, return_exceptions=True)
+
+    async def open_shop(self) -> None:
+        self._chapter("Each service runs as its own process")
+        pids = await asyncio.gather(*map(self._fleet.start, COMMANDS))
+        for pid, command in zip(pids, COMMANDS.values(), strict=True):
+            self._say(f"pid {pid:<7} sagaflow {' '.join(command)}")
+
+    async def take_orders(self) -> None:
+        self._chapter(f"{len(ORDERS)} orders, and two crashes on the way")
+        ids, half = list(ORDERS), len(ORDERS) // 2
+        columns = ("  orders ended", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        # Off a terminal there is no bar, and the lines in between tell the progress.
+        with Progress(*columns, console=self._console, disable=not self._console.is_terminal) as progress:
+            bar = progress.add_task("", total=len(ids))
+            await self._place(ids[:half], lambda: progress.advance(bar))
+            await self._until(lambda: any(order.done() and not order.result().failure for order in self._orders))
+            await self._crash("payments")
+            await self._place(ids[half:], lambda: progress.advance(bar))
+            await self._crash("orchestrator")
+            await self._client.start(provision_merchant, MERCHANT, id=MERCHANT_ID)  # It goes silent meanwhile.
+            self._say(f"A charge that the dead worker had claimed is taken over when its {LEASE:g} s lease ends.")
+            await self._until(lambda: not self._under_way())
+        for outcome, count in Counter(_outcome(order.result()) for order in self._orders).most_common():
+            self._say(f"{count:>4} {outcome}")
+
+    async def repair_merchant(self) -> Run[Merchant]:
+        self._chapter("A step goes silent")
+        self._say("The gateway opened a merchant's account and never answered. Nothing is undone on a guess.")
+        handle = self._client.handle(provision_merchant, MERCHANT_ID)
+        await handle.wait()
+        output = await self._sagaflow("show", MERCHANT_ID)
+        while (run := await handle.wait()).status is Status.STOPPED:
+            output = await self._sagaflow(*_advice(output))
+        self._say(f'\nRun "{run.id}" is {run.status}.')
+        return run
+
+    async def show_refund(self) -> None:
+        self._chapter("An order that could not be shipped is undone in reverse")
+        await self._sagaflow("show", REFUNDED)
+
+    async def audit(self, database_url: str, merchant: Run[Merchant]) -> bool:
+        self._chapter("Audit of the services' own records")
+        runs: list[Run[Any]] = [merchant, *(order.result() for order in self._orders)]
+        connection = await asyncpg.connect(database_url)
+        try:
+            with open_gateway(self._fleet.gateway_path) as gateway:
+                problems = [*_surprises(runs), *await audit(connection, gateway, runs)]
+                entries = Counter(entry.kind for entry in gateway.statement())
+            counts = {name: await connection.fetchval(f"SELECT count(*) FROM {name}") for name in ("parcels", "mail")}
+        finally:
+            await connection.close()
+        self._say(
+            f"{entries['charge']} charges, {entries['refund']} refunds, {counts['parcels']} parcels, "
+            f"{counts['mail']} mails, {entries['account']} merchant account"
+        )
+        if problems:
+            self._say("\n".join([*problems, f"Audit FAILED: {len(problems)} discrepancies."]), "bold red")
+        else:
+            self._say(f"Audit passed: stock, money, parcels and mail agree with all {len(runs)} runs.", "bold green")
+        return not problems
+
+    async def _place(self, ids: list[str], on_end: Callable[[], None]) -> None:
+        for handle in await asyncio.gather(*(self._client.start(place_order, ORDERS[id][0], id=id) for id in ids)):
+            self._orders.append(asyncio.create_task(handle.wait()))
+            self._orders[-1].add_done_callback(lambda _: on_end())
+
+    async def _crash(self, name: str) -> None:
+        pid = self._fleet.kill(name)
+        self._say(f"SIGKILL to {name} (pid {pid}), with {self._under_way()} orders under way", "red")
+        self._say(f"{name} is back (pid {await self._fleet.start(name)})")
+
+    def _under_way(self) -> int:
+        return sum(not order.done() for order in self._orders)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._fleet.check()
+            await asyncio.sleep(POLL)
+
+    async def _sagaflow(self, *arguments: str) -> str:
+        self._say(f"\n$ sagaflow {shlex.join(arguments)}", "cyan")
+        output = await self._fleet.sagaflow(*arguments)
+        self._say(output.rstrip())
+        return output
+
+    def _chapter(self, title: str) -> None:
+        self._console.print(f"\n{title}", style="bold")
+
+    def _say(self, text: str, style: str | None = None) -> None:
+        self._console.print(textwrap.indent(text, "  "), style=style)
+
+
+def _advice(output: str) -> list[str]:
+    """The arguments of the first command that sagaflow's output offers for a stopped run."""
+    if not (found := re.search(r"^ *sagaflow ((?:settle|retry) .*)$", output, re.MULTILINE)):
+        raise DemoError("The run is stopped, but sagaflow offers neither a settle nor a retry.")
+    return shlex.split(found[1])
+
+
+def _outcome(run: Run[Any]) -> str:
+    return f"{run.status}: {run.failure.code} at {run.failure.step}" if run.failure else run.status
+
+
+def _surprises(runs: Iterable[Run[Any]]) -> Iterable[str]:
+    """The books also balance if every run fails, so the audit alone would pass a shop that sells nothing."""
+    for run in runs:
+        code = ORDERS[run.id][1] if run.id in ORDERS else None
+        status = Status.COMPENSATED if code else Status.COMPLETED
+        if (run.status, run.failure and run.failure.code) != (status, code):
+            yield f'run "{run.id}" should be {status}{f" for {code}" if code else ""}, but is {_outcome(run)}'
