@@ -5,11 +5,14 @@ from typing import Any, NoReturn
 
 import click
 
-from sagaflow.cli import serving
+from sagaflow.cli import reading, repairing, serving, starting
 from sagaflow.cli.exits import explain
 
 
 class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # In the order that a user meets them.
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -20,7 +23,15 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
-    commands=[serving.orchestrator, serving.worker, serving.servers],
+    commands=[
+        serving.orchestrator,
+        serving.worker,
+        serving.servers,
+        starting.start,
+        reading.list_runs,
+        reading.show,
+        *repairing.COMMANDS,
+    ],
 )
 @click.version_option(package_name="sagaflow-rabbitmq")
 def cli() -> None:

@@ -24,16 +24,23 @@ _NAMESPACE = click.option(
 def with_site(
     *, broker: bool = True, database: bool = True, log_level: str = "warning"
 ) -> Callable[[Command], Command]:
-    """Give a command the options that name its servers, as the argument `site`, and set up logging."""
+    """Give a command the options that name its servers, as the argument `site`, and set up logging.
+
+    The command may be async.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(**arguments: Any) -> Any:
+            import asyncio
+
             from sagaflow.cli import logs
 
             logs.configure(arguments.pop("log_level"))
             names = ("broker_url", "database_url", "namespace")
-            return command(site=Site(*(arguments.pop(name, None) for name in names)), **arguments)
+            site = Site(*(arguments.pop(name, None) for name in names))
+            result = command(site=site, **arguments)
+            return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
         levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)
         logging = click.option(
@@ -61,3 +68,42 @@ class Seconds(click.types.FloatParamType):
         if not 0 <= number <= self.LONGEST or not (number or self._zero):
             self.fail(f"{value} is out of range. Give a positive number of seconds, up to a year.", param, ctx)
         return number
+
+
+class Utf8(click.types.StringParamType):
+    """Python passes on an argument that is not UTF-8 as text that no server accepts."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        text: str = super().convert(value, param, ctx)
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            self.fail(f"{text!r} is not UTF-8. Check the terminal's encoding.", param, ctx)
+        return text
+
+
+def label_option(help: str) -> Callable[[Command], Command]:
+    def parse(_ctx: click.Context, _param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+        labels: dict[str, str] = {}
+        for pair in pairs:
+            key, equals, value = pair.partition("=")
+            if not key or not equals:
+                raise click.BadParameter(f"{pair!r} is not KEY=VALUE. Write it as in customer=c7.")
+            if labels.setdefault(key, value) != value:
+                raise click.BadParameter(f"{key!r} is given two values. A label has one.")
+        return labels
+
+    return click.option("--label", "labels", type=Utf8(), metavar="KEY=VALUE", multiple=True, callback=parse, help=help)
+
+
+def json_value_option(name: str, *, help: str, required: bool = False) -> Callable[[Command], Command]:
+    def parse(_ctx: click.Context, _param: click.Parameter, argument: str | None) -> Any:
+        from sagaflow.cli.json_argument import read_json
+
+        return None if argument is None else read_json(name, argument)
+
+    return click.option(name, metavar="JSON", required=required, callback=parse, help=help)
+
+
+id_argument = click.argument("id", type=Utf8())
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -1,0 +1,31 @@
+"""Command lines for a person to paste."""
+
+import shlex
+
+from sagaflow.cli.site import Site
+from sagaflow.cli.text import printable
+from sagaflow.ops.advice import Move
+
+RESULT = "<result as JSON>"
+
+
+def command_line(site: Site, name: str, id: str, *options: str) -> str:
+    """It leaves out URLs, which hold passwords."""
+    if site.namespace:
+        options += (f"--namespace={site.namespace}",)
+    words = [*options, "--", id] if id.startswith("-") else [id, *options]
+    return " ".join(map(_quote, ["sagaflow", name, *words]))
+
+
+def move_line(site: Site, id: str, stop: int, move: Move) -> str:
+    options = [] if move.done is None else ["--as", "done" if move.done else "not-done"]
+    if move.needs_result:
+        options += ["--result", RESULT]
+    return command_line(site, move.verb, id, *options, "--stop", str(stop))
+
+
+def _quote(word: str) -> str:
+    if printable(word) == word:
+        return shlex.quote(word)
+    # Spelt out in bytes, since printing the word itself would replace some of its characters.
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode()) + "'"

@@ -1,0 +1,74 @@
+"""The commands that read the database: list and show."""
+
+import time
+from typing import Any
+
+import click
+
+from sagaflow.cli.exits import tell
+from sagaflow.cli.options import Utf8, id_argument, json_option, label_option, with_site
+from sagaflow.cli.site import Site
+
+# Spelt out, because importing the core's enums would load pydantic for `--help`. A test keeps them equal.
+STATUSES = ("pending", "running", "compensating", "stopped", "completed", "compensated", "abandoned")
+REASONS = ("failed", "error", "unknown", "deadline", "compensation_failed", "definition_error")
+
+
+@click.command("list", short_help="List runs, newest first.")
+@click.option("--saga", type=Utf8(), metavar="NAME", help="Only runs of this saga.")
+@click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status.")
+@click.option("--reason", type=click.Choice(REASONS), help="Only runs that are stopped for this reason.")
+@click.option("--step", type=Utf8(), metavar="NAME", help="Only runs that are at this step.")
+@label_option("Only runs with this label. Repeat it to ask for several.")
+@click.option("--limit", type=click.IntRange(1, 1_000_000), metavar="N", default=50, help="The most runs to list.")
+@json_option
+@with_site(broker=False)
+async def list_runs(site: Site, limit: int, as_json: bool, **filters: Any) -> None:
+    """List runs, newest first. It reads the database, and needs no broker or orchestrator.
+
+    \b
+    Examples:
+      sagaflow list --status stopped
+      sagaflow list --saga place_order --label customer=c7 --json
+    """
+    from sagaflow.cli import output, render
+    from sagaflow.ops import runs
+
+    async with site.store() as store:
+        found = await runs.list_runs(store, limit=limit + 1, **filters)
+    if as_json:
+        output.print_json(found[:limit])
+    elif found:
+        output.print_lines(render.table(found[:limit]))
+    else:
+        tell(
+            f'No runs {"match" if any(filters.values()) else "are recorded"} in namespace "{site.settings.namespace}".'
+        )
+    if len(found) > limit:
+        tell(f"There are more than these {limit}. Raise --limit, or add a filter.")
+
+
+@click.command(short_help="Show a run's timeline, and what would move it.")
+@id_argument
+@json_option
+@with_site(broker=False)
+async def show(site: Site, id: str, as_json: bool) -> None:
+    """Show a run's steps and timeline, what it waits for, and if it is stopped, the commands that would move it.
+
+    It reads the database, and needs no broker or orchestrator.
+
+    \b
+    Examples:
+      sagaflow show order-42
+      sagaflow show --json -- -id-with-a-leading-dash
+    """
+    from sagaflow.cli import output, render
+    from sagaflow.ops.detail import detail
+    from sagaflow.ops.runs import load_run
+
+    async with site.store() as store:
+        run = detail(await load_run(store, id), time.time())
+    if as_json:
+        output.print_json(render.run_json(run, site))
+    else:
+        output.print_lines(render.full(run, site))

@@ -1,0 +1,151 @@
+"""Runs as lines for a person to read, and as JSON."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from rich.text import Text
+
+from sagaflow.cli.output import Piece, columns, line
+from sagaflow.cli.pasting import move_line
+from sagaflow.cli.site import Site
+from sagaflow.core.state import Direction, Status
+from sagaflow.ops.detail import Detail, Event
+from sagaflow.ops.runs import Outline, Summary
+
+LONGEST_VALUE = 120
+
+_ALARM = "bold red"
+_COLOURS = {
+    "green": ("completed", "done"),
+    "yellow": ("compensating", "compensated", "rolling_back", "retrying", "blocked", "not_done"),
+    "red": ("stopped", "abandoned", "failed", "errored", "invalid", "unknown", "forgotten", "flagged"),
+    "dim": ("not_started",),
+}
+_STYLES = {word: style for style, words in _COLOURS.items() for word in words}
+
+
+def run_json(run: Detail, site: Site) -> dict[str, Any]:
+    moves = [{**vars(move), "command": move_line(site, run.id, run.stops, move)} for move in run.advice.moves]
+    return {**vars(run), "advice": {**vars(run.advice), "moves": moves}}
+
+
+def table(runs: list[Summary]) -> list[Text]:
+    header = [(title, "bold") for title in ("ID", "SAGA", "STATUS", "REASON", "STEP", "STARTED", "")]
+    rows: list[list[Piece]] = [
+        [
+            run.id,
+            run.saga,
+            _word(run.status),
+            run.reason or "-",
+            run.step or "-",
+            _local(run.started_at),
+            ("FLAGGED" if run.flags else "", _ALARM),
+        ]
+        for run in runs
+    ]
+    return columns([header, *rows])
+
+
+def headline(run: Outline) -> list[Text]:
+    reason = f" ({run.reason}, stop {run.stops})" if run.status is Status.STOPPED else ""
+    lines = [line("Run ", (run.id, "bold"), f" of {run.saga} v{run.version} is ", _word(run.status), reason)]
+    lines += [line((f"FLAGGED: {flag}. Check its effects by hand.", _ALARM)) for flag in run.flags]
+    return lines
+
+
+def full(run: Detail, site: Site) -> list[Text]:
+    facts = [("Started", _local(run.started_at)), ("Input", _brief(run.input))]
+    facts += [("Label", f"{key}={value}") for key, value in run.labels.items()]
+    steps: list[list[Piece]] = [
+        [
+            step.name,
+            _word(step.status),
+            f"{step.attempts} attempts" if step.attempts > 1 else "",
+            "" if run.results.get(step.name) is None else _brief(run.results[step.name]),
+        ]
+        for step in run.steps
+    ]
+    return [
+        *headline(run),
+        *columns(facts, "  "),
+        *_section("Steps", columns(steps, "  ")),
+        *_section("Timeline", columns([_event(run, event) for event in run.history], "  ")),
+        *outlook(run, site),
+    ]
+
+
+def outlook(run: Detail, site: Site) -> list[Text]:
+    """Why the run stands where it does, and what comes next."""
+    advice = run.advice
+    effects = [("stands", effect) for effect in advice.stands] + [("may stand", effect) for effect in advice.may_stand]
+    moves = []
+    for move in advice.moves:
+        moves += [line(f"  {move.effect}"), line("    ", (move_line(site, run.id, run.stops, move), "bold cyan"))]
+    if moves and (site.broker_url or site.database_url):
+        moves.append(line("  Each needs --broker-url and --database-url too, unless SAGAFLOW_* variables give them."))
+    return [
+        *_section("Why", [line(f"  {sentence}") for sentence in advice.why]),
+        *_section("Effects", columns([(effect.step, word, f"key {effect.key}") for word, effect in effects], "  ")),
+        *_section("Waiting", _waiting(run)),
+        *_section("Next", moves),
+    ]
+
+
+def answer(event: Event) -> Text:
+    word = "never ran" if event.event == "blocked" else event.event
+    detail = f" ({event.text})" if event.text else ""
+    return line(f"The participant answered for {_call(event)}: ", (word, _STYLES[event.event]), detail)
+
+
+def _waiting(run: Detail) -> list[Text]:
+    if (waiting := run.waiting) is None:
+        return []
+    lines = [line(f"  For {waiting.text}")]
+    if waiting.next_attempt_at:
+        lines.append(line(f"  The next attempt is due at {_when(waiting.next_attempt_at)}."))
+    if waiting.deadline_at:
+        lines.append(line(f"  With no answer, the run stops at {_when(waiting.deadline_at)}."))
+    if waiting.overdue:
+        overdue = (
+            f"  Its wake-up is overdue since {_when(waiting.wake_at)}: no orchestrator is running with version "
+            f'{run.version} of saga "{run.saga}". Start one.'
+        )
+        lines.append(line((overdue, _ALARM)))
+    return lines
+
+
+def _event(run: Detail, event: Event) -> list[Piece]:
+    same_day = event.at.astimezone().date() == run.started_at.astimezone().date()
+    at = event.at.astimezone().strftime("%H:%M:%S.%f" if same_day else "%Y-%m-%d %H:%M:%S.%f")[:-3]
+    said = " ".join(filter(None, [event.text, event.by and f"(by {event.by})"]))
+    return [(at, "dim"), _word(event.event), _call(event), said]
+
+
+def _call(event: Event) -> str:
+    return f"undo {event.step}" if event.direction is Direction.UNDO else event.step or ""
+
+
+def _section(title: str, lines: list[Text]) -> list[Text]:
+    return [line(), line((title, "bold")), *lines] if lines else []
+
+
+def _word(word: str) -> Piece:
+    return word, _STYLES.get(word, "red" if word.startswith("compensation_") else "")
+
+
+def _brief(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}... (--json shows it all)"
+
+
+def _local(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
+
+def _when(moment: datetime) -> str:
+    ahead = (moment - datetime.now(UTC)).total_seconds()
+    units = ((86400, "days"), (3600, "h"), (60, "min"))
+    size, unit = next(((size, unit) for size, unit in units if abs(ahead) >= 2 * size), (1, "s"))
+    span = f"{abs(ahead) / size:.0f} {unit}"
+    return f"{_local(moment)} ({f'in {span}' if ahead > 0 else f'{span} ago'})"

@@ -1,0 +1,89 @@
+"""The start command. It needs only the broker."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sagaflow.cli.exits import Exit, tell
+from sagaflow.cli.options import Seconds, Utf8, json_option, json_value_option, label_option, with_site
+from sagaflow.cli.site import Site
+
+if TYPE_CHECKING:
+    from sagaflow.core.view import Run
+
+
+def _saga_name(_ctx: click.Context, _param: click.Parameter, name: str) -> str:
+    from sagaflow.core.errors import DefinitionError
+    from sagaflow.core.limits import check_name
+
+    try:
+        return check_name("saga", name)
+    except DefinitionError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(short_help="Start a run.")
+@click.argument("name", callback=_saga_name)
+@json_value_option("--input", required=True, help="The saga's input: JSON, @file, or - for standard input.")
+@click.option("--id", type=Utf8(), help="The same id and input give the same run.  [default: a new id]")
+@label_option("A label to find the run by. Repeat it for several.")
+@click.option("--wait", is_flag=True, help="Wait until the run ends or stops. Exit with 0 only if it completes.")
+@click.option("--timeout", type=Seconds(), help="Wait, but no longer than this. The run is not affected.")
+@json_option
+@with_site(database=False)
+async def start(
+    site: Site,
+    name: str,
+    input: Any,
+    id: str | None,
+    labels: dict[str, str],
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> Exit:
+    """Start a run of the saga NAME. It needs the broker, and no database.
+
+    \b
+    Examples:
+      sagaflow start place_order --input '{"sku": "tea", "qty": 2}' --id order-42
+      sagaflow start place_order --input @order.json --label customer=c7 --wait
+    """
+    from sagaflow.cli import output
+
+    wait = wait or timeout is not None
+    async with site.client() as client:
+        handle = await client.start(name, input, id=id, labels=labels)
+        if not handle.recorded:
+            tell(
+                f'No orchestrator has recorded run "{handle.id}" yet. The start is safe in the broker, and is '
+                f'checked when one reads it. See that `sagaflow orchestrator` is running with saga "{name}".'
+            )
+            if not wait:
+                if as_json:
+                    unknown: dict[str, Any] = {"status": None, "reason": None, "steps": []}
+                    output.print_json({"id": handle.id, "saga": name, **unknown, "recorded": False})
+                else:
+                    output.print_lines([output.line("Run ", (handle.id, "bold"), f" of {name} is queued")])
+                return Exit.OK
+        elif wait and id is None:
+            tell(f'Waiting for run "{handle.id}".')  # After Ctrl-C, nothing else would tell the id.
+        run = await (handle.wait(timeout) if wait else handle.status())
+    _print(site, run, as_json)
+    if not wait or run.status == "completed":
+        return Exit.OK
+    return Exit.RUN_STOPPED if run.status == "stopped" else Exit.RUN_NOT_COMPLETED
+
+
+def _print(site: Site, run: "Run[Any]", as_json: bool) -> None:
+    from sagaflow.cli import output, render
+    from sagaflow.cli.pasting import command_line
+    from sagaflow.ops.runs import outline
+
+    if as_json:
+        return output.print_json({**vars(outline(run)), "recorded": True})
+    lines = render.headline(outline(run))
+    if failure := run.failure:
+        lines.append(output.line(f'  At step "{failure.step}": {failure.code}: {failure.message}'.removesuffix(": ")))
+    if run.status != "completed":
+        lines.append(output.line("  For more: ", (command_line(site, "show", run.id), "bold cyan")))
+    output.print_lines(lines)

@@ -1,0 +1,181 @@
+"""Why a run stands where it does, and the actions that would move it.
+
+A move is offered only where the rules accept it and it changes something.
+"""
+
+from dataclasses import dataclass, field
+
+from sagaflow.core.messages import Verb
+from sagaflow.core.state import IN_DOUBT, Call, Cancel, Direction, Outcome, Reason, RunState, Status
+from sagaflow.core.turn import Turn
+from sagaflow.core.view import MAY_STAND, STANDS, report
+from sagaflow.ops.runs import key_of
+from sagaflow.ops.waiting import subject
+
+
+@dataclass
+class Move:
+    verb: Verb
+    effect: str
+    done: bool | None = None
+    """With resolve: the outcome that it states."""
+    needs_result: bool = False
+
+
+@dataclass
+class Effect:
+    step: str
+    key: str
+    """The idempotency key to look it up by."""
+
+
+@dataclass
+class Advice:
+    why: list[str] = field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
+    """The likeliest first. Each answers the stop that the run is at."""
+    stands: list[Effect] = field(default_factory=list)
+    may_stand: list[Effect] = field(default_factory=list)
+
+
+def advise(run: RunState) -> Advice:
+    head = run.head
+    advice = _for_stop(run) if head.status is Status.STOPPED else Advice()
+    if head.direction is Direction.UNDO and (cause := head.cause):
+        said = _joined(cause.code, cause.message)
+        advice.why.append(f'The rollback began at step "{cause.step}" ({said}).')
+    if head.status is Status.ABANDONED:
+        advice.why.append("A person closed the run. Nothing more is done or undone for it.")
+    elif has_pending_cancel(run):
+        advice.why.append("A cancel is pending. It is decided as soon as the step's outcome is known.")
+    if head.cancel is Cancel.REFUSED:
+        advice.why.append(f"A cancel was refused, because {refusal(run)}.")
+    if head.status in (Status.STOPPED, Status.ABANDONED, Status.COMPENSATED):
+        for step in report(run).steps:
+            if step.status in STANDS | MAY_STAND:
+                effect = Effect(step.name, key_of(run, run.calls[step.name, Direction.DO]))
+                (advice.stands if step.status in STANDS else advice.may_stand).append(effect)
+    return advice
+
+
+def has_pending_cancel(run: RunState) -> bool:
+    head = run.head
+    undecided = head.status in (Status.RUNNING, Status.STOPPED) and head.direction is Direction.DO
+    return undecided and head.cancel is Cancel.REQUESTED
+
+
+def refusal(run: RunState) -> str:
+    """Why the run cannot be cancelled."""
+    if step := run.point_of_no_return():
+        return f'step "{step.name}" is done and cannot be undone: {step.irreversible}'
+    return f"the run is {run.head.status}"
+
+
+def _for_stop(run: RunState) -> Advice:
+    head, call = run.head, run.call
+    if call is None or (head.reason is Reason.DEFINITION_ERROR and call.outcome in (Outcome.DONE, Outcome.INVALID)):
+        advice = _for_definition_error(run)
+    elif call.outcome is None:
+        advice = _for_silence(run, call)
+    elif call.outcome in IN_DOUBT:
+        advice = _for_doubt(run, call)
+    else:
+        advice = _for_known_outcome(run, call)
+    if head.direction is Direction.DO and head.cancel is None:
+        if run.point_of_no_return():
+            advice.why.append(f"The run cannot roll back, because {refusal(run)}.")
+        elif call is None or call.outcome not in IN_DOUBT:  # In doubt, a cancel would only wait for a resolve.
+            advice.moves.append(_cancel(run))
+    if call and call.resolved_by:
+        other = _resolve(call, done=call.outcome is not Outcome.DONE)
+        other.effect = f"Correct the resolve. {other.effect}"
+        advice.moves.append(other)
+    advice.moves.append(Move(Verb.ABANDON, "Close the run for good, and leave its effects as they are."))
+    return advice
+
+
+def _for_definition_error(run: RunState) -> Advice:
+    failure = run.head.failure
+    assert failure
+    return Advice(
+        [f'At step "{failure.step}", the code raised or data did not fit its model: {failure.message}'],
+        [Move(Verb.RETRY, "Go on from that step, once fixed code is deployed.")],
+    )
+
+
+def _for_silence(run: RunState, call: Call) -> Advice:
+    head, what = run.head, subject(call)
+    silence = head.failure.message if head.failure and head.reason is Reason.DEADLINE else "no outcome is known"
+    advice = Advice([f"The participant is silent on {what}: {silence}. It may have happened, or may yet happen."])
+    if head.settling:
+        advice.why.append("The participant has been asked what became of it. Check that its worker is running.")
+    if head.reason is Reason.DEADLINE and run.origin.plan.on_deadline == "settle":
+        advice.why.append("The run goes on by itself once the outcome is known.")
+    ask = "Ask the participant again" if head.settling else "Ask the participant what became of it"
+    advice.moves.append(Move(Verb.SETTLE, f"{ask}. If it has not begun, this blocks it."))
+    if not has_pending_cancel(run):
+        advice.moves.append(Move(Verb.RETRY, "Send it again with the same idempotency key, and go on."))
+    return advice
+
+
+def _for_doubt(run: RunState, call: Call) -> Advice:
+    forgotten = call.outcome is Outcome.FORGOTTEN
+    cause = "the participant's record of it may have been pruned" if forgotten else call.message or call.code
+    advice = Advice(
+        [
+            _joined(f"Nobody knows whether {subject(call)} happened", cause),
+            f"Look up its idempotency key in the service that it calls: {key_of(run, call)}",
+        ],
+        [_resolve(call, done=True), _resolve(call, done=False)],
+    )
+    if not forgotten:  # Without a record, the participant has the same answer to every question.
+        advice.moves += [
+            Move(Verb.SETTLE, "Ask the participant again. This helps if the step has a reconcile handler."),
+            Move(Verb.RETRY, "Run it again with the same key. This is safe only if that service honours the key."),
+        ]
+    return advice
+
+
+def _for_known_outcome(run: RunState, call: Call) -> Advice:
+    head, what, done = run.head, subject(call), call.outcome is Outcome.DONE
+    if call.resolved_by:
+        why = f"{call.resolved_by} resolved {what} as {'done' if done else 'not done'}."
+    else:
+        ending = {
+            Outcome.DONE: "is done",
+            Outcome.BLOCKED: "never ran",
+            Outcome.FAILED: f"failed ({_joined(call.code, call.message)})",
+            Outcome.ERRORED: f"used its {call.attempts} attempts, with no effect ({call.message or call.code})",
+        }.get(call.outcome or Outcome.INVALID, f"met data that does not fit its model ({call.message})")
+        late = head.reason in (Reason.DEADLINE, Reason.UNKNOWN)
+        why = f"The outcome is now known: {what} {ending}." if late else f"{what[0].upper()}{what[1:]} {ending}."
+    onward = "go on" if call.direction is Direction.DO else "go on with the rollback"
+    if done:
+        retry = f"{onward.capitalize()}, without running it again."
+    elif head.reason is Reason.DEADLINE and Turn(None, run, head.updated_at).rolls_back(call):
+        retry = "Act on that outcome, which rolls the run back."
+    elif call.outcome is Outcome.BLOCKED:
+        retry = f"Run it, and {onward}."
+    else:
+        retry = f"Once the cause is fixed, run it again and {onward}."
+    return Advice([why], [Move(Verb.RETRY, retry)])
+
+
+def _resolve(call: Call, *, done: bool) -> Move:
+    if not done:
+        return Move(Verb.RESOLVE, "Record that it did not happen.", done=False)
+    if call.direction is Direction.UNDO:
+        return Move(Verb.RESOLVE, "Record that it happened.", done=True)
+    effect = "Record that it happened, with its result (null if the step has none)."
+    return Move(Verb.RESOLVE, effect, done=True, needs_result=True)
+
+
+def _cancel(run: RunState) -> Move:
+    if run.call is None or run.call.outcome is not None:
+        return Move(Verb.CANCEL, "Roll back: compensate the steps that are done.")
+    unless = " It is refused if this step proves done." if run.step and run.step.irreversible else ""
+    return Move(Verb.CANCEL, f"Settle it, then roll back.{unless}")
+
+
+def _joined(*parts: str | None) -> str:
+    return ": ".join(filter(None, parts))

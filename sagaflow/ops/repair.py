@@ -1,0 +1,77 @@
+"""A person's actions: sent through the broker, and followed in the database."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from sagaflow.core.messages import Verb
+from sagaflow.core.payload import Json
+from sagaflow.core.state import IN_DOUBT, NOT_DONE, Cancel, Outcome, Status
+from sagaflow.ops.advice import has_pending_cancel, refusal
+from sagaflow.ops.detail import Detail, Event, detail
+from sagaflow.ops.runs import load_run
+from sagaflow.runtime.client import ANSWER_TIMEOUT, Client, Handle
+from sagaflow.store.runs import RunStore, Stored
+
+POLL = 0.05
+
+_ENDINGS = {Outcome.DONE, *NOT_DONE, *IN_DOUBT}
+
+
+@dataclass(kw_only=True)
+class Repair:
+    run: Detail
+    """As it stands afterwards."""
+    answer: Event | None
+    """What the participant said, if the action asked it and it answered in time."""
+    refusal: str | None
+    """Why a cancel was refused."""
+
+
+async def repair(
+    store: RunStore,
+    client: Client,
+    id: str,
+    verb: Verb,
+    *,
+    stop: int | None = None,
+    done: bool | None = None,
+    result: Json = None,
+    why: str | None = None,
+    by: str | None = None,
+    timeout: float = ANSWER_TIMEOUT,
+    wait: float = 0,
+) -> Repair:
+    """Take an action. Raises `Refused`, except for a cancel that comes too late, which is an outcome.
+
+    `stop` is the stop that the decision was made on; by default, the one that the run is at now. `timeout` is for
+    the orchestrator's answer, and `wait` for the participant's, which a settle or a cancel may need.
+    """
+    before = await load_run(store, id)
+    if stop is None and before.run.head.status is Status.STOPPED:
+        stop = before.run.head.stops
+    handle: Handle[Json] = client.handle(before.run.origin.saga, id)
+    await handle.act(verb, stop=stop, done=done, result=result, why=why, by=by, timeout=timeout)
+    give_up = time.monotonic() + wait
+    while True:
+        stored = await load_run(store, id)
+        run = detail(stored, time.time())
+        answer = _answer(run.history[len(before.history) :])
+        if answer or not _asks(verb, stored) or time.monotonic() >= give_up:
+            refused = verb is Verb.CANCEL and run.cancel is Cancel.REFUSED
+            return Repair(run=run, answer=answer, refusal=refusal(stored.run) if refused else None)
+        await asyncio.sleep(POLL)
+
+
+def _asks(verb: Verb, stored: Stored) -> bool:
+    run = stored.run
+    return verb is Verb.SETTLE or (verb is Verb.CANCEL and has_pending_cancel(run) and run.head.settling)
+
+
+def _answer(events: list[Event]) -> Event | None:
+    asked = False
+    for event in events:
+        asked = asked or event.event == "settling"
+        if asked and event.event in _ENDINGS:
+            return event
+    return None

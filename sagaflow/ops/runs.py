@@ -1,0 +1,109 @@
+"""Queries on the record of runs. They need only the database."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sagaflow.core.errors import NotFound
+from sagaflow.core.keys import idempotency_key, record_key
+from sagaflow.core.state import FINAL, Call, Cancel, Failure, Reason, RunState, Status
+from sagaflow.core.view import Report, Run, StepStatus, report
+from sagaflow.store.runs import RunStore, Stored
+
+LOAD_AT_ONCE = 100
+
+
+@dataclass(kw_only=True)
+class StepLine:
+    name: str
+    status: StepStatus
+    attempts: int
+
+
+@dataclass(kw_only=True)
+class Outline:
+    """What both the database and a client can say of a run."""
+
+    id: str
+    saga: str
+    version: int
+    status: Status
+    reason: Reason | None
+    failure: Failure | None
+    cancel: Cancel | None
+    stops: int
+    labels: dict[str, str]
+    flags: tuple[str, ...]
+    steps: list[StepLine]
+
+
+@dataclass(kw_only=True)
+class Summary(Outline):
+    step: str | None
+    """The step that it is at, unless it has ended."""
+    started_at: datetime
+    updated_at: datetime
+
+
+def outline(run: Report | Run[Any]) -> Outline:
+    return Outline(
+        id=run.id,
+        saga=run.saga,
+        version=run.version,
+        status=run.status,
+        reason=run.reason,
+        failure=run.failure,
+        cancel=run.cancel,
+        stops=run.stops,
+        labels=run.labels,
+        flags=run.flags,
+        steps=[StepLine(name=step.name, status=step.status, attempts=step.attempts) for step in run.steps],
+    )
+
+
+def summary(run: RunState) -> Summary:
+    return Summary(
+        **vars(outline(report(run))),
+        step=run.step.name if run.step and run.head.status not in FINAL else None,
+        started_at=moment(run.origin.started_at),
+        updated_at=moment(run.head.updated_at),
+    )
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def key_of(run: RunState, call: Call) -> str:
+    """The key that its handler is given. A silent participant has not reported it, so it is derived."""
+    return call.key or idempotency_key(record_key(run.origin.uid, call.step, call.direction), call.failed_round)
+
+
+async def list_runs(
+    store: RunStore,
+    *,
+    saga: str | None = None,
+    status: str | None = None,
+    reason: str | None = None,
+    step: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    limit: int,
+) -> list[Summary]:
+    """Newest first."""
+    ids = await store.find(saga=saga, status=status, reason=reason, step=step, labels=labels, limit=limit)
+    summaries = []
+    for start in range(0, len(ids), LOAD_AT_ONCE):
+        batch = ids[start : start + LOAD_AT_ONCE]
+        loaded = await store.load(batch)
+        summaries += [summary(loaded[id].run) for id in batch if id in loaded]
+    return summaries
+
+
+async def load_run(store: RunStore, id: str) -> Stored:
+    if (stored := (await store.load([id])).get(id)) is None:
+        raise NotFound(
+            f'There is no run "{id}". Check the id, the namespace and the database. '
+            "A run is there once an orchestrator has recorded its start."
+        )
+    return stored
