@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from sagaflow.core.saga import Saga
     from sagaflow.core.state import Failure, Reason, Status
     from sagaflow.core.step import Retry, Step
-    from sagaflow.core.view import Run, RunData
+    from sagaflow.core.view import Run, RunData, StepStatus
     from sagaflow.runtime.client import Client, Handle
+    from sagaflow.runtime.process import running
 
 __all__ = [
     "App",
@@ -48,10 +49,12 @@ __all__ = [
     "SagaflowError",
     "Status",
     "Step",
+    "StepStatus",
     "TryAgain",
     "TxContext",
     "Unavailable",
     "WaitTimeout",
+    "running",
 ]
 
 # Lightest first. Names load on first use, so that a module of contracts pulls in no network library.
@@ -65,6 +68,7 @@ _HOMES = (
     "core.participant",
     "core.app",
     "runtime.client",
+    "runtime.process",
 )
 
 if not TYPE_CHECKING:

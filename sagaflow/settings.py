@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sagaflow.core.errors import ConfigurationError
+
+DEFAULT_FILE = Path(".sagaflow", "dev.db")
+"""Embedded mode's file where no URL is set, under the current folder."""
 
 _BROKER_EXAMPLE = "amqp://user:password@host:5672/"
 _DATABASE_EXAMPLE = "postgresql://user:password@host:5432/database"
@@ -40,6 +44,16 @@ class Settings(BaseSettings):
             )
         return settings
 
+    def sqlite_file(self) -> Path | None:
+        """The file that the database URL names, if it is an SQLite URL."""
+        if not self.database_url.lower().startswith("sqlite"):
+            return None
+        if not (match := re.fullmatch(r"sqlite(?:\+\w+)?:///(?!:memory:$)(.+)", self.database_url, re.IGNORECASE)):
+            raise ConfigurationError(
+                "The database URL names no SQLite file. Write sqlite:///relative.db or sqlite:////absolute/path.db."
+            )
+        return Path(match[1]).expanduser()
+
     def brokers(self) -> list[str]:
         texts = re.split(r"[,;\s]+(?=\w+://)", self.broker_url.rstrip(", "))
         return [_check_broker(_check(text, "broker", ("amqp", "amqps"), _BROKER_EXAMPLE)) for text in texts]
@@ -59,7 +73,7 @@ def _check(url: str, what: str, schemes: tuple[str, ...], example: str) -> str:
     if not url:
         raise ConfigurationError(
             f"No {what} URL is set. Set SAGAFLOW_{what.upper()}_URL, as in {example}. "
-            "`sagaflow servers` starts local servers and prints their URLs."
+            "`sagaflow servers` starts local servers and prints their URLs, and `sagaflow dev` needs none."
         )
     if not re.match(rf"({'|'.join(schemes)})(\+\w+)?://", url, re.IGNORECASE):
         raise ConfigurationError(f"The {what} URL does not start with {schemes[0]}://. Write it as {example}.")

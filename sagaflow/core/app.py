@@ -48,7 +48,7 @@ class App:
             for step in participant.steps:
                 if (step.contract, "compensation") in participant.handlers or step.keep or step.irreversible:
                     continue
-                users = [saga for saga in self._all_sagas() if saga.uses(step.contract)]
+                users = [saga for saga in self.all_sagas() if saga.uses(step.contract)]
                 if not users or any(saga.may_compensate(step.contract) for saga in users):
                     raise DefinitionError(
                         f'Participant "{participant.name}": step "{step.contract}" has no compensation and no '
@@ -56,5 +56,5 @@ class App:
                         'the Step with keep="why" or irreversible="why".'
                     )
 
-    def _all_sagas(self) -> list[Saga[Any]]:
+    def all_sagas(self) -> list[Saga[Any]]:
         return [saga for versions in self.sagas.values() for saga in versions.values()]

@@ -66,6 +66,8 @@ class TryAgain(Exception):
 
 def summarise(error: ValidationError) -> str:
     """One line on the first few faults. It leaves out the values, which may be private or huge."""
+    if error.error_count() > 10_000:  # Listing them would take seconds.
+        return f"it has {error.error_count():,} faults"
     faults = error.errors(include_url=False, include_input=False, include_context=False)
     lines = [f"{'.'.join(map(str, f['loc']))[:100]}: {f['msg'][:200]}".removeprefix(": ") for f in faults[:3]]
     return "; ".join(lines) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
@@ -52,16 +53,74 @@ class Inquiry:
             raise _ERRORS[self.answer.error](self.answer.message)
 
 
-class Asker:
-    def __init__(self, transport: Transport, namespace: str) -> None:
-        self._transport = transport
+class Asker(ABC):
+    def __init__(self, namespace: str) -> None:
         self._namespace = namespace
-        self._topology = Topology(namespace)
         self._id = secrets.token_hex(8)
         self._numbers = itertools.count(1)
+        self._inquiries: WeakValueDictionary[str, Inquiry] = WeakValueDictionary()
+
+    async def open(self) -> None:  # noqa: B027
+        pass
+
+    async def close(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    async def check_saga(self, saga: str) -> None:
+        """For callers that have only a name. Publishing would make a queue for a misspelt one."""
+
+    @abstractmethod
+    async def send(self, inquiry: Inquiry) -> None:
+        """Return once the question is safe."""
+
+    @abstractmethod
+    async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
+        """Return False if time runs out first. Raise the answer's error, if it has one."""
+
+    def prepare(self, kind: str, **fields: Any) -> Inquiry:
+        request = f"{self._id}-{next(self._numbers)}"
+        try:
+            question: Question = wire.ENVELOPE.validator.validate_python(
+                {"type": kind, "client": self._id, "request": request, **fields}
+            )
+        except ValidationError as error:
+            raise InvalidInput(
+                f"Cannot send this {summarise(error)}. Ids and labels are text of up to 200 characters with no "
+                "control characters, and a run has at most 32 labels."
+            ) from None
+        inquiry = self._inquiries[request] = Inquiry(question)
+        return inquiry
+
+    async def report(self, inquiry: Inquiry, timeout: float | None) -> Report | None:
+        await self.wait(inquiry, lambda: inquiry.is_over, timeout)
+        return inquiry.answer.run if inquiry.answer else None
+
+    async def ask(self, inquiry: Inquiry, timeout: float) -> Report:
+        """Send a question that an orchestrator answers at once."""
+        await self.send(inquiry)
+        if report := await self.report(inquiry, timeout):
+            return report
+        question = inquiry.question
+        queued = "" if question.type == "query" else " The request is queued, and applies when one reads it."
+        raise errors.WaitTimeout(
+            f'No orchestrator answered for saga "{question.saga}" within {timeout:g} s.{queued} '
+            f'Check that one is running in namespace "{self._namespace}".'
+        )
+
+    def hear(self, answer: Answer) -> None:
+        if (inquiry := self._inquiries.get(answer.request)) and not inquiry.is_over:
+            inquiry.answer = answer
+            inquiry.changed.set()
+
+
+class BrokerAsker(Asker):
+    def __init__(self, transport: Transport, namespace: str) -> None:
+        super().__init__(namespace)
+        self._transport = transport
+        self._topology = Topology(namespace)
         self._tasks = Tasks()
         self._sender = Sender(transport, self._topology, self._tasks)
-        self._inquiries: WeakValueDictionary[str, Inquiry] = WeakValueDictionary()
         self._known: set[str] = set()
         self._is_open = False
 
@@ -82,7 +141,6 @@ class Asker:
         await self._transport.close()
 
     async def check_saga(self, saga: str) -> None:
-        """For callers that have only a name. Publishing would make a queue for a misspelt one."""
         if saga not in self._known and not await self._transport.exists(self._topology.requests(saga)):
             raise NotFound(
                 f'The broker has no saga "{saga}" in namespace "{self._namespace}". '
@@ -90,22 +148,7 @@ class Asker:
             )
         self._known.add(saga)
 
-    def prepare(self, kind: str, **fields: Any) -> Inquiry:
-        request = f"{self._id}-{next(self._numbers)}"
-        try:
-            question: Question = wire.ENVELOPE.validator.validate_python(
-                {"type": kind, "client": self._id, "request": request, **fields}
-            )
-        except ValidationError as error:
-            raise InvalidInput(
-                f"Cannot send this {summarise(error)}. Ids and labels are text of up to 200 characters with no "
-                "control characters, and a run has at most 32 labels."
-            ) from None
-        inquiry = self._inquiries[request] = Inquiry(question)
-        return inquiry
-
     async def send(self, inquiry: Inquiry) -> None:
-        """Return once the broker holds the question."""
         self._check_open()
         question = inquiry.question
         try:
@@ -119,7 +162,7 @@ class Asker:
             ) from None
 
     async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
-        """Wait for an answer, asking again now and then, since answers are not stored. False if time ran out."""
+        """Ask again now and then, since answers are not stored."""
         loop = asyncio.get_running_loop()
         give_up = loop.time() + (float("inf") if timeout is None else timeout)
         pause, remind, reminder = FIRST_REMINDER, loop.time() + FIRST_REMINDER, None
@@ -145,31 +188,14 @@ class Asker:
         inquiry.check()
         return True
 
-    async def report(self, inquiry: Inquiry, timeout: float | None) -> Report | None:
-        await self.wait(inquiry, lambda: inquiry.is_over, timeout)
-        return inquiry.answer.run if inquiry.answer else None
-
-    async def ask(self, inquiry: Inquiry, timeout: float) -> Report:
-        """Send a question that an orchestrator answers at once."""
-        await self.send(inquiry)
-        if report := await self.report(inquiry, timeout):
-            return report
-        question = inquiry.question
-        queued = "" if question.type == "query" else " The request is queued, and applies when one reads it."
-        raise errors.WaitTimeout(
-            f'No orchestrator answered for saga "{question.saga}" within {timeout:g} s.{queued} '
-            f'Check that one is running in namespace "{self._namespace}".'
-        )
-
     def _check_open(self) -> None:
         if not self._is_open:
             raise errors.SagaflowError("The client is not open. Use it inside `async with Client() as client:`.")
 
     def _receive(self, delivery: Delivery) -> None:
         for answer in wire.decode(delivery.body):
-            if isinstance(answer, Answer) and (inquiry := self._inquiries.get(answer.request)) and not inquiry.is_over:
-                inquiry.answer = answer
-                inquiry.changed.set()
+            if isinstance(answer, Answer):
+                self.hear(answer)
         self._tasks.spawn(delivery.ack())
 
     def _ask_all_again(self) -> None:

@@ -13,12 +13,11 @@ from sagaflow.core.payload import Codec
 from sagaflow.core.saga import Saga
 from sagaflow.core.state import FINAL
 from sagaflow.core.view import Run
-from sagaflow.runtime.asker import Asker, Inquiry
+from sagaflow.runtime.asker import Asker, BrokerAsker, Inquiry
+from sagaflow.runtime.backends import transport_for_client
 from sagaflow.runtime.environment import fresh_id
 from sagaflow.settings import Settings
 from sagaflow.transport.contract import Transport
-from sagaflow.transport.rabbitmq import RabbitMQ
-from sagaflow.transport.topology import Topology
 
 In = TypeVar("In")
 
@@ -31,19 +30,23 @@ _ANY_JSON: Codec[Any] = Codec(Any, "The input")
 class Client:
     """Use it as `async with Client() as client:`. One client serves any number of tasks.
 
-    Settings that are left out come from SAGAFLOW_BROKER_URL and SAGAFLOW_NAMESPACE.
+    Settings that are left out come from SAGAFLOW_*. With no broker URL, it reaches an embedded app: the one whose
+    SQLite file `database_url` names, or else the `sagaflow dev` that is running in the current folder.
     """
 
     def __init__(
         self,
         broker_url: str | Sequence[str] | None = None,
         *,
+        database_url: str | None = None,
         namespace: str | None = None,
         transport: Transport | None = None,
     ) -> None:
-        settings = Settings.load(broker_url, namespace=namespace)
-        transport = transport or RabbitMQ(settings.brokers(), Topology(settings.namespace).dead, "sagaflow client")
-        self._asker = Asker(transport, settings.namespace)
+        settings = Settings.load(broker_url, database_url, namespace)
+        self._ask_through(BrokerAsker(transport or transport_for_client(settings), settings.namespace))
+
+    def _ask_through(self, asker: Asker) -> None:
+        self._asker = asker
         self._unheard: dict[str, Inquiry] = {}
         """For each saga whose orchestrators seem to be away, the start that went unanswered."""
 

@@ -16,7 +16,6 @@ from sagaflow.core.limits import describe
 from sagaflow.core.messages import Envelope, Marker, Start
 from sagaflow.core.rules import Event, Redelivery, Transition, Wake
 from sagaflow.core.state import AT_REST, FINAL, RunState
-from sagaflow.logs import get_logger
 from sagaflow.runtime.batcher import isolate
 from sagaflow.runtime.environment import Outbox, Resources
 from sagaflow.store.runs import RunStore
@@ -37,7 +36,7 @@ class Conductor:
         self._sagas = app.sagas
         self._resources = resources
         self._outbox = outbox
-        self._log = get_logger()
+        self._log = resources.log
         self._store = RunStore(resources.database, resources.namespace)
         self._cache = _Cache()
         self._unsure: set[str] = set()

@@ -3,10 +3,13 @@
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from structlog.typing import FilteringBoundLogger
+
 from sagaflow.core.messages import Envelope
+from sagaflow.logs import get_logger
 from sagaflow.store.database import Database
 from sagaflow.transport.contract import Transport
 
@@ -31,6 +34,7 @@ class Resources:
     """How many transactions a worker's handlers may have open. One step may take half."""
     clock: Callable[[], float] = time.time
     mint: Callable[[], str] = fresh_id
+    log: FilteringBoundLogger = field(default_factory=get_logger)
 
 
 @dataclass(kw_only=True)

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from structlog.typing import FilteringBoundLogger
-
 from sagaflow.core import inbox
 from sagaflow.core.context import Context, TxContext
 from sagaflow.core.errors import Unavailable
@@ -54,7 +52,6 @@ class Service:
     records: Records
     outbox: Outbox
     threads: Executor
-    log: FilteringBoundLogger
 
     def handler(self, command: Command) -> Handler | None:
         undo = command.direction is Direction.UNDO
@@ -105,7 +102,10 @@ class Job:
         for publish in self._service.outbox.send([reply]):
             await publish
         if self._record.outcome and self._record.parked:
-            await self._apply(lambda record, now: inbox.replied(record))
+            # A late "done" may have been recorded meanwhile, whose reply is still owed.
+            await self._apply(
+                lambda record, now: inbox.replied(record) if record.outcome is reply.outcome else Decision()
+            )
 
     async def _apply(self, rule: Callable[..., Decision]) -> Decision:
         decision, record = await self._write(rule, self._service.records)
@@ -150,7 +150,9 @@ class Job:
 
     def _context(self, kind: type[C], claim: Claim) -> C:
         service, attempt = self._service, self._record.attempts + (claim.job is inbox.Job.RUN)
-        return kind(claim.command, claim.failed_round, max(attempt, 1), service.state, service.log, self._beat)
+        return kind(
+            claim.command, claim.failed_round, max(attempt, 1), service.state, service.resources.log, self._beat
+        )
 
     async def _call(self, handler: Handler, ctx: Context[Any]) -> Ending:
         began, self._task = time.monotonic(), asyncio.current_task()

@@ -10,7 +10,6 @@ from sagaflow.core.app import App
 from sagaflow.core.limits import describe
 from sagaflow.core.messages import Command
 from sagaflow.core.participant import Participant
-from sagaflow.logs import get_logger
 from sagaflow.runtime.calling import live
 from sagaflow.runtime.environment import Outbox, Resources
 from sagaflow.runtime.job import Job, Records, Service
@@ -44,7 +43,7 @@ class Performer:
         self._resources = resources
         self._records = records
         self._outbox = outbox
-        self._log = get_logger()
+        self._log = resources.log
         # Lanes bound the threads in use. The rest are for handlers that hang, since a thread cannot be cancelled.
         self._threads = ThreadPoolExecutor(10_000, "sagaflow-handler")
         self._lifespans = AsyncExitStack()
@@ -66,7 +65,7 @@ class Performer:
                 await participant.setup(transaction.connection)
                 await transaction.commit()
         state = await self._lifespans.enter_async_context(live(participant))
-        service = Service(participant, state, resources, self._records, self._outbox, self._threads, self._log)
+        service = Service(participant, state, resources, self._records, self._outbox, self._threads)
         self.services[participant.name] = service
         for step in participant.steps:
             for urgent in (False, True):
@@ -84,14 +83,14 @@ class Performer:
     async def perform(self, command: Command, *, redelivered: bool = False, woken: bool = False) -> bool:
         """Return once any reply is safe. Return False if the command was not started, because of draining."""
         key, lane, job = inbox.key_of(command), self.lanes[command.contract, is_urgent(command)], None
-        if self._is_under_way(key, command):
+        if self.is_under_way(command):
             return True
         try:
             async with lane.slots:
                 if self.draining:
                     return False
                 record, pruned_before = await self._records.read(key)
-                if self._is_under_way(key, command):
+                if self.is_under_way(command):
                     return True
                 job = Job(lane.service, command, record, woken=woken)
                 self._jobs.setdefault(key, []).append(job)
@@ -115,5 +114,7 @@ class Performer:
                     del self._jobs[key]
         return True
 
-    def _is_under_way(self, key: str, command: Command) -> bool:
-        return key in self._jobs and any(not inbox.supersedes(command, job.command) for job in self._jobs[key])
+    def is_under_way(self, command: Command) -> bool:
+        """Whether a job here will answer this command too."""
+        jobs = self._jobs.get(inbox.key_of(command))
+        return jobs is not None and any(not inbox.supersedes(command, job.command) for job in jobs)

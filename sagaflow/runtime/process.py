@@ -1,35 +1,22 @@
 """The life of an orchestrator or worker process: connect, run, drain, close."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from sagaflow.core.app import App
 from sagaflow.logs import get_logger
+from sagaflow.runtime.backends import connect
+from sagaflow.runtime.client import Client
 from sagaflow.runtime.environment import CONCURRENCY, CONNECTIONS, Environment
 from sagaflow.runtime.orchestrator import Orchestrator
 from sagaflow.runtime.role import Role
 from sagaflow.runtime.worker import Worker
 from sagaflow.settings import Settings
-from sagaflow.store.postgres import Postgres
-from sagaflow.transport.rabbitmq import RabbitMQ
-from sagaflow.transport.topology import Topology
+from sagaflow.transport.local import Local
 
 GRACE = 25.0
 """Under the 30 s that Kubernetes allows by default."""
-
-
-def connect(settings: Settings, *, concurrency: int = CONCURRENCY, connections: int = CONNECTIONS) -> Environment:
-    """Check the settings, and name the servers. Nothing is opened yet."""
-    transport = RabbitMQ(settings.brokers(), Topology(settings.namespace).dead)
-    database = Postgres(settings.database(), connections=connections)
-    return Environment(
-        namespace=settings.namespace,
-        transport=transport,
-        database=database,
-        concurrency=concurrency,
-        connections=connections,
-    )
 
 
 @asynccontextmanager
@@ -56,3 +43,28 @@ async def serve(
                 await asyncio.gather(*(role.drain() for role in roles))
         except TimeoutError:
             get_logger().warning("work is still running after the grace period; another process will take it up")
+
+
+@asynccontextmanager
+async def running(
+    app: App,
+    *,
+    broker_url: str | Sequence[str] | None = None,
+    database_url: str | None = None,
+    namespace: str | None = None,
+    concurrency: int = CONCURRENCY,
+    connections: int = CONNECTIONS,
+    grace: float = GRACE,
+) -> AsyncIterator[Client]:
+    """Run the app's sagas and participants in this event loop, and give a client for them.
+
+    With no URLs, here or in SAGAFLOW_*, or with an SQLite URL, it is embedded and needs no servers.
+    """
+    settings = Settings.load(broker_url, database_url, namespace)
+    environment = connect(settings, may_embed=True, concurrency=concurrency, connections=connections)
+    transport = environment.transport.sibling() if isinstance(environment.transport, Local) else None
+    async with (
+        serve(app, environment, grace=grace),
+        Client(settings.broker_url, namespace=settings.namespace, transport=transport) as client,
+    ):
+        yield client

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from sagaflow.logs import get_logger
@@ -15,9 +16,6 @@ class Tasks:
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
-
-    def __len__(self) -> int:
-        return len(self._running)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
@@ -40,15 +38,16 @@ class Tasks:
 
         self.spawn(repeat())
 
-    async def wait(self) -> None:
-        while self._running:
-            await asyncio.wait(self._running)
+    async def wait(self, timeout: float | None = None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._running:
+                    await asyncio.wait(self._running)
 
     async def cancel(self) -> None:
         for task in self._running:
             task.cancel()
-        if self._running:
-            await asyncio.wait(self._running, timeout=2)  # A handler can ignore its cancellation.
+        await self.wait(2)  # A handler can ignore its cancellation.
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)

@@ -1,10 +1,12 @@
 """What the store needs of a database. Each dialect keeps its statements in sql/<dialect>/<name>.sql."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cache
 from importlib.resources import files
 from typing import Any, Protocol, TypeAlias
+
+from sagaflow.core.errors import ConfigurationError
 
 Row: TypeAlias = Sequence[Any]
 
@@ -18,6 +20,8 @@ class Session(Protocol):
 
 
 class Transaction(Session, Protocol):
+    committed: bool
+
     @property
     def connection(self) -> Any:
         """What a handler gets as `ctx.tx`."""
@@ -39,6 +43,27 @@ class Database(Session, Protocol):
         """It rolls back unless committed. Exclusive transactions, which set up tables, run one at a time."""
 
 
+class Savepoint:
+    """What `ctx.tx.transaction()` returns, with the methods of asyncpg's own transactions."""
+
+    def __init__(self, execute: Callable[[str], Awaitable[object]]) -> None:
+        self._execute = execute
+
+    async def start(self) -> None:
+        await self._execute("SAVEPOINT handler")
+
+    async def commit(self) -> None:
+        await self._execute("RELEASE SAVEPOINT handler")
+
+    async def rollback(self) -> None:
+        await self._execute("ROLLBACK TO SAVEPOINT handler; RELEASE SAVEPOINT handler")
+
+    __aenter__ = start
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await (self.rollback() if kind else self.commit())
+
+
 class Escaped(Exception):
     def __init__(self) -> None:
         super().__init__(
@@ -56,7 +81,21 @@ def statement(dialect: str, name: str) -> str:
     return files("sagaflow.store").joinpath("sql", dialect, f"{name}.sql").read_text("utf-8")
 
 
+@cache
 def migrations(dialect: str) -> list[str]:
     """The scripts in order. A schema's version is the number of them that it has been through."""
     folder = files("sagaflow.store").joinpath("sql", dialect, "migrations")
     return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda file: file.name)]
+
+
+def check_schema(where: str, version: int, known: int) -> None:
+    if version < known:
+        raise ConfigurationError(
+            f"The database at {where} has {'old' if version else 'no'} sagaflow tables. "
+            "Check that this is the orchestrator's database, and start the orchestrator on it."
+        )
+    if version > known:
+        raise ConfigurationError(
+            f"The database at {where} has schema version {version}, and this release of "
+            f"sagaflow knows only {known}. Upgrade sagaflow."
+        )

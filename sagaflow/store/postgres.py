@@ -11,7 +11,7 @@ import asyncpg
 from sagaflow.core.errors import ConfigurationError, Unavailable
 from sagaflow.core.limits import describe
 from sagaflow.settings import address
-from sagaflow.store.database import Escaped, Row, Stale, migrations, statement
+from sagaflow.store.database import Escaped, Row, Savepoint, Stale, check_schema, migrations, statement
 
 if TYPE_CHECKING:
     _BaseConnection = asyncpg.Connection[asyncpg.Record]
@@ -28,26 +28,7 @@ _DATA_FAULTS = ("22", "23", "54", "P0")
 class _HandlerConnection(_BaseConnection):
     def transaction(self, **_options: Any) -> Any:
         """A savepoint. asyncpg's own method refuses to nest inside a transaction that it did not begin."""
-        return _Savepoint(self)
-
-
-class _Savepoint:
-    def __init__(self, connection: _BaseConnection) -> None:
-        self._connection = connection
-
-    async def start(self) -> None:
-        await self._connection.execute("SAVEPOINT handler")
-
-    async def commit(self) -> None:
-        await self._connection.execute("RELEASE SAVEPOINT handler")
-
-    async def rollback(self) -> None:
-        await self._connection.execute("ROLLBACK TO SAVEPOINT handler; RELEASE SAVEPOINT handler")
-
-    __aenter__ = start
-
-    async def __aexit__(self, kind: object, *_: object) -> None:
-        await (self.rollback() if kind else self.commit())
+        return Savepoint(self.execute)
 
 
 class _Transaction:
@@ -108,16 +89,7 @@ class Postgres:
                 version = await self._version(connection)
                 if version < len(scripts) and migrate:
                     version = await self._migrate(connection, scripts)
-        if version < len(scripts):
-            raise ConfigurationError(
-                f"The database at {address(self._url)} has {'old' if version else 'no'} sagaflow tables. "
-                "Check that this is the orchestrator's database, and start `sagaflow orchestrator` on it."
-            )
-        if version > len(scripts):
-            raise ConfigurationError(
-                f"The database at {address(self._url)} has schema version {version}, and this release of "
-                f"sagaflow knows only {len(scripts)}. Upgrade sagaflow."
-            )
+        check_schema(address(self._url), version, len(scripts))
 
     async def _version(self, connection: Any) -> int:
         if not await connection.fetchval(statement("postgres", "find_schema")):
@@ -181,9 +153,10 @@ class Postgres:
             connection = await pool.acquire()
         try:
             yield connection
-        except (Unavailable, Stale, asyncio.CancelledError):
-            with suppress(asyncpg.InterfaceError):
-                connection.terminate()  # It may be frozen, or in mid-transaction.
+        except BaseException as error:
+            if isinstance(error, Unavailable | Stale) or not isinstance(error, Exception):
+                with suppress(asyncpg.InterfaceError):
+                    connection.terminate()  # It may be frozen, or in mid-transaction.
             raise
         finally:
             await pool.release(connection)

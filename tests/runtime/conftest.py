@@ -2,10 +2,31 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from sagaflow.store.sqlite import Sqlite
 from tests.runtime.support import Site
 
 
+def pytest_generate_tests(metafunc):
+    marked = metafunc.definition.get_closest_marker
+    if marked("embedded_too") and not marked("servers_only"):
+        metafunc.parametrize("site", ["servers", "embedded"], indirect=True)
+
+
 @pytest.fixture
-async def site(broker_url, database_url, namespace):
+def urls(request, tmp_path):
+    """A broker URL and a database URL, for the kind of site that the test is parametrised with."""
+    callspec = getattr(request.node, "callspec", None)
+    if callspec and callspec.params.get("site") == "embedded":
+        return None, f"sqlite:///{tmp_path}/test.db"
+    return request.getfixturevalue("broker_url"), request.getfixturevalue("database_url")
+
+
+@pytest.fixture
+async def site(urls, namespace):
     async with AsyncExitStack() as stack:
-        yield await Site(stack, broker_url, database_url, namespace).open()
+        site = Site(stack, *urls, namespace)
+        if file := site.settings.sqlite_file():  # The client comes first here, and only visits files that exist.
+            database = Sqlite(file)
+            await database.open()
+            await database.close()
+        yield await site.open()

@@ -2,16 +2,19 @@
 
 import asyncio
 import inspect
-from contextlib import AsyncExitStack
+import sqlite3
+from contextlib import AsyncExitStack, closing
 
 import aio_pika
 import asyncpg
 from pydantic import BaseModel
 
 from sagaflow import App, Client, Failed, Participant, Retry, Saga, Step
-from sagaflow.runtime.process import connect, serve
+from sagaflow.runtime.backends import connect, database_for_reading
+from sagaflow.runtime.process import serve
 from sagaflow.settings import Settings
 from sagaflow.store.runs import RunStore
+from sagaflow.store.sqlite_queries import bind
 from sagaflow.transport.topology import Topology
 
 FAST = Retry(attempts=3, delay=0.01)
@@ -40,7 +43,8 @@ def saga(name="order", steps=(A, B, C), **options):
 
 
 async def create_effects(tx):
-    await tx.execute("CREATE TABLE IF NOT EXISTS effects (run text, what text, seq serial)")
+    seq = "serial" if isinstance(tx, asyncpg.Connection) else "integer PRIMARY KEY"
+    await tx.execute(f"CREATE TABLE IF NOT EXISTS effects (run text, what text, seq {seq})")
 
 
 class Shop:
@@ -143,7 +147,10 @@ class Site:
         return self
 
     async def new_client(self, broker_url=None):
-        client = Client(broker_url or self.settings.broker_url, namespace=self.settings.namespace)
+        settings = self.settings
+        client = Client(
+            broker_url or settings.broker_url, database_url=settings.database_url, namespace=settings.namespace
+        )
         return await self.stack.enter_async_context(client)
 
     async def run(self, *parts, grace=5, settings=None, prepare=None, **options):
@@ -154,7 +161,7 @@ class Site:
             participants=[part for part in parts if isinstance(part, Participant)],
         )
         process = Process()
-        process.environment = self.environment = connect(settings or self.settings, **options)
+        process.environment = self.environment = connect(settings or self.settings, may_embed=True, **options)
         if prepare:
             prepare(process.environment)
         process.roles = await process.stack.enter_async_context(serve(app, process.environment, grace=grace))
@@ -166,6 +173,9 @@ class Site:
         return await handle.wait(30)
 
     async def sql(self, query, *args):
+        if file := self.settings.sqlite_file():
+            with closing(sqlite3.connect(file)) as local:
+                return local.execute(query, bind(args)).fetchall()
         connection = await asyncpg.connect(self.settings.database_url)
         try:
             return await (
@@ -179,8 +189,8 @@ class Site:
         return [row[0] for row in rows]
 
     async def history(self, id):
-        database = connect(self.settings).database
-        await database.open()
+        database = database_for_reading(self.settings)
+        await database.open(migrate=False)
         try:
             return (await RunStore(database, self.settings.namespace).load([id]))[id].history
         finally:

@@ -10,6 +10,7 @@ import pytest
 from sagaflow import Failed, Participant, Retry, Saga, Step, TryAgain
 from tests.runtime.support import A, B, C, Order, Receipt, Shop, always, raises, saga, until
 
+pytestmark = pytest.mark.embedded_too
 both_kinds = pytest.mark.parametrize("transactional", [True, False], ids=["transactional", "outside"])
 
 
@@ -176,6 +177,7 @@ async def test_compensation_has_its_own_budget_and_retry_resumes_the_rollback(si
     assert (run.status, run.failure.step, await site.effects()) == ("compensated", "shop.c", ["a", "b", "-b", "-a"])
 
 
+@pytest.mark.servers_only
 async def test_builder_bug_stops_one_run_and_retry_works_once_the_code_is_fixed(site):
     shop = Shop()
     broken = Saga("order", Order).step(A).step(B, lambda run: Order(n=1 // run.input.n))
@@ -214,6 +216,7 @@ async def test_plain_handlers_run_in_threads_with_the_state_of_the_lifespan(site
     assert ([run[step].n for run in runs], events) == ([0, 2, 4], ["opened", "closed"])
 
 
+@pytest.mark.servers_only
 async def test_attempts_are_counted_across_a_restart_and_hold_no_message(site):
     shop, order = Shop(), saga(steps=[A], retry=Retry(attempts=2, delay=1))
     attempts = []

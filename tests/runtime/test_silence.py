@@ -8,6 +8,8 @@ from sagaflow import Refused, Retry, Saga
 from sagaflow.runtime import job
 from tests.runtime.support import A, B, C, Order, Shop, always, raises, saga, until
 
+pytestmark = pytest.mark.embedded_too
+
 
 def impatient(**options):
     """Only step b has a short deadline, so a busy machine cannot stop the others."""
@@ -23,7 +25,14 @@ async def step_becomes(handle, index, status):
     return await until(reached)
 
 
-@pytest.mark.parametrize("transactional", [True, False])
+# In embedded mode, a transaction that is held open holds up the orchestrator too.
+held_open = pytest.mark.parametrize(
+    ("site", "transactional"), [("servers", True), ("servers", False), ("embedded", False)], indirect=["site"]
+)
+
+
+@pytest.mark.servers_only
+@held_open
 async def test_silent_step_stops_the_run_and_its_late_reply_is_used_by_retry(site, transactional):
     shop, order = Shop(transactional=transactional), impatient()
     gate = shop.hold("b")
@@ -58,6 +67,7 @@ async def test_scheduled_retry_extends_the_deadline(site):
     assert ((await site.finish(order)).status, shop.calls) == ("completed", ["a", "b", "b", "c"])
 
 
+@pytest.mark.servers_only
 async def test_run_waits_for_a_participant_that_was_never_deployed(site):
     shop, order = Shop(), saga()
     await site.run(order)
@@ -67,6 +77,7 @@ async def test_run_waits_for_a_participant_that_was_never_deployed(site):
     assert (await handle.wait(20)).status == "completed"
 
 
+@pytest.mark.servers_only
 async def test_on_deadline_settle_goes_on_by_itself_when_the_participant_returns(site):
     shop, order = Shop(transactional=True), saga(deadline=1, on_deadline="settle")
     await site.run(order)
@@ -77,6 +88,7 @@ async def test_on_deadline_settle_goes_on_by_itself_when_the_participant_returns
     assert await site.effects() == ["a", "b", "c"]
 
 
+@pytest.mark.servers_only
 async def test_cancel_blocks_a_command_that_is_still_queued(site):
     shop, order = Shop(transactional=True), saga()
     gate = shop.hold("a")
@@ -92,7 +104,8 @@ async def test_cancel_blocks_a_command_that_is_still_queued(site):
     assert await site.effects("queued") == [] and shop.calls.count("a") == 2
 
 
-@pytest.mark.parametrize("transactional", [True, False])
+@pytest.mark.servers_only
+@held_open
 async def test_cancel_during_a_handler_leaves_no_net_effect(site, transactional):
     shop, order = Shop(transactional=transactional), saga()
     gate = shop.hold("b")
@@ -163,6 +176,7 @@ async def test_hung_handler_gives_up_its_slot_long_after_its_deadline(site, monk
     assert (await site.finish(order)).status == "completed"
 
 
+@pytest.mark.servers_only
 async def test_orchestrator_outage_longer_than_the_deadline_stops_no_run(site):
     shop, order = Shop(), impatient()
     gate = shop.hold("b")

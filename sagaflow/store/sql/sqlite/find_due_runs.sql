@@ -1,0 +1,4 @@
+SELECT id FROM sagaflow_runs
+WHERE wake_at <= $3 AND namespace = $1 AND saga || '/' || version IN (SELECT value FROM json_each($2))
+ORDER BY wake_at
+LIMIT $4

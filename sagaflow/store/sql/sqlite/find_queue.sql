@@ -1,0 +1,1 @@
+SELECT 1 FROM sagaflow_bindings WHERE queue = $1 LIMIT 1

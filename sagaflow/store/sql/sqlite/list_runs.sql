@@ -1,0 +1,11 @@
+SELECT id FROM sagaflow_runs
+WHERE namespace = $1
+    AND ($2 IS NULL OR saga = $2)
+    AND ($3 IS NULL OR status = $3)
+    AND ($4 IS NULL OR reason = $4)
+    AND ($5 IS NULL OR step = $5)
+    AND ($6 IS NULL OR NOT EXISTS (
+        SELECT key, value FROM json_each($6) EXCEPT SELECT key, value FROM json_each(labels)
+    ))
+ORDER BY started_at DESC, id
+LIMIT $7

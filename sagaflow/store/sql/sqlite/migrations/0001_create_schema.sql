@@ -1,0 +1,64 @@
+-- The same tables as on PostgreSQL, whose script explains them, and two that stand in for the broker.
+CREATE TABLE sagaflow_migrations (version integer PRIMARY KEY);
+
+CREATE TABLE sagaflow_runs (
+    namespace  text NOT NULL,
+    id         text NOT NULL,
+    uid        text NOT NULL,
+    saga       text NOT NULL,
+    version    integer NOT NULL,
+    labels     text,
+    started_at real NOT NULL,
+    revision   integer NOT NULL,
+    status     text NOT NULL,
+    reason     text,
+    step       text,
+    wake_at    real,
+    head       text NOT NULL,
+    PRIMARY KEY (id, namespace),
+    CONSTRAINT only_a_stopped_run_has_a_reason CHECK ((status = 'stopped') = (reason IS NOT NULL)),
+    CONSTRAINT a_moving_run_will_wake CHECK (
+        wake_at IS NOT NULL OR status IN ('stopped', 'completed', 'compensated', 'abandoned')
+    )
+);
+CREATE INDEX sagaflow_runs_due ON sagaflow_runs (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX sagaflow_runs_newest ON sagaflow_runs (started_at);
+
+CREATE TABLE sagaflow_journal (
+    uid      text NOT NULL,
+    revision integer NOT NULL,
+    entry    text NOT NULL,
+    PRIMARY KEY (uid, revision)
+);
+
+CREATE TABLE sagaflow_inbox (
+    key       text PRIMARY KEY,
+    namespace text NOT NULL,
+    contract  text NOT NULL,
+    revision  integer NOT NULL,
+    wake_at   real,
+    record    text NOT NULL
+);
+CREATE INDEX sagaflow_inbox_due ON sagaflow_inbox (contract, wake_at) WHERE wake_at IS NOT NULL;
+
+CREATE TABLE sagaflow_watermarks (namespace text PRIMARY KEY, pruned_before real NOT NULL);
+
+CREATE TABLE sagaflow_bindings (
+    exchange text NOT NULL,
+    key      text NOT NULL,
+    queue    text NOT NULL,
+    PRIMARY KEY (exchange, key, queue)
+);
+
+-- Ids are never reused, so a consumer can ask for what came after the last one that it saw.
+CREATE TABLE sagaflow_messages (
+    id         integer PRIMARY KEY AUTOINCREMENT,
+    queue      text NOT NULL,
+    exchange   text NOT NULL,
+    key        text NOT NULL,
+    expires_at real,
+    headers    text,
+    body       blob NOT NULL
+);
+CREATE INDEX sagaflow_messages_by_queue ON sagaflow_messages (queue);
+CREATE INDEX sagaflow_messages_expiring ON sagaflow_messages (expires_at) WHERE expires_at IS NOT NULL;
