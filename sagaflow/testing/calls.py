@@ -1,0 +1,66 @@
+"""What handlers really did, kept apart from what the framework believes."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sagaflow.core.participant import Role
+from sagaflow.store.database import Database, Transaction
+
+
+@dataclass
+class Call:
+    """One call of one handler."""
+
+    run_id: str
+    step: str
+    role: Role
+    attempt: int
+    key: str
+    transactional: bool
+    input: Any
+    outcome: Literal["running", "done", "rolled_back", "failed", "raised"] = "running"
+    """A transactional handler is "done" only once its transaction has committed."""
+    result: Any = None
+    error: BaseException | None = None
+
+    @property
+    def label(self) -> str:
+        return {"action": "", "compensation": "undo ", "reconcile": "reconcile "}[self.role] + self.step
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.effects: list[Call] = []
+        """Each commit, and the first return under each key, in order."""
+        self._keys: set[str] = set()
+        self._uncommitted: dict[int, Call] = {}
+
+    def returned(self, call: Call, ctx: Any, result: Any) -> None:
+        call.result = result
+        if call.transactional:
+            call.outcome = "rolled_back"
+            self._uncommitted[id(ctx.tx)] = call
+        else:
+            call.outcome = "done"
+            if call.key not in self._keys:
+                self._keys.add(call.key)
+                self.effects.append(call)
+
+    def watch(self, database: Database) -> None:
+        """Learn which of the database's transactions commit."""
+        begin = database.transaction
+
+        @asynccontextmanager
+        async def transaction(*, exclusive: bool = False) -> AsyncIterator[Transaction]:
+            async with begin(exclusive=exclusive) as inner:
+                try:
+                    yield inner
+                finally:
+                    if (call := self._uncommitted.pop(id(inner.connection), None)) and inner.committed:
+                        call.outcome = "done"
+                        self.effects.append(call)
+
+        database.transaction = transaction  # type: ignore[method-assign]

@@ -1,0 +1,172 @@
+"""Every schedule of up to N faults, fewest first, so that the first violation found is a smallest one."""
+
+import inspect
+import re
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+from sagaflow.core.app import App
+from sagaflow.core.errors import InvalidInput
+from sagaflow.core.limits import describe
+from sagaflow.core.messages import Start
+from sagaflow.core.saga import Saga
+from sagaflow.core.view import Run, report
+from sagaflow.testing.promises import broken_promises
+from sagaflow.testing.trial import Fault, Trial
+from sagaflow.testing.world import World
+
+_Schedule: TypeAlias = dict[int, Fault]
+
+
+@dataclass(frozen=True)
+class Exploration:
+    schedules: int
+    """How many were tried."""
+    complete: bool
+    """Whether that was all of them."""
+    faults: int
+
+    def __str__(self) -> str:
+        extent = "that is all of them" if self.complete else "that is not all of them"
+        return f"No violation in {self.schedules:,} schedules of up to {_count(self.faults)}; {extent}."
+
+
+class Violation(AssertionError):
+    """Its text is the story. Pass its `replay` to `explore` to run that schedule alone."""
+
+    def __init__(self, problem: str, story: list[str], schedule: _Schedule, schedules: int) -> None:
+        self.problem = problem
+        self.story = story
+        self.faults = [fault.value for fault in schedule.values()]
+        self.replay = " ".join(f"{point}:{fault}" for point, fault in schedule.items())
+        self.schedules = schedules
+        lines = [
+            f"{problem}\n\nThis is schedule {schedules:,}, which has {_count(len(schedule))}:\n",
+            *story,
+            f'\nTo replay it: await explore(..., replay="{self.replay}")',
+        ]
+        super().__init__("\n".join(lines))
+
+
+async def explore(
+    app: App,
+    *inputs: Any,
+    setup: Callable[[World], object] | None = None,
+    invariant: Callable[[World, list[Run[Any]]], object] | None = None,
+    faults: int = 2,
+    freezes: bool = False,
+    limit: int = 50_000,
+    replay: str | None = None,
+    database_url: str | None = None,
+) -> Exploration:
+    """Run the app's real handlers through every schedule of up to `faults` faults. Raises `Violation`.
+
+    inputs: one for each run. They run at once. Give `(saga, input)` where several sagas take the same model.
+    setup: called before each schedule, on a new database and new lifespans, to put data and stubs in place.
+    invariant: called when the runs are at rest. It reports a violation by raising, or by returning False.
+    freezes: also freeze workers until their lease is over, so that a handler has its effect very late.
+    limit: the most schedules to try.
+    replay: run only the schedule that a violation named.
+    database_url: PostgreSQL in place of SQLite. It is not emptied between schedules, so `setup` must do that.
+    """
+    __tracebackhide__ = True
+    if not inputs or faults < 0 or limit < 1:
+        raise InvalidInput("explore needs at least one input, faults of 0 or more, and a limit of 1 or more.")
+    starts, now = [_start(app, number, given) for number, given in enumerate(inputs, 1)], datetime.now(UTC)
+    pending: Iterator[_Schedule] = iter([_parse(replay or "")])
+    tried, complete = 0, replay is None
+    for depth in range(faults + 1 if replay is None else 1):
+        parents = []
+        for schedule in pending:
+            if tried == limit:
+                complete = False
+                break
+            tried += 1
+            trial = Trial(app, schedule, freezes=freezes, database_url=database_url, now=now)
+            problem, cause = await _judge(app, trial, starts, setup, invariant)
+            if len(trial.points) < max(schedule, default=0):
+                raise InvalidInput(f"The schedule ended before point {max(schedule)}. The app is not as it was.")
+            if problem:
+                raise Violation(problem, list(trial.story.lines()), schedule, tried) from cause
+            if depth < faults:
+                parents.append((schedule, trial.points))
+        pending = _extend(parents)
+    print(result := Exploration(tried, complete, faults if replay is None else len(schedule)))
+    return result
+
+
+def _extend(parents: list[tuple[_Schedule, list[Sequence[Fault]]]]) -> Iterator[_Schedule]:
+    """Each schedule with one more fault, after its last."""
+    for schedule, points in parents:
+        last = max(schedule, default=0)
+        for point, possible in enumerate(points[last:], last + 1):
+            yield from ({**schedule, point: fault} for fault in possible)
+
+
+async def _judge(
+    app: App,
+    trial: Trial,
+    starts: list[Start],
+    setup: Callable[[World], object] | None,
+    invariant: Callable[[World, list[Run[Any]]], object] | None,
+) -> tuple[str | None, Exception | None]:
+    await trial._open()
+    try:
+        if setup:
+            await _called(setup(trial))
+        try:
+            states = await trial.run(starts)
+        except AssertionError as error:
+            return f"A promise is broken: {error}.", None
+        runs = [Run(report(state), app.sagas[state.origin.saga][state.origin.version].input) for state in states]
+        for run in runs:
+            trial.story.tell(run.id, f"ends {run.status}")
+        for run, state in zip(runs, states, strict=True):
+            for broken in broken_promises(run, state.origin.plan, trial._ledger.effects):
+                return f"A promise is broken in {run.id}: {broken}.", None
+        for _, reason in trial.dead_letters:
+            return f"A message ended in dead letters: {reason}", None
+        try:
+            if invariant and await _called(invariant(trial, runs)) is False:
+                return "The invariant does not hold.", None
+        except AssertionError as error:
+            why = describe(error, named=False) or traceback.extract_tb(error.__traceback__)[-1].line
+            return f"The invariant does not hold: {why}", error
+        except Exception as error:
+            return f"The invariant raised {describe(error)}", error
+        return None, None
+    finally:
+        await trial._close()
+
+
+async def _called(result: object) -> object:
+    return await result if inspect.isawaitable(result) else result
+
+
+def _start(app: App, number: int, given: Any) -> Start:
+    if isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], Saga):
+        saga, input = given
+        if saga not in app.all_sagas():
+            raise InvalidInput(f"{saga!r} is not in the app. List it in App(sagas=[...]).")
+    else:
+        newest = [versions[max(versions)] for versions in app.sagas.values()]
+        if len(fitting := [saga for saga in newest if saga.input.model is type(given)]) != 1:
+            raise InvalidInput(
+                f"{len(fitting)} of the app's sagas take a {type(given).__name__}. Say which one: pass (saga, input)."
+            )
+        saga, input = fitting[0], given
+    return Start(saga=saga.name, id=f"run-{number}", version=saga.version, input=saga.input.encode(input))
+
+
+def _parse(replay: str) -> _Schedule:
+    parts = [re.fullmatch(rf"([1-9]\d{{0,5}}):({'|'.join(Fault)})", word) for word in replay.split()]
+    if not all(parts):
+        raise InvalidInput(f'replay={replay!r} is not a schedule. Copy it from a violation, as in "3:lose 7:cancel".')
+    return dict(sorted((int(part[1]), Fault(part[2])) for part in parts if part))
+
+
+def _count(faults: int) -> str:
+    return "1 fault" if faults == 1 else f"{faults} faults"

@@ -1,0 +1,133 @@
+"""One app on virtual time, driven as a client and a person would drive it."""
+
+import asyncio
+import itertools
+import math
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Self, TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from sagaflow.core.app import App
+from sagaflow.core.errors import NotFound, WaitTimeout
+from sagaflow.core.limits import Duration, seconds
+from sagaflow.core.messages import Answer, Command, Verb
+from sagaflow.core.view import Run
+from sagaflow.runtime.asker import Asker, Inquiry
+from sagaflow.runtime.client import Client, Handle
+from sagaflow.runtime.tasks import Tasks
+from sagaflow.testing.world import Post, World
+
+In = TypeVar("In")
+
+MOST_WAKES = 20_000
+"""A wait with no timeout gives up after this many, since a step may be retried for ever."""
+
+
+class Harness(World, Client):
+    """`async with Harness(app) as h:` runs the app's real handlers with no servers.
+
+    Every method returns once nothing more can happen at the present moment. Time passes only in `advance`, and in
+    a handle's `wait`, which skips ahead until the run is final or stopped.
+
+    database_url: a PostgreSQL database for handlers whose SQL needs one. The default is SQLite, in memory.
+    now: when virtual time starts. The default is the real time.
+    patience: handlers take no virtual time, but one that takes this many real seconds is left running.
+    """
+
+    def __init__(
+        self, app: App, *, database_url: str | None = None, now: datetime | None = None, patience: float = 5
+    ) -> None:
+        World.__init__(self, app, database_url=database_url, now=now)
+        self._ask_through(_Asker(self))
+        self._patience = patience
+        self._slow = Tasks()
+        self._driving = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._slow.cancel()
+        await self._close()
+
+    async def advance(self, duration: Duration = 0) -> None:
+        """Let that much virtual time pass. Retries, resends and deadlines happen at their own moments."""
+        await self._drive(lambda: False, seconds("The time to advance by", duration, zero=True))
+
+    async def retry(self, run: Handle[In]) -> Run[In]:
+        """Resume a stopped run, and return it as it stands once nothing more can happen at this moment."""
+        return await self._act(run, Verb.RETRY)
+
+    async def settle(self, run: Handle[In]) -> Run[In]:
+        return await self._act(run, Verb.SETTLE)
+
+    async def cancel(self, run: Handle[In]) -> Run[In]:
+        return await self._act(run, Verb.CANCEL)
+
+    async def abandon(self, run: Handle[In]) -> Run[In]:
+        return await self._act(run, Verb.ABANDON)
+
+    async def resolve(self, run: Handle[In], *, done: bool, result: Any = None) -> Run[In]:
+        """State what became of the step whose outcome is unknown. The run stays stopped until `retry` or `cancel`."""
+        return await self._act(run, Verb.RESOLVE, done=done, result=to_jsonable_python(result, by_alias=True))
+
+    async def _act(self, run: Handle[In], verb: Verb, **details: Any) -> Run[In]:
+        before = await run.status()
+        await run.act(verb, stop=before.stops if before.reason else None, by="the test", **details)
+        return await run.status()
+
+    async def _drive(self, until: Callable[[], bool], limit: float | None) -> None:
+        async with self._driving:
+            end = math.inf if limit is None else self._time + limit
+            await self._slow.wait(self._patience)
+            for _ in range(MOST_WAKES) if limit is None else itertools.count():
+                await self._run_moment()
+                if until() or self._time >= end:
+                    return
+                if (at := min(await self._next_wake(self._time) or math.inf, end)) == math.inf:
+                    break
+                self._time = at
+            raise WaitTimeout(f"The run is still not final or stopped at {self.now}, and waiting will not change that.")
+
+    async def _run_moment(self) -> None:
+        """Messages come before timers, so a reply that is waiting is never late."""
+        for job in self._performer.untended():
+            await job.tend()
+        for _ in range(MOST_WAKES):
+            while self._queue:
+                await self._deliver(self._queue.popleft())
+            await self._wake()
+            if not self._queue:
+                return
+        raise WaitTimeout("A step is retried for ever with no delay, so time cannot pass. Give its Retry a delay.")
+
+    async def _perform(self, command: Command, post: Post) -> None:
+        await asyncio.wait([self._slow.spawn(super()._perform(command, post))], timeout=self._patience)
+
+    def _on_answer(self, answer: Answer) -> None:
+        self._asker.hear(answer)
+
+
+class _Asker(Asker):
+    def __init__(self, harness: Harness) -> None:
+        super().__init__(harness._resources.namespace)
+        self._harness = harness
+
+    async def check_saga(self, saga: str) -> None:
+        if saga not in (known := self._harness._app.sagas):
+            raise NotFound(f'The app has no saga "{saga}". It has: {", ".join(known) or "none"}.')
+
+    async def send(self, inquiry: Inquiry) -> None:
+        await self.check_saga(inquiry.question.saga)
+        self._harness._outbox.send([inquiry.question])
+
+    async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
+        if inquiry.ask_again:
+            inquiry.ask_again = False
+            await self.send(inquiry)
+        await self._harness._drive(until, timeout)
+        inquiry.check()
+        return until()

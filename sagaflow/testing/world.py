@@ -1,0 +1,236 @@
+"""An app on the production conductor, performer and store, with a list for a broker and a number for a clock."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections import deque
+from collections.abc import Awaitable, Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from structlog.typing import FilteringBoundLogger
+
+from sagaflow.core import wire
+from sagaflow.core.app import App
+from sagaflow.core.errors import DefinitionError, Failed, SagaflowError
+from sagaflow.core.messages import Answer, Command, Envelope
+from sagaflow.core.participant import Handler, Participant
+from sagaflow.core.rules import Redelivery
+from sagaflow.core.step import Step
+from sagaflow.logs import get_logger
+from sagaflow.runtime.backends import database_for_reading
+from sagaflow.runtime.conductor import Addressed, Conductor
+from sagaflow.runtime.environment import Resources
+from sagaflow.runtime.job import Records
+from sagaflow.runtime.performer import Performer
+from sagaflow.settings import Settings
+from sagaflow.store.database import Database
+from sagaflow.store.inbox import InboxStore
+from sagaflow.store.sqlite import Sqlite
+from sagaflow.testing.calls import Call, Ledger
+from sagaflow.testing.stubs import Stub, call_real, intercept
+
+_AT_ONCE = 10_000
+
+
+@dataclass
+class Post:
+    envelope: Envelope
+    redelivered: bool = False
+    woken: bool = False
+    """It is a parked command, and comes from the inbox."""
+
+
+class Db:
+    """The handlers' database, with the query methods of `ctx.tx`. Each call is a transaction of its own."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def __getattr__(self, method: str) -> Any:
+        async def query(*args: Any) -> Any:
+            async with self._database.transaction() as transaction:
+                result = await getattr(transaction.connection, method)(*args)
+                await transaction.commit()
+            return result
+
+        return query
+
+
+class World:
+    """What a test can arrange and observe. `explore` gives one to `setup` and `invariant`, and a `Harness` is one."""
+
+    _log: FilteringBoundLogger | None = None
+
+    def __init__(self, app: App, *, database_url: str | None = None, now: datetime | None = None) -> None:
+        app.check()
+        self._app, self._foreign = intercept(app, self._around)
+        self._time = now.timestamp() if now else time.time()
+        self._ledger = Ledger()
+        self._stubs: dict[str, Stub] = {}
+        self._silent: dict[str, list[Post]] = {}
+        self._queue: deque[Post] = deque()
+        self.dead_letters: list[tuple[Envelope, str]] = []
+        """Messages that were set aside, each with the reason."""
+
+        # A shared database gets a namespace and uids of its own. In memory, ids repeat from one world to the next.
+        salt = secrets.token_hex(6) if database_url else "0"
+        database = database_for_reading(Settings.load(database_url=database_url)) if database_url else Sqlite()
+        self._ledger.watch(database)
+        self.db = Db(database)
+        ids = (f"{salt}-{number}" for number in itertools.count(1))
+        self._resources = Resources(
+            namespace=f"test-{salt}",
+            database=database,
+            clock=lambda: self._time,
+            mint=lambda: next(ids),
+            log=self._log or get_logger(),
+        )
+        self._outbox = _Outbox(self)
+        self._inbox = InboxStore(database, self._resources.namespace)
+        self._conductor = Conductor(self._app, self._resources, self._outbox)
+        self._performer = self._new_performer()
+
+    @property
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self._time, UTC)
+
+    @property
+    def calls(self) -> list[Call]:
+        """Every call of a handler or stub, in order, with repeats and failures."""
+        return list(self._ledger.calls)
+
+    @property
+    def trace(self) -> list[str]:
+        """What took effect, in order: "payments.charge" for a step, and "undo payments.charge" for its compensation."""
+        return [call.label.removeprefix("reconcile ") for call in self._ledger.effects]
+
+    @property
+    def ran(self) -> list[str]:
+        """The steps that took effect, in order."""
+        return [call.step for call in self._ledger.effects if call.role != "compensation"]
+
+    @property
+    def undone(self) -> list[str]:
+        """The steps whose compensations took effect, in order."""
+        return [call.step for call in self._ledger.effects if call.role == "compensation"]
+
+    def state(self, participant: Participant | str) -> Any:
+        """What that participant's lifespan yielded."""
+        return self._performer.services[participant if isinstance(participant, str) else participant.name].state
+
+    def stub(self, step: Step[Any, Any], answer: Any = None, *, compensation: Any = None) -> None:
+        """Answer for a step: with a result, an exception such as `Failed(...)`, or a function like its handler.
+
+        "silent" stands for a participant that is down. Its commands wait until the step is stubbed anew or
+        unstubbed. The compensation succeeds, unless `compensation` is an exception or a function.
+        """
+        self.unstub(step)
+        if isinstance(answer, str) and answer == "silent":
+            self._silent[step.contract] = []
+        else:
+            if not isinstance(answer, BaseException) and not callable(answer):
+                step.result.encode(answer)
+            self._stubs[step.contract] = Stub(answer, compensation)
+
+    def unstub(self, step: Step[Any, Any]) -> None:
+        """Give the step back to its real handlers."""
+        if not isinstance(step, Step) or (step.contract, False) not in self._performer.lanes:
+            raise DefinitionError(f"{step!r} is not a step of this app, or the harness has not been entered yet.")
+        self._stubs.pop(step.contract, None)
+        self._queue.extend(self._silent.pop(step.contract, ()))
+
+    async def _open(self) -> None:
+        try:
+            await self._resources.database.open()
+            await self._performer.open()
+        except BaseException:
+            await self._close()
+            raise
+
+    async def _close(self) -> None:
+        try:
+            await self._performer.close()
+        finally:
+            await self._resources.database.close()
+
+    def _new_performer(self) -> Performer:
+        return Performer(self._app, self._resources, Records.unbatched(self._inbox), self._outbox)
+
+    async def _around(self, handler: Handler, arguments: tuple[Any, ...]) -> Any:
+        ctx = arguments[-1]
+        call = Call(
+            ctx.run_id, ctx.step, handler.role, ctx.attempt, ctx.idempotency_key, handler.transactional, arguments[0]
+        )
+        self._ledger.calls.append(call)
+        stub = self._stubs.get(handler.step.contract)
+        try:
+            result = await (stub.answer(handler.role, arguments) if stub else call_real(handler, arguments))
+        except Exception as error:
+            call.outcome, call.error = "failed" if isinstance(error, (Failed, handler.fails_on)) else "raised", error
+            raise
+        self._ledger.returned(call, ctx, result)
+        return result
+
+    def _post(self, envelope: Envelope) -> None:
+        """Settles overtake what is queued, as they do on a broker."""
+        post = Post(envelope)
+        self._queue.appendleft(post) if isinstance(envelope, Command) and envelope.settle else self._queue.append(post)
+
+    def _on_answer(self, answer: Answer) -> None:
+        """A client's business."""
+
+    async def _deliver(self, post: Post) -> None:
+        envelope = post.envelope
+        if isinstance(envelope, Answer):
+            self._on_answer(envelope)
+        elif not isinstance(envelope, Command):
+            events: list[Addressed] = [(envelope.id, envelope)]
+            await self._conductor.apply([*events, (envelope.id, Redelivery())] if post.redelivered else events)
+        elif envelope.contract in self._silent:
+            self._silent[envelope.contract].append(post)
+        elif envelope.contract in self._foreign and envelope.contract not in self._stubs:
+            self._queue.appendleft(post)
+            raise SagaflowError(
+                f'No participant in this app handles step "{envelope.contract}". '
+                'Add its participant to the app, or stub it with a result, Failed(...) or "silent".'
+            )
+        else:
+            await self._perform(envelope, post)
+
+    async def _perform(self, command: Command, post: Post) -> None:
+        await self._performer.perform(command, redelivered=post.redelivered, woken=post.woken)
+
+    async def _wake(self) -> None:
+        """Take up whatever is due now."""
+        contracts = [contract for contract, urgent in self._performer.lanes if urgent and contract not in self._silent]
+        parked = await self._inbox.due(contracts, self._time, _AT_ONCE)
+        self._queue.extend(Post(command, woken=True) for command in parked if not self._performer.is_under_way(command))
+        if events := await self._conductor.due(_AT_ONCE):
+            await self._conductor.apply(events)
+
+    async def _next_wake(self, after: float) -> float | None:
+        ((at,),) = await self._resources.database.fetch("find_next_wake", self._resources.namespace, after)
+        return None if at is None else float(at)
+
+
+class _Outbox:
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    def send(self, envelopes: Iterable[Envelope]) -> list[Awaitable[None]]:
+        for envelope in envelopes:
+            (arrived,) = wire.decode(wire.encode(envelope))
+            if isinstance(arrived, wire.Unreadable):
+                self.reject(envelope, arrived.reason)
+            else:
+                self._world._post(arrived)
+        return []
+
+    def reject(self, envelope: Envelope, reason: str) -> Awaitable[None]:
+        self._world.dead_letters.append((envelope, reason))
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        done.set_result(None)
+        return done
