@@ -45,6 +45,11 @@ def exit_now(code: Exit) -> NoReturn:
 
 def exit_within(seconds: float, code: Exit) -> None:
     """Python waits for every thread before it exits, and a handler's thread may never return."""
-    timer = threading.Timer(seconds, exit_now, [code])
+
+    def give_up() -> None:
+        get_logger().warning("exiting without waiting for code that is still running")
+        exit_now(code)
+
+    timer = threading.Timer(seconds, give_up)
     timer.daemon = True
     timer.start()
