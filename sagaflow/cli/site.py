@@ -28,9 +28,9 @@ class Site:
         return Settings.load(self.broker_url, self.database_url, self.namespace)
 
     def environment(self, **limits: int) -> "Environment":
-        from sagaflow.runtime.process import connect
+        from sagaflow.runtime.backends import connect
 
-        return connect(self.settings, **limits)
+        return connect(self.settings, may_embed=False, **limits)
 
     @asynccontextmanager
     async def store(self) -> AsyncIterator["RunStore"]:
