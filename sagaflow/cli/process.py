@@ -1,6 +1,7 @@
 """One orchestrator or worker process, from its start to its exit."""
 
 import asyncio
+import gc
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,6 +49,9 @@ def run(
             environment = site.environment(**limits)
             async with serve(app, environment, sagas=sagas, participants=not sagas, grace=grace):
                 ready.set()
+                # Messages make many short-lived objects and few cycles. The default would collect every 700.
+                gc.freeze()
+                gc.set_threshold(50_000)
                 log.info("process ready" if lifeline else "ready", namespace=environment.namespace, **names)
                 if lifeline:
                     lifeline.report_ready()

@@ -51,7 +51,9 @@ class Codec(Generic[T]):
             raise self._misfit(error) from None
         try:
             text = self._adapter.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
-            data = check_json(from_json(_check_size(text)))
+            data = from_json(_check_size(text))
+            if text.count(b"{") + text.count(b"[") > MAX_NESTING or b"Infinity" in text or b"NaN" in text:
+                check_json(data)
             if (arrived := self._parse(text)) != value:
                 raise InvalidInput(
                     f"{_difference(value, arrived)} would arrive changed. "

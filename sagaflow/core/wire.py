@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator, from_json, to_json
@@ -29,6 +29,7 @@ def _fail_fast(schema: Any) -> Any:
 _Tagged = Annotated[Envelope, Field(discriminator="type")]
 _Pack = Annotated[list[_Tagged], Field(min_length=1, max_length=MAX_PACK_SIZE)]
 ENVELOPE: TypeAdapter[Envelope] = TypeAdapter(_Tagged)
+_SERIALIZERS = {kind: TypeAdapter(kind).serializer for kind in get_args(Envelope)}
 _ONE = SchemaValidator(_fail_fast(ENVELOPE.core_schema))
 _PACK = SchemaValidator(_fail_fast(TypeAdapter(_Pack).core_schema))
 
@@ -40,7 +41,7 @@ class Unreadable:
 
 
 def encode(envelope: Envelope) -> bytes:
-    body = ENVELOPE.serializer.to_json(envelope, exclude_none=True)
+    body = _SERIALIZERS[type(envelope)].to_json(envelope, exclude_none=True)
     if len(body) > MAX_MESSAGE and isinstance(envelope, Answer) and envelope.run and not envelope.run.trimmed:
         steps = [replace(step, result=None) for step in envelope.run.steps]
         return encode(replace(envelope, run=replace(envelope.run, steps=steps, trimmed=True)))

@@ -1,6 +1,6 @@
 """What an orchestrator or a worker is given to work with."""
 
-import secrets
+import os
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ CONNECTIONS = 16
 
 def fresh_id() -> str:
     """Unique, and in order of time, so that new rows sit together in an index."""
-    return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
 
 
 @dataclass(kw_only=True)

@@ -63,30 +63,34 @@ class Service:
 
 
 class Job:
-    def __init__(self, service: Service, command: Command, record: Record, *, woken: bool) -> None:
+    def __init__(self, service: Service, command: Command, found: tuple[Record, float], *, woken: bool) -> None:
         self.command = command
         self.key = inbox.key_of(command)
         self.took: float | None = None
         """How long the handler ran."""
         self._service = service
         self._clock = service.resources.clock
-        self._record = record
+        self._record, self._pruned_before = found
         self._woken = woken
         self._claim: Claim | None = None
         self._task: asyncio.Task[Any] | None = None
         self._beat_at = self._told_at = self._renewed_at = 0.0
         self._abandoned = self._tending = False
 
-    async def run(self, pruned_before: float, *, redelivered: bool) -> Reply | None:
-        handler = self._service.handler(self.command)
-        decide = partial(
-            inbox.decide,
-            command=self.command,
-            token=self._service.resources.mint(),
-            transactional=handler is None or handler.transactional,
-            can_reconcile=self._service.reconciler(self.command) is not None,
-            pruned_before=pruned_before,
-        )
+    async def run(self, *, redelivered: bool) -> Reply | None:
+        handler, token = self._service.handler(self.command), self._service.resources.mint()
+
+        def decide(record: Record, now: float) -> Decision:
+            return inbox.decide(
+                record,
+                self.command,
+                now,
+                token=token,
+                transactional=handler is None or handler.transactional,
+                can_reconcile=self._service.reconciler(self.command) is not None,
+                pruned_before=self._pruned_before,
+            )
+
         # A transaction needs no claim to be safe, so a first try saves that write. A repeat makes it, because a
         # command that kills its process is found by the claims that it leaves behind.
         hasty = handler and handler.transactional and not self._record.revision and not redelivered
@@ -122,9 +126,9 @@ class Job:
             if not self._woken:
                 new = inbox.replied(new).record or new  # The unacked delivery stands in for the parked copy.
             new.revision = record.revision + 1
-            if await records.write(Write(self.key, self.command.contract, new)):
+            if await records.write(Write(self.key, self.command.contract, new, self.command.sent_at)):
                 return decision, new
-            record, _ = await records.read(self.key)
+            record, self._pruned_before = await records.read(self.key)
             # Our own claim, if the write went through but the connection was lost before the database said so.
             if decision.claim and record == new:
                 return decision, record

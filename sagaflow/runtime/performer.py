@@ -89,14 +89,17 @@ class Performer:
             async with lane.slots:
                 if self.draining:
                     return False
-                record, pruned_before = await self._records.read(key)
+                # A claim is a compare-and-set, so it may assume that a fresh command has no record yet.
+                handler = lane.service.handler(command)
+                fresh = not (redelivered or woken or command.settle) and handler and not handler.transactional
+                record, _ = found = (inbox.Record(), 0.0) if fresh else await self._records.read(key)
                 if self.is_under_way(command):
                     return True
-                job = Job(lane.service, command, record, woken=woken)
+                job = Job(lane.service, command, found, woken=woken)
                 self._jobs.setdefault(key, []).append(job)
                 crashes = 0 if record.outcome else record.crashes + (record.lease_until is not None)
                 async with self._suspects if crashes >= inbox.RUN_ALONE_AFTER else nullcontext():
-                    reply = await job.run(pruned_before, redelivered=redelivered)
+                    reply = await job.run(redelivered=redelivered)
             if job.took is not None:
                 lane.pace = job.took if lane.pace is None else 0.9 * lane.pace + 0.1 * job.took
             if reply:

@@ -10,12 +10,15 @@ from sagaflow.core.messages import Command
 from sagaflow.store.database import Session
 
 _RECORD = TypeAdapter(Record)
+_dump = _RECORD.serializer.to_json
 
 
 class Write(NamedTuple):
     key: str
     contract: str
     record: Record
+    sent_at: float = 0
+    """Of the command. A first record is refused if this is before the pruning watermark."""
 
 
 class InboxStore:
@@ -35,8 +38,8 @@ class InboxStore:
         """Store each record that is one revision ahead of its row, and say which were."""
         last = {write.key: write for write in writes}
         rows = [
-            (key, contract, record.revision, record.wake_at, _RECORD.dump_json(record, exclude_none=True).decode())
-            for key, contract, record in map(last.__getitem__, sorted(last))
+            (key, contract, record.revision, record.wake_at, _dump(record, exclude_none=True).decode(), sent_at)
+            for key, contract, record, sent_at in map(last.__getitem__, sorted(last))
         ]
         written = await self._session.write("write_records", self._namespace, rows)
         return [write.key in written and last[write.key] is write for write in writes]

@@ -1,2 +1,4 @@
-INSERT INTO sagaflow_inbox (namespace, key, contract, revision, wake_at, record) VALUES ($1, $2, $3, $4, $5, $6)
+INSERT INTO sagaflow_inbox (namespace, key, contract, revision, wake_at, record)
+SELECT $1, $2, $3, $4, $5, $6
+WHERE $4 > 1 OR $7 >= coalesce((SELECT pruned_before FROM sagaflow_watermarks WHERE namespace = $1), 0)
 ON CONFLICT (key) DO UPDATE SET revision = $4, wake_at = $5, record = $6 WHERE revision = $4 - 1;
