@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sagaflow.core.app import App
-    from sagaflow.core.context import Context, TxContext
+    from sagaflow.core.context import BatchContext, Context, TxContext
     from sagaflow.core.errors import (
         ConfigurationError,
         Conflict,
@@ -19,16 +19,18 @@ if TYPE_CHECKING:
         Unavailable,
         WaitTimeout,
     )
+    from sagaflow.core.events import RunAbandoned, RunCompensated, RunCompleted, RunStopped
     from sagaflow.core.participant import Participant
     from sagaflow.core.saga import Saga
     from sagaflow.core.state import Failure, Reason, Status
-    from sagaflow.core.step import Retry, Step
+    from sagaflow.core.step import Retry, Signal, Step
     from sagaflow.core.view import Run, RunData, StepStatus
     from sagaflow.runtime.client import Client, Handle
     from sagaflow.runtime.process import running
 
 __all__ = [
     "App",
+    "BatchContext",
     "Client",
     "ConfigurationError",
     "Conflict",
@@ -44,9 +46,14 @@ __all__ = [
     "Refused",
     "Retry",
     "Run",
+    "RunAbandoned",
+    "RunCompensated",
+    "RunCompleted",
     "RunData",
+    "RunStopped",
     "Saga",
     "SagaflowError",
+    "Signal",
     "Status",
     "Step",
     "StepStatus",
@@ -63,6 +70,7 @@ _HOMES = (
     "core.step",
     "core.state",
     "core.view",
+    "core.events",
     "core.saga",
     "core.context",
     "core.participant",

@@ -1,5 +1,8 @@
 """Definitions, messages and rules. Nothing here does I/O, reads a clock or draws a random number.
 
-Read in this order: `step` and `saga` (what users define), `state` and `messages` (what is stored and sent),
-`turn`, `rules` and `actions` (how a run moves), `inbox` (how a participant makes repeats harmless).
+- What users define: `step`, `saga`, `checks`, `participant`, `events`, `app`.
+- What is stored and sent: `plan`, `state`, `messages`, `wire`.
+- How a run moves: `rules` takes each event to `starting`, `replies`, `timers`, `actions`, `children` or `chain`.
+  They record what is new in a `turn`, and `advance` acts on it, asking `locks` first.
+- How a participant makes repeats harmless: `inbox`.
 """

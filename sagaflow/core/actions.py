@@ -3,25 +3,20 @@
 `settle` and `resolve` establish what happened and leave a stopped run stopped. `retry` and `cancel` move it.
 """
 
-from sagaflow.core.errors import Refused
+from sagaflow.core.advance import advance, cancel, resume_if_nobody_is_needed
+from sagaflow.core.errors import InvalidInput, Refused
 from sagaflow.core.messages import Action, Verb
-from sagaflow.core.state import (
-    FINAL,
-    IN_DOUBT,
-    Cancel,
-    Direction,
-    Failure,
-    Outcome,
-    Reason,
-    Status,
-    clone,
-)
+from sagaflow.core.payload import Json
+from sagaflow.core.plan import Kind
+from sagaflow.core.state import FINAL, IN_DOUBT, Call, Cancel, Direction, Failure, Outcome, Status, clone
 from sagaflow.core.turn import Turn
 from sagaflow.core.view import MAY_STAND, STANDS, report
 
 
 def act(turn: Turn, action: Action) -> None:
     head = turn.head
+    if action.verb is Verb.SIGNAL:
+        return _signal(turn, action)
     if action.request == head.last_request != "0":
         return
     stopped = head.status is Status.STOPPED
@@ -46,85 +41,120 @@ def _record(turn: Turn, action: Action) -> None:
     turn.note(action.verb.value, text=action.why, by=action.by)
 
 
+def _commands_in_flight(turn: Turn) -> list[str]:
+    return [name for name in turn.head.flights if turn.planned(name).kind in (Kind.STEP, Kind.ROLLBACK)]
+
+
 def _retry(turn: Turn, action: Action) -> None:
-    call, was_silent = turn.run.call, turn.head.reason is Reason.DEADLINE
     _record(turn, action)
-    turn.resume()
-    if call is None or call.outcome is Outcome.DONE or (was_silent and turn.rolls_back(call)):
-        turn.go_on()
-    elif call.outcome is None and turn.head.cancel is Cancel.REQUESTED and call.direction is Direction.DO:
-        turn.settle()
-    else:
-        turn.send_again(call)
+    turn.resume(retry=True)
+    advance(turn)
 
 
 def _settle(turn: Turn, action: Action) -> None:
-    call = turn.run.call
-    if call is None or not (call.outcome is None or call.outcome in IN_DOUBT):
+    silent = _commands_in_flight(turn)
+    ended = [turn.call(name) for name in turn.head.ended if turn.planned(name).kind is not Kind.CHILD]
+    doubts = [call for call in ended if call.outcome in IN_DOUBT]
+    if not silent and not doubts:
         raise Refused(f'Run "{action.id}" has no step in doubt, so there is nothing to settle.')
     _record(turn, action)
-    # "unknown" closed its round. In a new one, `reconcile` is asked again.
-    turn.settle() if call.outcome is None else turn.send_again(call, settle=True)
+    for name in silent:
+        turn.settle(name)
+    for call in doubts:
+        turn.send_again(call, settle=True)  # "unknown" closed its round. In a new one, `reconcile` is asked again.
 
 
 def _cancel(turn: Turn, action: Action) -> None:
-    head, run = turn.head, turn.run
+    head = turn.head
     if head.direction is Direction.UNDO or head.cancel is Cancel.REFUSED:
         return
-    if head.cancel is Cancel.REQUESTED and (head.settling or head.status in FINAL):
+    asked = all(flight.settling for flight in head.flights.values())
+    if head.cancel is Cancel.REQUESTED and (head.status in FINAL or (asked and head.flights)):
         return
     _record(turn, action)
-    if step := run.point_of_no_return():
-        return turn.refuse_cancel(f'step "{step.name}" is done: {step.irreversible}')
-    if head.status in FINAL:
+    if head.status in FINAL and not turn.run.point_of_no_return():
         return turn.refuse_cancel(f"the run is {head.status}")
-    head.cancel = Cancel.REQUESTED
-    head.cause = head.cause or Failure(
-        run.step.name if run.step else "", "cancelled", action.why or f"cancelled by {action.by}"
-    )
-    if run.call and run.call.outcome in IN_DOUBT:
-        return  # It stays stopped. The cancel is decided when the outcome is known.
-    turn.resume()
-    turn.settle() if turn.in_flight else turn.go_on()
+    step = turn.run.step
+    cancel(turn, Failure(step.name if step else "", "cancelled", action.why or f"by {action.by}"))
 
 
 def _resolve(turn: Turn, action: Action) -> None:
-    call = turn.run.call
-    if call and call.outcome is None:
-        raise Refused(
-            f'The participant has not answered for step "{call.step}" of run "{action.id}", and may still run '
-            'it. Settle it first, and resolve it only if the answer is "unknown".'
-        )
-    if call is None or not (call.outcome in IN_DOUBT or call.resolved_by):
-        raise Refused(f'Run "{action.id}" has no step whose outcome is unknown. Retry or cancel it.')
+    call = clone(_to_resolve(turn, action))
     if action.done is None:
         raise Refused(f'Say whether step "{call.step}" of run "{action.id}" is done or not done.')
-    call = clone(call)
     call.outcome, call.result = Outcome.DONE if action.done else Outcome.BLOCKED, None
     if action.done and call.direction is Direction.DO:
-        if (stage := turn.stage()) is None:
-            raise Refused(
-                f'The orchestrator that was asked lacks step "{call.step}" of version '
-                f"{turn.run.origin.version}, so it cannot check the result. Deploy that version and ask again."
-            )
-        call.result = stage.step.result.normalise(action.result)
+        call.result = _checked(turn, call.step, action.result, needed=True)
     call.resolved_by, call.code, call.message = action.by, None, None
     _record(turn, action)
     turn.note("resolved", turn.put(call), "done" if action.done else "not done", action.by)
     turn.head.stops += 1  # An action that was decided before this one no longer applies.
-    if turn.head.cancel is Cancel.REQUESTED and call.direction is Direction.DO:
-        turn.resume()
-        turn.go_on()
+    turn.head.following = None
+    if turn.head.cause and call.direction is Direction.DO:
+        resume_if_nobody_is_needed(turn)
+
+
+def _to_resolve(turn: Turn, action: Action) -> Call:
+    calls = [turn.call(name) for name in turn.head.ended if action.step in (None, name)]
+    found = [call for call in calls if call.outcome in IN_DOUBT] or [call for call in calls if call.resolved_by]
+    if len(found) > 1:
+        raise Refused(f'Run "{action.id}" has {len(found)} such steps. Say which one, as in "{found[0].step}".')
+    if found:
+        return found[0]
+    for name in turn.head.flights:
+        if action.step in (None, name) and turn.planned(name).kind is Kind.CHILD:
+            raise Refused(f'Step "{name}" is the child run "{turn.child_of(turn.call(name))}". Resolve that run.')
+        if action.step in (None, name) and name in _commands_in_flight(turn):
+            raise Refused(
+                f'The participant has not answered for step "{name}" of run "{action.id}", and may still run '
+                'it. Settle it first, and resolve it only if the answer is "unknown".'
+            )
+    raise Refused(f'Run "{action.id}" has no step whose outcome is unknown. Retry or cancel it.')
+
+
+def _checked(turn: Turn, name: str, value: Json, *, needed: bool) -> Json:
+    step = turn.run.origin.plan.find(name)
+    if step and (stage := turn.stage(step)) and stage.source:
+        return stage.source.result.normalise(value)
+    if needed:
+        raise Refused(
+            f'The orchestrator that was asked lacks step "{name}" of version '
+            f"{turn.run.origin.version}, so it cannot check the result. Deploy that version and ask again."
+        )
+    return value  # It is checked when the run comes to use it.
 
 
 def _abandon(turn: Turn, action: Action) -> None:
     _record(turn, action)
-    if turn.in_flight:
-        turn.settle()  # Sent once, so that a command that is still queued does not run long afterwards.
+    for name in _commands_in_flight(turn):
+        turn.settle(name)  # Sent once, so that a command that is still queued does not run long afterwards.
     steps = report(turn.run).steps
     stand = ", ".join(step.name for step in steps if step.status in STANDS) or "none"
     may = ", ".join(step.name for step in steps if step.status in MAY_STAND) or "none"
     turn.end(Status.ABANDONED, f"effects that stand: {stand}; that may stand: {may}")
+
+
+def _signal(turn: Turn, action: Action) -> None:
+    """An early signal is kept, and the first wins."""
+    run, name = turn.run, action.step or ""
+    waits = [step.name for step in run.origin.plan.steps if step.kind is Kind.WAIT]
+    if name not in waits:
+        if not run.origin.plan.steps:
+            raise Refused(f'Run "{action.id}" waits for version {run.origin.version}. Signal it once that is deployed.')
+        raise InvalidInput(f'Saga "{action.saga}" has no signal "{name}". It has: {", ".join(waits) or "none"}.')
+    value = _checked(turn, name, action.result, needed=False)
+    call = run.calls.get((name, Direction.DO))
+    if run.inputs.get(name) or (call and call.code == "rejected" and turn.head.status is not Status.STOPPED):
+        return
+    if action.request == turn.head.last_request != "0":
+        return
+    passed = call and call.outcome and name not in turn.head.ended
+    if turn.head.status in FINAL or turn.head.direction is Direction.UNDO or passed:
+        raise Refused(f'Run "{action.id}" is {turn.head.status}, and no longer waits for signal "{name}".')
+    turn.freeze(name, [value])
+    turn.note("signal", Call(name, Direction.DO, turn.now), action.why, action.by)
+    turn.head.last_request = action.request
+    advance(turn)
 
 
 _VERBS = {

@@ -3,29 +3,25 @@
 from collections.abc import Iterable
 from typing import Any
 
+from sagaflow.core.checks import check_whole, compensable
 from sagaflow.core.errors import DefinitionError
 from sagaflow.core.participant import Participant
+from sagaflow.core.plan import Kind
 from sagaflow.core.saga import Saga
+from sagaflow.core.step import Step
 
 
 class App:
-    """`sagaflow orchestrator` runs its sagas, and `sagaflow worker` its participants."""
+    """`sagaflow orchestrator` runs its sagas and their children, and `sagaflow worker` its participants.
+
+    A worker needs only the choreographed sagas that it takes part in.
+    """
 
     def __init__(self, *, sagas: Iterable[Saga[Any]] = (), participants: Iterable[Participant] = ()) -> None:
         self.sagas: dict[str, dict[int, Saga[Any]]] = {}
         self.participants: dict[str, Participant] = {}
         for saga in sagas:
-            if not isinstance(saga, Saga):
-                raise DefinitionError(f"App was given {saga!r} among its sagas. List only Saga objects.")
-            if not saga.stages:
-                raise DefinitionError(
-                    f'Saga "{saga.name}" has no steps. Each .step() returns a new saga: keep the last one.'
-                )
-            if self.sagas.setdefault(saga.name, {}).setdefault(saga.version, saga) is not saga:
-                raise DefinitionError(
-                    f'App has two sagas named "{saga.name}" at version {saga.version}. '
-                    "Rename one, or give it another version."
-                )
+            self._add(saga)
         for participant in participants:
             if not isinstance(participant, Participant):
                 raise DefinitionError(
@@ -36,25 +32,49 @@ class App:
                     f'App has two participants named "{participant.name}". Put the handlers on one of them.'
                 )
 
+    def _add(self, saga: Saga[Any]) -> None:
+        if not isinstance(saga, Saga):
+            raise DefinitionError(f"App was given {saga!r} among its sagas. List only Saga objects.")
+        check_whole(saga)
+        known = self.sagas.setdefault(saga.name, {}).setdefault(saga.version, saga)
+        if {**vars(known), "step_name": ""} != {**vars(saga), "step_name": ""}:
+            raise DefinitionError(
+                f'App has two sagas named "{saga.name}" at version {saga.version}. '
+                "Rename one, or give it another version."
+            )
+        for stage in saga.stages.values():
+            if isinstance(stage.source, Saga):
+                self._add(stage.source)
+
     def check(self) -> None:
         """Called when a process starts, because handlers may be registered after the app is made."""
         for participant in self.participants.values():
-            for contract, role in participant.handlers:
-                if (contract, "action") not in participant.handlers:
+            for (contract, role), handler in participant.handlers.items():
+                # A compensation alone, of a step with no result, is for `on_rollback`.
+                alone = role == "compensation" and handler.step.result.model is None and not self._acts(contract)
+                if (contract, "action") not in participant.handlers and not alone:
                     raise DefinitionError(
                         f'Participant "{participant.name}" has a {role} for step "{contract}" but no action. '
                         f"Add one with @{participant.name}.action."
                     )
             for step in participant.steps:
-                if (step.contract, "compensation") in participant.handlers or step.keep or step.irreversible:
-                    continue
-                users = [saga for saga in self.all_sagas() if saga.uses(step.contract)]
-                if not users or any(saga.may_compensate(step.contract) for saga in users):
+                if (step.contract, "compensation") not in participant.handlers and self._may_be_undone(step):
                     raise DefinitionError(
                         f'Participant "{participant.name}": step "{step.contract}" has no compensation and no '
                         f"reason for having none. Add one with @{participant.name}.compensation, or declare "
                         'the Step with keep="why" or irreversible="why".'
                     )
 
+    def _acts(self, contract: str) -> bool:
+        return any(s.contract == contract and s.kind is Kind.STEP for saga in self.all_sagas() for s in saga.plan.steps)
+
+    def _may_be_undone(self, step: Step[Any, Any]) -> bool:
+        if step.keep or step.irreversible:
+            return False
+        return not self._acts(step.contract) or any(step.contract in compensable(saga) for saga in self.all_sagas())
+
     def all_sagas(self) -> list[Saga[Any]]:
         return [saga for versions in self.sagas.values() for saga in versions.values()]
+
+    def newest_sagas(self) -> list[Saga[Any]]:
+        return [versions[max(versions)] for versions in self.sagas.values()]

@@ -1,13 +1,17 @@
 """What a handler is told besides its input."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
+from sagaflow.core.errors import InvalidInput
+from sagaflow.core.events import describe_event
 from sagaflow.core.inbox import key_of
 from sagaflow.core.keys import idempotency_key
-from sagaflow.core.messages import Command
+from sagaflow.core.limits import MAX_EVENTS
+from sagaflow.core.messages import Command, Event
 
 if TYPE_CHECKING:
     from asyncpg import Connection
@@ -26,6 +30,7 @@ class Context(Generic[State]):
         state: State,
         log: "FilteringBoundLogger",
         heartbeat: Callable[[], None],
+        clock: Callable[[], float],
     ) -> None:
         self.run_id = command.id
         self.saga = command.saga
@@ -38,6 +43,8 @@ class Context(Generic[State]):
         self._failed_round = failed_round
         self._log = log
         self._heartbeat = heartbeat
+        self._clock = clock
+        self.emitted: list[Event] = []
 
     @property
     def idempotency_key(self) -> str:
@@ -52,6 +59,38 @@ class Context(Generic[State]):
         return self._command.action_key
 
     @property
+    def correlation_id(self) -> str:
+        """The id of the run that all this follows from, through any children and events."""
+        return self._command.correlation_id or self.run_id
+
+    @property
+    def event_id(self) -> str | None:
+        """In a subscriber: the event's id, which is the same on every delivery."""
+        return self._command.event.id if self._command.event else None
+
+    @property
+    def causation_id(self) -> str | None:
+        """In a subscriber: what led to the event."""
+        return self._command.event.causation_id if self._command.event else None
+
+    def emit(self, event: object) -> None:
+        """Publish an event, if and only if this call of the handler returns and its outcome is committed."""
+        name, codec = describe_event(type(event))
+        data, key = codec.encode(event), self.idempotency_key
+        if len(self.emitted) >= MAX_EVENTS:
+            raise InvalidInput(f"A handler may emit {MAX_EVENTS} events, and this is one more. Put lists in them.")
+        self.emitted.append(
+            Event(
+                name=name,
+                id=idempotency_key(key, len(self.emitted)),
+                at=self._clock(),
+                correlation_id=self.correlation_id,
+                causation_id=self.event_id or key,
+                data=data,
+            )
+        )
+
+    @property
     def log(self) -> "FilteringBoundLogger":
         """A structlog logger with the run and step bound."""
         return self._log.bind(run_id=self.run_id, step=self.step, attempt=self.attempt)
@@ -64,3 +103,13 @@ class Context(Generic[State]):
 class TxContext(Context[State], Generic[State, Tx]):
     tx: Tx
     """The transaction that also holds the inbox record. Do not commit it or roll it back."""
+
+
+@dataclass
+class BatchContext(Generic[State, Tx]):
+    tx: Tx
+    """The transaction that also holds the inbox records of the whole batch."""
+    state: State
+    log: "FilteringBoundLogger"
+    items: list[Context[State]]
+    """The context of each command, in the same order, for its `run_id`, `idempotency_key` and `emit`."""

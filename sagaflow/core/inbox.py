@@ -8,19 +8,21 @@ sends the reply or starts the work. If the write loses, it reads the record agai
 - Doubt ends only with `done`, or with a `Failed` that speaks for the key.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from sagaflow.core.keys import idempotency_key, record_key
 from sagaflow.core.limits import MAX_SECONDS, clip
-from sagaflow.core.messages import Command, Reply
+from sagaflow.core.messages import Command, Event, Reply
 from sagaflow.core.payload import Json
-from sagaflow.core.state import Direction, Outcome, clone
+from sagaflow.core.state import Direction, Hop, Outcome, Status, clone
 
 LEASE = 10.0
 RUN_ALONE_AFTER = 2
 """Crashes after which a command runs apart from other such commands, so that the next one names the culprit."""
 MAX_CRASHES = 4
+DEFER_FOR = 5.0
 
 
 @dataclass
@@ -47,6 +49,12 @@ class Record:
     result: Json = None
     code: str | None = None
     message: str | None = None
+    hop: Hop | None = None
+    """In a choreography: the run as this outcome left it."""
+    held: bool | None = None
+    """The orchestrator has stopped the run, so the outcome gets no hop."""
+    onward: list[Command | Event] | None = None
+    """Published with the reply, and again with each replay: the next command of a chain, and events."""
 
 
 class Job(Enum):
@@ -74,6 +82,7 @@ class Decision:
     reply: Reply | None = None
     claim: Claim | None = None
     """Work to do."""
+    onward: Sequence[Command | Event] = ()
 
 
 class Verdict(Enum):
@@ -98,6 +107,7 @@ class Ending:
     code: str | None = None
     message: str | None = None
     after: float | None = None
+    events: Sequence[Event] = ()
 
 
 def key_of(command: Command) -> str:
@@ -117,12 +127,18 @@ def decide(
     transactional: bool,
     can_reconcile: bool,
     pruned_before: float = 0,
+    lacking: Callable[[Command], str | None] | None = None,
 ) -> Decision:
-    """What to do with a command, or a settle, that has arrived or woken."""
+    """What to do with a command, or a settle, that has arrived or woken.
+
+    `lacking` says why this worker cannot take a command on, if it cannot.
+    """
+    if command.hold:
+        return _hold(record, command, pruned_before)
     if record.parked and supersedes(record.parked, command):
         command = record.parked
-    if record.outcome is Outcome.DONE or (record.outcome and record.round == command.round):
-        return Decision(reply=reply_from(record, command))
+    if record.outcome is Outcome.DONE or (record.outcome and record.round == command.round) or _is_acted_on(record):
+        return answer(record, command)
     if record.round > command.round:
         return Decision()
     if record.lease_until is not None and now < record.lease_until:
@@ -137,7 +153,12 @@ def decide(
     if backing_off and record.round == command.round and not command.settle:
         return Decision(reply=_retrying(record, command, now))
 
+    if record.parked and not supersedes(command, record.parked):
+        command = record.parked  # An orchestrator's copy does not take a run from its chain.
     record = _open(record, command)
+    if why := lacking and lacking(command):
+        record.code, record.message, record.wake_at = "deferred", why, now + DEFER_FOR
+        return Decision(record, _retrying(record, command, now))
     claim = Claim(token, Job.RUN, command, record.failed_round, transactional, record.doubt, can_reconcile)
     if record.crashes >= MAX_CRASHES:
         record.code, record.message = "crashed", f"its worker died or froze {record.crashes} times"
@@ -159,7 +180,7 @@ def finish(record: Record, claim: Claim, ending: Ending, now: float) -> Decision
     """What to record now that the work has ended. The claim may have been taken over meanwhile."""
     command, verdict = claim.command, ending.verdict
     if record.outcome is Outcome.DONE:
-        return Decision(reply=reply_from(record, command))
+        return answer(record, command)
     mine = record.claim == claim.token
     certain = verdict is Verdict.FAILED_FOR_CERTAIN or (
         verdict is Verdict.FAILED
@@ -178,7 +199,10 @@ def finish(record: Record, claim: Claim, ending: Ending, now: float) -> Decision
     before, record = record.message, clone(record)
     record.lease_until, record.code, record.message = None, ending.code, ending.message
     record.attempts += claim.job is Job.RUN
+    if not _is_acted_on(record):
+        record.hop = record.onward = None
     if verdict is Verdict.DONE:
+        record.onward = [*(record.onward or ()), *ending.events] or None
         record.result, record.doubt, record.failed_round = ending.result, False, claim.failed_round
         return _close(record, command, now, Outcome.DONE)
     if certain:
@@ -218,11 +242,21 @@ def replied(record: Record) -> Decision:
     """The reply to a closed round has been published, so nothing is left to wake for."""
     if record.outcome is None or record.parked is None:
         return Decision()
-    if record.outcome is not Outcome.DONE and record.parked.round > record.round:
+    if record.outcome is not Outcome.DONE and record.parked.round > record.round and not _is_acted_on(record):
         return Decision()
     record = clone(record)
     record.parked = record.wake_at = None
     return Decision(record)
+
+
+def answer(record: Record, command: Command) -> Decision:
+    """What a closed round says, the first time and on every replay."""
+    return Decision(reply=reply_from(record, command), onward=record.onward or ())
+
+
+def _is_acted_on(record: Record) -> bool:
+    """The chain has gone on from this outcome, so no later round may change it."""
+    return record.hop is not None and record.hop.head.status is not Status.STOPPED
 
 
 def reply_from(record: Record, command: Command) -> Reply:
@@ -240,7 +274,17 @@ def reply_from(record: Record, command: Command) -> Reply:
         attempts=record.attempts,
         code=record.code,
         message=record.message,
+        hop=record.hop,
+        chained=True if command.hop else None,
     )
+
+
+def _hold(record: Record, command: Command, pruned_before: float) -> Decision:
+    if record.outcome:
+        return answer(record, command)
+    if record.held or (not record.revision and command.sent_at < pruned_before):
+        return Decision()
+    return Decision(replace(record, held=True))
 
 
 def _open(old: Record, command: Command) -> Record:
@@ -250,6 +294,7 @@ def _open(old: Record, command: Command) -> Record:
         failed_round = old.round if old.outcome is Outcome.FAILED else old.failed_round
         record.failed_round = max(failed_round, command.failed_round)
         record.round, record.outcome, record.attempts, record.crashes = command.round, None, 0, 0
+        record.hop = record.onward = None
     record.lease_until, record.parked = None, command
     return record
 
@@ -297,4 +342,4 @@ def _close(record: Record, command: Command, now: float, outcome: Outcome) -> De
     # Work from an earlier round can close this one. Parked under its own round, it would wake as stale.
     record.parked = record.parked or replace(command, round=record.round)
     record.wake_at = now if later else now + LEASE
-    return Decision(record, reply_from(record, command))
+    return Decision(record, reply_from(record, command), onward=record.onward or ())

@@ -13,6 +13,11 @@ MAX_MESSAGE = 8 << 20
 MAX_NESTING = 64
 MAX_TEXT = 2000
 MAX_STEPS = 1000
+MAX_ITEMS = 10_000
+MAX_CONCURRENCY = 256
+MAX_LOCKS = 100
+MAX_EVENTS = 100
+MAX_BATCH = 1000
 MAX_SECONDS = 100 * 365 * 86400.0
 
 # Names become parts of queue names, where a dot separates the participant from its step.

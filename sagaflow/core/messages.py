@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sagaflow.core.limits import Contract, Count, Labels, Line, Name, Seconds, Text, Time
 from sagaflow.core.payload import Payload
-from sagaflow.core.state import Direction, Outcome
+from sagaflow.core.state import Direction, Failure, Hop, Outcome, Parent, Reason, Status
 from sagaflow.core.step import Retry
 from sagaflow.core.view import Report
 
@@ -36,11 +36,30 @@ class _AboutCall(_AboutRun):
 
 
 @dataclass(kw_only=True)
+class Event(_Envelope):
+    """To every service that subscribes to its name."""
+
+    type: Literal["event"] = "event"
+    name: Name
+    id: Name
+    at: Time
+    correlation_id: Line
+    """Shared by everything that follows from one first run."""
+    causation_id: Line | None = None
+    """The id of the event that led to it, the idempotency key of the step that emitted it, or the run's id."""
+    round: Annotated[Count, Field(ge=1)] = 1
+    """A dead letter has the next round, so that a subscriber tries again when it is replayed."""
+    data: Payload = None
+
+
+@dataclass(kw_only=True)
 class Command(_AboutCall):
     """Orchestrator to participant: do or undo a step. With `settle`: do not run it, say what became of it."""
 
     type: Literal["command"] = "command"
     settle: bool = False
+    hold: bool | None = None
+    """Neither run nor settle it, but store no hop for it: its choreographed run has been stopped."""
     sent_at: Time
     failed_round: Count = 0
     """The last round that is known to have ended in `Failed`."""
@@ -51,6 +70,16 @@ class Command(_AboutCall):
     result: Payload = None
     """In a compensation: the action's result."""
     action_key: Line | None = None
+    correlation_id: Line | None = None
+    """None: the run's id."""
+    event: Event | None = None
+    """A subscriber's inbox takes an event as a command. This is that event, less its data."""
+    hop: Hop | None = None
+    """From a participant in a choreography: the run, for the receiver to move on."""
+    watcher: tuple[Name, Name] | None = None
+    """With `hop`: the client and request of the start that set the chain going, or going again."""
+    sender: Name | None = None
+    """With `hop`: where to send a `Pace`."""
 
 
 @dataclass(kw_only=True)
@@ -68,15 +97,61 @@ class Reply(_AboutCall):
     """With `alive` and `retrying`: the deadline starts afresh this long from now."""
     quick: bool = False
     """The participant takes packs for this step and direction."""
+    hop: Hop | None = None
+    """The participant has moved the run on itself, to this state."""
+    chained: bool | None = None
+    """The command came from a participant, so no orchestrator need exist."""
+
+
+@dataclass(kw_only=True)
+class Pace(_Envelope):
+    """Participant to participant, in a choreography: what `Reply.quick` tells an orchestrator."""
+
+    type: Literal["pace"] = "pace"
+    client: Name
+    contract: Contract
+    direction: Direction
+    quick: bool
+
+
+@dataclass(kw_only=True)
+class ChildCommand(_AboutRun):
+    """A run to its child: start or retry; with `settle`, cancel; or, in the direction `undo`, roll back."""
+
+    type: Literal["child_command"] = "child_command"
+    parent: Parent
+    version: Annotated[Count, Field(ge=1)]
+    direction: Direction
+    round: Count
+    settle: bool = False
+    input: Payload = None
+    labels: Labels = field(default_factory=dict)
+    correlation_id: Line
+
+
+@dataclass(kw_only=True)
+class ChildReport(_AboutRun):
+    """A child run to its parent, when it comes to rest or moves again."""
+
+    type: Literal["child_report"] = "child_report"
+    uid: Name
+    step: Line
+    child: Line
+    revision: Count
+    status: Status
+    reason: Reason | None = None
+    failure: Failure | None = None
+    output: Payload = None
 
 
 @dataclass(kw_only=True)
 class Marker(_AboutRun):
-    """Orchestrator to itself, behind the replies that were waiting when a deadline passed."""
+    """Orchestrator to itself, behind the messages that were waiting when a timer ran out."""
 
     type: Literal["marker"] = "marker"
     uid: Name
     at: Time
+    behind: Literal["replies", "hops", "requests"] = "replies"
 
 
 @dataclass(kw_only=True)
@@ -94,6 +169,10 @@ class Start(_Question):
     version: Annotated[Count, Field(ge=1)] | None = None
     input: Payload = None
     labels: Labels = field(default_factory=dict)
+    choreographed: bool = False
+    """It goes to the saga's first participant."""
+    correlation_id: Line | None = None
+    causation_id: Line | None = None
 
 
 @dataclass(kw_only=True)
@@ -102,6 +181,8 @@ class Query(_Question):
 
     type: Literal["query"] = "query"
     wait: bool = False
+    chained: bool | None = None
+    """A first participant asks on behalf of a client that has repeated its start."""
 
 
 class Verb(StrEnum):
@@ -110,11 +191,12 @@ class Verb(StrEnum):
     CANCEL = "cancel"
     RESOLVE = "resolve"
     ABANDON = "abandon"
+    SIGNAL = "signal"
 
 
 @dataclass(kw_only=True)
 class Action(_Question):
-    """A person's action on a run."""
+    """A person's action on a run, or a signal."""
 
     type: Literal["action"] = "action"
     verb: Verb
@@ -122,6 +204,8 @@ class Action(_Question):
     why: Text | None = None
     stop: Count | None = None
     """The stop that it answers. `retry` and `resolve` need one."""
+    step: Line | None = None
+    """With `signal`: its name. With `resolve`: which step, if several are in doubt."""
     done: bool | None = None
     """With `resolve`: whether the step happened."""
     result: Payload = None
@@ -135,9 +219,11 @@ class Answer(_Envelope):
     client: Name
     request: Name
     run: Report | None = None
-    error: Literal["conflict", "invalid", "not_found", "refused"] | None = None
+    error: Literal["conflict", "invalid", "not_found", "refused", "behind"] | None = None
     message: str | None = None
 
 
 Question: TypeAlias = Start | Query | Action
-Envelope: TypeAlias = Command | Reply | Marker | Start | Query | Action | Answer
+Envelope: TypeAlias = (
+    Command | Reply | Marker | Start | Query | Action | Answer | Event | Pace | ChildCommand | ChildReport
+)

@@ -1,15 +1,17 @@
 """A service's handlers, and the checks on them."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
 
-from sagaflow.core.context import Context, TxContext
-from sagaflow.core.errors import DefinitionError
-from sagaflow.core.limits import PARTICIPANT, check_name
-from sagaflow.core.step import Step
+from sagaflow.core.context import BatchContext, Context, TxContext
+from sagaflow.core.errors import DefinitionError, Failed, TryAgain
+from sagaflow.core.events import describe_event
+from sagaflow.core.limits import MAX_BATCH, PARTICIPANT, Duration, check_name, seconds
+from sagaflow.core.plan import Patience
+from sagaflow.core.step import Retry, Step
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -27,6 +29,11 @@ _Act: TypeAlias = Callable[[In, Context[State]], Out]
 _Undo: TypeAlias = Callable[[In, Out, Context[State]], Tx]
 _TxAct: TypeAlias = Callable[[In, TxContext[State, Tx]], Async[Out]]
 _TxUndo: TypeAlias = Callable[[In, Out, TxContext[State, Tx]], Async[None]]
+_Batch: TypeAlias = Callable[[list[In], BatchContext[State, Tx]], Async[Sequence[Out | Failed | TryAgain]]]
+
+
+class _BatchDecorator(Protocol[In, Out]):
+    def __call__(self, handler: _Batch[In, State, Tx, Out], /) -> _Batch[In, State, Tx, Out]: ...
 
 
 class _ActionDecorator(Protocol[In, Out]):
@@ -59,6 +66,16 @@ class Handler:
     is_async: bool
     transactional: bool
     fails_on: FailsOn
+    batch: int | None = None
+    """The most commands that it takes at once."""
+
+
+@dataclass(frozen=True)
+class Subscription:
+    event: str
+    contract: str
+    """Under which its handler is registered, and its inbox records are kept."""
+    patience: Patience
 
 
 class Participant:
@@ -79,10 +96,12 @@ class Participant:
         self.lifespan = lifespan
         self.setup = setup
         self.handlers: dict[tuple[str, Role], Handler] = {}
+        self.subscriptions: dict[str, Subscription] = {}
+        """By contract."""
 
     @property
     def steps(self) -> list[Step[Any, Any]]:
-        return [handler.step for handler in self.handlers.values() if handler.role == "action"]
+        return list({contract: handler.step for (contract, _), handler in self.handlers.items()}.values())
 
     @overload
     def action(
@@ -121,7 +140,48 @@ class Participant:
         decorator: _ActionDecorator[In, Out] = self._decorator(step, "reconcile", False, ())
         return decorator
 
-    def _decorator(self, step: Step[Any, Any], role: Role, transactional: bool, fails_on: FailsOn) -> Any:
+    def batch(self, step: Step[In, Out], *, size: int = 100) -> _BatchDecorator[In, Out]:
+        """Register `handler(cmds, ctx)` as the step's action: one transaction for the commands that are ready.
+
+        It returns a result, or a `Failed` or `TryAgain`, for each command, and must have written nothing for those
+        that get no result. If it raises, the batch is split until the command at fault is alone.
+        """
+        if type(size) is not int or not 0 < size <= MAX_BATCH:
+            raise self._error(f"size={size!r} is not a batch size. Give a whole number from 1 to {MAX_BATCH}.")
+        decorator: _BatchDecorator[In, Out] = self._decorator(step, "action", True, (), size)
+        return decorator
+
+    @overload
+    def on(
+        self, event: type[In], *, transactional: Literal[True], retry: Retry | None = None, deadline: Duration = 900
+    ) -> _TxActionDecorator[In, None]: ...
+    @overload
+    def on(
+        self,
+        event: type[In],
+        *,
+        transactional: Literal[False] = False,
+        retry: Retry | None = None,
+        deadline: Duration = 900,
+    ) -> _ActionDecorator[In, None]: ...
+    def on(
+        self, event: type[Any], *, transactional: bool = False, retry: Retry | None = None, deadline: Duration = 900
+    ) -> Any:
+        """Register `handler(event, ctx)`. It has this service's own durable queue, and the inbox of any step.
+
+        An event whose handler raises `Failed`, or uses up its attempts, goes to dead letters.
+        """
+        name, _ = describe_event(event)
+        step = Step(f"{self.name}.on-{name}", event, None, keep="it handles an event")
+        if not isinstance(retry, Retry | None):
+            raise self._error(f"retry={retry!r} is not a Retry. Write it as Retry(attempts=5, delay=1).")
+        patience = Patience(seconds(f'The deadline for event "{name}"', deadline), retry or Retry())
+        self.subscriptions[step.contract] = Subscription(name, step.contract, patience)
+        return self._decorator(step, "action", transactional, ())
+
+    def _decorator(
+        self, step: Step[Any, Any], role: Role, transactional: bool, fails_on: FailsOn, batch: int | None = None
+    ) -> Any:
         if not isinstance(step, Step):
             raise self._error(f"@{role} takes the step that it handles, as in @{self.name}.{role}(step).")
         if step.participant != self.name:
@@ -132,7 +192,7 @@ class Participant:
 
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
             is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-            handler = Handler(step, role, function, is_async, transactional, kinds)
+            handler = Handler(step, role, function, is_async, transactional, kinds, batch)
             self._check(handler)
             self.handlers[step.contract, role] = handler
             return function

@@ -1,55 +1,68 @@
 """What a participant's reply does to a run.
 
 `done` counts in any round, and every other outcome only in the current one. A reply is recorded whatever the
-run's status, but moves a stopped run only if a cancel or `on_deadline="settle"` was waiting for it.
+run's status, but moves a stopped run only if that was waiting for nothing else.
 """
 
+from sagaflow.core.advance import failure_of, resume_if_nobody_is_needed, rolls_back, stop_at
 from sagaflow.core.messages import Reply
-from sagaflow.core.state import (
-    FINAL,
-    IN_DOUBT,
-    NOT_DONE,
-    Call,
-    Cancel,
-    Direction,
-    Outcome,
-    Reason,
-    Status,
-    clone,
-)
-from sagaflow.core.turn import Turn, failure_of
-
-MAX_FLAGS = 20
+from sagaflow.core.plan import Kind
+from sagaflow.core.state import FINAL, IN_DOUBT, MOVING, NOT_DONE, Call, Cancel, Direction, Outcome, Status, clone
+from sagaflow.core.turn import Turn
 
 
 def on_reply(turn: Turn, reply: Reply) -> None:
-    run = turn.run
-    call = run.calls.get((reply.step, reply.direction))
-    if call is None or reply.round > call.round:
+    call = turn.run.calls.get((reply.step, reply.direction))
+    if call is None or reply.round > call.round or Outcome.SKIPPED in (reply.outcome, call.outcome):
         return
-    current = call is run.call
-    planned = turn.step if current else next(s for s in run.origin.plan.steps if s.name == reply.step)
-    if planned.contract != reply.contract or (reply.round < call.round and reply.outcome is not Outcome.DONE):
+    planned = turn.planned(reply.step)
+    if planned.contract != reply.contract or planned.kind not in (Kind.STEP, Kind.ROLLBACK):
         return
-    if reply.outcome is Outcome.ALIVE or reply.outcome is Outcome.RETRYING:
-        if call.outcome is None:
-            _on_progress(turn, call, reply)
-    elif (learnt := _learn(turn, call, reply)) and current and turn.head.status not in FINAL:
-        _on_outcome(turn, learnt)
+    if reply.round < call.round and reply.outcome is not Outcome.DONE:
+        return
+    if reply.outcome is not Outcome.ALIVE and reply.outcome is not Outcome.RETRYING:
+        on_outcome(turn, call, reply)
+    elif call.outcome is None and call.step in turn.head.flights:
+        _on_progress(turn, call, reply)
 
 
 def _on_progress(turn: Turn, call: Call, reply: Reply) -> None:
-    head, wait = turn.head, reply.wait or 0
-    if reply.outcome is Outcome.RETRYING and reply.attempts > call.attempts:
+    flight, wait = turn.head.flights[call.step], reply.wait or 0
+    if reply.code == "deferred" and not reply.attempts:
+        if call.message != reply.message:
+            turn.note("deferred", _record(turn, call, reply), reply.message)
+    elif reply.outcome is Outcome.RETRYING and reply.attempts > call.attempts:
         # The history takes each of the first attempts, then fewer, so that endless retries do not fill it.
         sampled = reply.attempts <= 20 or reply.attempts.bit_length() > call.attempts.bit_length()
         if sampled:
             text = f"attempt {reply.attempts}, next in {wait:.3g} s: {reply.message or reply.code}"
             turn.note("retrying", _record(turn, call, reply), text)
-    if head.status is Status.RUNNING or head.status is Status.COMPENSATING:
-        head.deadline_at = max(head.deadline_at, turn.now + wait + turn.patience.deadline)
-        if not head.settling:
-            turn.wait_for_reply(after=wait)
+    if turn.head.status in MOVING:
+        flight.deadline_at = max(flight.deadline_at or 0, turn.now + wait + turn.patience(call.step).deadline)
+        if not flight.settling:
+            turn.wait_for_reply(call.step, after=wait)
+
+
+def on_outcome(turn: Turn, old: Call, reply: Reply) -> None:
+    head = turn.head
+    if (call := _learn(turn, old, reply)) is None or call.direction is not head.direction:
+        return
+    flight = head.flights.get(call.step)
+    if flight:
+        turn.land(call.step)
+    if call.step not in head.ended or head.status in FINAL:
+        return
+    if head.following and call.outcome is not Outcome.FORGOTTEN:
+        # The participant has closed the call and stored no hop, so the chain ends here.
+        head.following = None
+        turn.note("taken_over", call)
+    if call.outcome in IN_DOUBT:
+        unasked = head.status in MOVING and flight and not flight.settling
+        if unasked and not head.cancel and not head.cause and rolls_back(turn.run, call):
+            head.cancel, head.cause = Cancel.REQUESTED, failure_of(call)
+        if head.status is Status.STOPPED:
+            return stop_at(turn, call)
+    resume_if_nobody_is_needed(turn)
 
 
 def _learn(turn: Turn, call: Call, reply: Reply) -> Call | None:
@@ -98,23 +111,4 @@ def _record(turn: Turn, call: Call, reply: Reply) -> Call:
 
 def _flag(turn: Turn, call: Call, problem: str) -> None:
     what = "step" if call.direction is Direction.DO else "the compensation of step"
-    flag = f'{what} "{call.step}" {problem}'
-    if flag not in turn.head.flags and len(turn.head.flags) < MAX_FLAGS:
-        turn.head.flags += (flag,)
-        turn.note("flagged", call, flag)
-
-
-def _on_outcome(turn: Turn, call: Call) -> None:
-    head = turn.head
-    asked, head.settling, head.wake_at = head.settling, False, None
-    if call.outcome in IN_DOUBT:
-        if head.status is not Status.STOPPED and not asked and not head.cancel and turn.rolls_back(call):
-            head.cancel, head.cause = Cancel.REQUESTED, failure_of(call)
-        turn.stop_at(call)
-    elif head.status is not Status.STOPPED:
-        turn.go_on()
-    elif (head.cancel is Cancel.REQUESTED and call.direction is Direction.DO) or (
-        head.reason is Reason.DEADLINE and turn.run.origin.plan.on_deadline == "settle"
-    ):
-        turn.resume()
-        turn.go_on()
+    turn.flag(call, f'{what} "{call.step}" {problem}')

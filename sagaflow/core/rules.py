@@ -4,16 +4,29 @@ It is pure. The caller stores the new head and the entry in one write, and only 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-from sagaflow.core import timers
+from sagaflow.core import children, locks, starting, timers
 from sagaflow.core.actions import act
-from sagaflow.core.errors import InvalidInput, Refused
-from sagaflow.core.messages import Action, Answer, Envelope, Marker, Query, Question, Reply, Start
+from sagaflow.core.advance import advance
+from sagaflow.core.errors import Conflict, InvalidInput, NotFound, Refused, SagaflowError
+from sagaflow.core.following import begin_following, follow
+from sagaflow.core.messages import (
+    Action,
+    Answer,
+    ChildCommand,
+    ChildReport,
+    Envelope,
+    Marker,
+    Query,
+    Question,
+    Reply,
+    Start,
+)
 from sagaflow.core.replies import on_reply
 from sagaflow.core.saga import Saga
-from sagaflow.core.state import AT_REST, Entry, Head, Origin, Plan, RunState, Status
+from sagaflow.core.state import AT_REST, Entry, RunState
 from sagaflow.core.turn import Turn
 from sagaflow.core.view import report
 
@@ -31,8 +44,29 @@ class Redelivery:
     """An event for this run had been given to another orchestrator, which did not see it through."""
 
 
-Event: TypeAlias = Start | Query | Action | Reply | Marker | Wake | Redelivery
+@dataclass(frozen=True)
+class Grant:
+    """The run is at the front of the line for each lock of this epoch."""
+
+    epoch: int
+
+
+Message: TypeAlias = Start | Query | Action | Reply | Marker | ChildCommand | ChildReport
+Event: TypeAlias = Message | Wake | Redelivery | Grant
 Definitions: TypeAlias = Mapping[str, Mapping[int, Saga[Any]]]
+
+
+class _Behind(SagaflowError):
+    """The record of a choreographed run has not caught up with what the caller knows."""
+
+
+_ERRORS: dict[type, Literal["conflict", "invalid", "not_found", "refused", "behind"]] = {
+    Conflict: "conflict",
+    InvalidInput: "invalid",
+    NotFound: "not_found",
+    Refused: "refused",
+    _Behind: "behind",
+}
 
 
 @dataclass
@@ -42,130 +76,142 @@ class Transition:
     changed: bool = False
     entry: Entry | None = None
     messages: list[Envelope] = field(default_factory=list)
-    rejected: list[tuple[Start, str]] = field(default_factory=list)
-    """Starts that made no run, with the reason. They are kept as dead letters."""
+    rejected: list[tuple[Envelope, str]] = field(default_factory=list)
+    """Starts and hops that made no run, with the reason. They are kept as dead letters."""
 
 
-def apply(definitions: Definitions, run: RunState | None, events: Iterable[Event], now: float, uid: str) -> Transition:
-    """Apply events that all name one run id. `uid` is used if they create the run."""
+def apply(
+    definitions: Definitions,
+    run: RunState | None,
+    events: Iterable[Event],
+    now: float,
+    uid: str,
+    *,
+    chained: bool = False,
+) -> Transition:
+    """Apply events that all name one run id. `uid` is used if they create the run.
+
+    `chained` says that the caller is a first participant, which starts choreographed runs and no others.
+    """
     result = Transition(run)
-    turn = Turn(definitions.get(run.origin.saga, {}).get(run.origin.version), run, now) if run else None
+    turn = Turn(_find(definitions, run.origin.saga, run.origin.version), run, now) if run else None
     for event in events:
-        if isinstance(event, Start):
-            turn = _on_start(definitions, turn, event, now, uid, result)
-        elif isinstance(event, Query | Action):
-            _on_question(turn, event, result)
-        elif turn:
-            _on_event(turn, event)
+        try:
+            if turn is None:
+                turn = _create(definitions, event, now, uid, chained, result)
+            elif isinstance(event, Start):
+                starting.check_repeat(turn.saga, turn.run.origin, event)
+            if turn:
+                _on_event(turn, event, result)
+                timers.schedule(turn)
+        except (Conflict, InvalidInput, NotFound, Refused, _Behind) as error:
+            refuse(result, event, error)
     if turn:
         result.messages += turn.messages
-        result.entry = turn.entry if turn.entry.notes or turn.entry.origin else None
+        result.entry = (
+            turn.entry if turn.entry.notes or turn.entry.calls or turn.entry.inputs or turn.entry.origin else None
+        )
         if run is None or result.entry or turn.head != run.head:
             turn.head.updated_at = now
             turn.run.revision += 1
             result.run, result.changed = turn.run, True
+        if turn.parent_is_owed and (news := children.report_to_parent(turn.run)):
+            result.messages.append(news)
     return result
 
 
-def _on_event(turn: Turn, event: Reply | Marker | Wake | Redelivery) -> None:
-    if isinstance(event, Reply | Marker):
-        # The uid tells this run from an earlier one that had the same id.
-        if event.uid == turn.run.origin.uid:
-            on_reply(turn, event) if isinstance(event, Reply) else timers.on_marker(turn, event)
-    elif isinstance(event, Wake):
-        timers.on_wake(turn)
-    elif not turn.entry.calls:
-        timers.on_redelivery(turn)
+def refuse(result: Transition, event: Event, error: SagaflowError) -> None:
+    if isinstance(event, Start | Reply):
+        result.rejected.append((event, str(error)))
+    if isinstance(event, Start | Query | Action) and event.client:
+        answer = Answer(client=event.client, request=event.request, error=_ERRORS[type(error)], message=str(error))
+        result.messages.append(answer)
 
 
-def _on_start(
-    definitions: Definitions, turn: Turn | None, start: Start, now: float, uid: str, result: Transition
+def _find(definitions: Definitions, saga: str, version: int) -> Saga[Any] | None:
+    return definitions.get(saga, {}).get(version)
+
+
+def _create(
+    definitions: Definitions, event: Event, now: float, uid: str, chained: bool, result: Transition
 ) -> Turn | None:
-    if turn is None:
-        if not definitions.get(start.saga):
-            message = f'This orchestrator has no saga "{start.saga}". Check the name and the namespace.'
-            result.rejected.append((start, message))
-            _refuse(result, start, "not_found", message)
+    if isinstance(event, Start):
+        if not definitions.get(event.saga):
+            raise NotFound(f'This orchestrator has no saga "{event.saga}". Check the name and the namespace.')
+        origin = starting.origin_for(definitions[event.saga], event, now, uid)
+        # A first participant holds no pending runs, so it passes on a start that is too new for it.
+        choreographed = bool(origin.plan.choreographed if origin.plan.steps else event.choreographed)
+        if choreographed != chained or (chained and not origin.plan.steps):
+            result.messages.append(replace(event, choreographed=choreographed))
             return None
-        try:
-            turn = _create(definitions[start.saga], start, now, uid)
-        except InvalidInput as error:
-            result.rejected.append((start, str(error)))
-            _refuse(result, start, "invalid", str(error))
-            return None
-    elif not _is_repeat(turn, start):
-        origin = turn.run.origin
-        other = "another input" if origin.saga == start.saga else f'saga "{origin.saga}"'
-        message = f'Run id "{start.id}" is taken by a run with {other}. Use a new id for a new run.'
-        result.rejected.append((start, message))
-        _refuse(result, start, "conflict", message)
+        turn = starting.create(_find(definitions, origin.saga, origin.version), origin, now)
+        starting.begin(turn)
         return turn
-    if start.client and turn.head.status not in AT_REST:
-        result.messages.append(Answer(client=start.client, request=start.request))
-    _watch(turn, start)
-    return turn
+    if isinstance(event, ChildCommand):
+        return children.create_child(_find(definitions, event.saga, event.version), event, now, uid)
+    if isinstance(event, Reply) and event.hop and (first := event.hop.entry.origin):
+        if (first.saga, first.id, first.uid) != (event.saga, event.id, event.uid):
+            raise InvalidInput("The hop is of another run than the reply that carries it.")
+        return begin_following(_find(definitions, first.saga, first.version), event.hop, now)
+    if isinstance(event, Action) or (isinstance(event, Query) and not event.chained):
+        raise _no_run(event)
+    return None
 
 
-def _create(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid: str) -> Turn:
-    """The run takes the caller's version if it is loaded, else the newest; or waits for a newer one."""
-    version = start.version if start.version in versions else max(start.version or 0, *versions)
-    saga = versions.get(version or 0)
-    origin = Origin(start.id, uid, start.saga, version or 0, now, start.labels, Plan(), start.input)
-    if saga:
-        origin.input = saga.input.normalise(start.input)
-        origin.sent_input = None if origin.input == start.input else start.input
-    turn = Turn(saga, RunState(origin, Head(Status.PENDING, now, wake_at=now)), now)
-    turn.entry.origin = origin
-    turn.note("started")
-    timers.on_wake(turn)
-    return turn
+def _no_run(question: Query | Action) -> NotFound:
+    return NotFound(f'Saga "{question.saga}" has no run "{question.id}". Check the id and the namespace.')
 
 
-def _is_repeat(turn: Turn, start: Start) -> bool:
+def _on_event(turn: Turn, event: Event, result: Transition) -> None:
     origin = turn.run.origin
-    if origin.saga != start.saga:
-        return False
-    if start.input == origin.input or (start.input is not None and start.input == origin.sent_input):
-        return True
-    try:
-        # Equal values can be written differently: a set has no order.
-        return bool(turn.saga and turn.saga.input.decode(start.input) == turn.saga.input.decode(origin.input))
-    except InvalidInput:
-        return False
+    match event:
+        case Reply() if event.uid == origin.uid:  # The uid tells this run from an earlier one that had the same id.
+            if event.hop and origin.plan.choreographed:
+                follow(turn, event.hop)
+            on_reply(turn, event)
+        case Reply() if event.hop and event.hop.head.status in AT_REST:
+            raise Conflict(f'This choreographed run is not recorded, because another run has the id "{event.id}".')
+        case Start():
+            if event.client and turn.head.status not in AT_REST:
+                result.messages.append(Answer(client=event.client, request=event.request))
+            _watch(turn, event)
+        case Query() | Action():
+            _on_question(turn, event)
+        case Marker() if event.uid == origin.uid:
+            timers.on_marker(turn, event)
+        case Wake():
+            timers.on_wake(turn)
+        case Redelivery():
+            timers.on_redelivery(turn)
+        case Grant() if locks.on_grant(turn, event.epoch):
+            advance(turn)
+        case ChildCommand():
+            children.on_child_command(turn, event)
+        case ChildReport() if event.uid == origin.uid:
+            children.on_child_report(turn, event)
 
 
-def _on_question(turn: Turn | None, question: Query | Action, result: Transition) -> None:
-    if turn is None or turn.run.origin.saga != question.saga:
-        message = f'Saga "{question.saga}" has no run "{question.id}". Check the id and the namespace.'
-        return _refuse(result, question, "not_found", message)
-    if isinstance(question, Action):
-        try:
-            act(turn, question)
-        except (Refused, InvalidInput) as error:
-            return _refuse(result, question, "refused" if isinstance(error, Refused) else "invalid", str(error))
-    elif question.wait:
-        return _watch(turn, question)
+def _on_question(turn: Turn, question: Query | Action) -> None:
+    if turn.run.origin.saga != question.saga:
+        raise _no_run(question)
+    if isinstance(question, Query):
+        return _watch(turn, question) if question.wait else _report(turn, question)
+    if turn.head.following and (question.stop or 0) > turn.head.stops:
+        raise _Behind(f'The record of run "{question.id}" has not reached stop {question.stop} yet. Try again.')
+    act(turn, question)
     _report(turn, question)
 
 
 def _watch(turn: Turn, question: Question) -> None:
+    if not question.client:
+        return
+    watcher = (question.client, question.request)
     if turn.head.status in AT_REST:
         _report(turn, question)
-    elif question.client and (watcher := (question.client, question.request)) not in turn.head.watchers:
+    if watcher not in turn.head.watchers and (turn.head.status not in AT_REST or not turn.run.revision):
         turn.head.watchers = (*turn.head.watchers[1 - MAX_WATCHERS :], watcher)
 
 
 def _report(turn: Turn, question: Question) -> None:
     if question.client:
         turn.messages.append(Answer(client=question.client, request=question.request, run=report(turn.run)))
-
-
-def _refuse(
-    result: Transition,
-    question: Question,
-    error: Literal["conflict", "invalid", "not_found", "refused"],
-    message: str,
-) -> None:
-    if question.client:
-        answer = Answer(client=question.client, request=question.request, error=error, message=message)
-        result.messages.append(answer)

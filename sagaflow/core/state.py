@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Literal, TypeVar
 
 from sagaflow.core.payload import Json
-from sagaflow.core.step import Retry
+from sagaflow.core.plan import Plan, PlannedStep
 
 T = TypeVar("T")
 
@@ -22,6 +22,7 @@ class Status(StrEnum):
 
 FINAL = frozenset({Status.COMPLETED, Status.COMPENSATED, Status.ABANDONED})
 AT_REST = FINAL | {Status.STOPPED}
+MOVING = frozenset({Status.RUNNING, Status.COMPENSATING})
 
 
 class Reason(StrEnum):
@@ -55,6 +56,8 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
     FORGOTTEN = "forgotten"
     """There is no record, but it may have been pruned."""
+    SKIPPED = "skipped"
+    """Never sent, because of `when=` or an empty list. Only the rules say this."""
     ALIVE = "alive"
     """Not an ending: the handler called `heartbeat()`."""
     RETRYING = "retrying"
@@ -78,32 +81,23 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Patience:
-    """How long a command may stay silent, and how often its handler may raise."""
+class Parent:
+    """The call, in another run, that a child run carries out."""
 
-    deadline: float
-    retry: Retry
-
-
-@dataclass(frozen=True)
-class PlannedStep:
-    name: str
-    contract: str
-    do: Patience
-    undo: Patience | None = None
-    """None: as for `do`."""
-    keep: str | None = None
-    irreversible: str | None = None
+    saga: str
+    id: str
+    uid: str
+    step: str
 
 
 @dataclass(frozen=True)
-class Plan:
-    """The step list and policies that a run stores, and finishes on. It is empty while the run is pending."""
-
-    steps: tuple[PlannedStep, ...] = ()
-    on_failure: Literal["compensate", "stop"] = "compensate"
-    on_error: Literal["compensate", "stop"] = "stop"
-    on_deadline: Literal["stop", "settle"] = "stop"
+class Lock:
+    key: str
+    limit: int | None = None
+    """None for an exclusive lock."""
+    timeout: float | None = None
+    epoch: int = 0
+    """Tells one time in the line for a lock from the next."""
 
 
 @dataclass
@@ -120,11 +114,16 @@ class Origin:
     input: Json = None
     sent_input: Json = None
     """The input as the caller wrote it, where that differs, to recognise a repeated start."""
+    parent: Parent | None = None
+    correlation_id: str | None = None
+    """None: the run's own id."""
+    causation_id: str | None = None
+    """The event that started it."""
 
 
 @dataclass
 class Call:
-    """One step in one direction, from its first command on."""
+    """One step, or one item of a fan-out, in one direction."""
 
     step: str
     direction: Direction
@@ -133,7 +132,7 @@ class Call:
     round: int = 1
     failed_round: int = 0
     outcome: Outcome | None = None
-    """None while the command is in flight."""
+    """None while it is in flight."""
     result: Json = None
     key: str | None = None
     attempts: int = 0
@@ -141,34 +140,77 @@ class Call:
     message: str | None = None
     resolved_by: str | None = None
     """Set while the outcome rests on a person's word."""
+    child_revision: int | None = None
+    """Of the last report from its child run."""
+
+
+@dataclass
+class Flight:
+    """The timers of a call whose outcome is awaited."""
+
+    deadline_at: float | None = None
+    """None for a child run, which has deadlines of its own, and for a wait with no time-out."""
+    wake_at: float | None = None
+    resend_in: float = 0
+    settling: bool = False
+    """What was last sent is a settle, not a command."""
+    insisted: bool = False
+    """A person has had it run again, to learn its outcome, so a pending rollback leaves it be."""
+    excused: bool = False
+    stuck: Reason | None = None
+    """Its child run is stopped."""
 
 
 @dataclass
 class Head:
-    """Where a run stands. Its size does not grow with the number of steps."""
+    """Where a run stands. Its size does not grow with the number of steps or items."""
 
     status: Status
     updated_at: float
     direction: Direction = Direction.DO
     position: int = 0
+    """In the plan: going forward, the first step of the group under way."""
+    cursors: dict[str, int] = field(default_factory=dict)
+    """For each step under way, how many of its items have been sent; or, in a rollback, are left."""
+    flights: dict[str, Flight] = field(default_factory=dict)
+    ended: tuple[str, ...] = ()
+    """Calls whose outcome the run has yet to act on."""
     reason: Reason | None = None
     failure: Failure | None = None
     """Why the run is stopped."""
     cause: Failure | None = None
-    """Why it rolls back."""
+    """Why it rolls back, or will once it knows the outcome of everything that it has sent."""
     cancel: Cancel | None = None
     stops: int = 0
     """Numbers the stops, so that an action can name the one that it answers."""
+    resuming: Literal["retry", "onward"] | None = None
     last_request: str | None = None
-    settling: bool = False
-    """What is in flight is a settle, not a command."""
-    deadline_at: float = 0
-    excused: bool = False
-    resend_in: float = 0
-    wake_at: float | None = None
     watchers: tuple[tuple[str, str], ...] = ()
     """The client and request of everyone who waits for the run to come to rest."""
     flags: tuple[str, ...] = ()
+    stop_event: str | None = None
+    """Tells the event for this stop from those for others, however often it is published."""
+
+    wake_at: float | None = None
+    """The earliest of its timers."""
+    check_at: float | None = None
+    """It waits for an orchestrator that has its code."""
+    expires_at: float | None = None
+    marked_until: float | None = None
+    """Timers rest until then, or until the marker comes back."""
+
+    wanted: tuple[Lock, ...] | None = None
+    locks: tuple[Lock, ...] | None = None
+    """Those that it holds or is in line for. The store keeps its lock table equal to this."""
+    queued: int | None = None
+    """The epoch of the locks that it is in line for."""
+    lock_until: float | None = None
+
+    parent_round: tuple[Direction, int] | None = None
+    hops: int | None = None
+    """In a choreographed run: the length of the history in the last hop seen."""
+    following: bool | None = None
+    """The participants move this run, and the orchestrator only records it."""
 
 
 @dataclass
@@ -183,6 +225,10 @@ class Note:
     by: str | None = None
 
 
+OUTPUT = "[output]"
+"""The name under which `inputs` keeps what the run returns."""
+
+
 @dataclass
 class Entry:
     """What one transition adds to a run's journal. The run is its head and the sum of its entries."""
@@ -194,33 +240,61 @@ class Entry:
 
 
 @dataclass
+class Hop:
+    """A choreographed run, whole, as it travels: its head, and one entry that holds everything else."""
+
+    head: Head
+    entry: Entry
+
+
+@dataclass
 class RunState:
     origin: Origin
     head: Head
     inputs: dict[str, Json] = field(default_factory=dict)
-    """Each step's input, frozen when first sent."""
+    """By step, frozen when it is reached: its input, its list of items, or the end of its sleep.
+
+    For a wait, it is a list that holds the signal's value from when that arrives until it is rejected.
+    """
     calls: dict[tuple[str, Direction], Call] = field(default_factory=dict)
     revision: int = 0
 
     @property
-    def step(self) -> PlannedStep | None:
-        """The step that the run is at."""
-        steps, position = self.origin.plan.steps, self.head.position
-        return steps[position] if 0 <= position < len(steps) else None
+    def call(self) -> Call | None:
+        """The call that most needs attention: one in doubt, else the one that stopped the run, else the oldest."""
+        head = self.head
+        calls = [self.calls[name, head.direction] for name in (*head.ended, *head.flights)]
+        blamed = head.failure and head.failure.step
+        found = min(calls, key=lambda call: (call.outcome not in IN_DOUBT, call.step != blamed), default=None)
+        return None if found and head.reason is Reason.DEFINITION_ERROR and found.step != blamed else found
 
     @property
-    def call(self) -> Call | None:
-        """That step's call in the direction that the run is going, once it has been sent."""
-        step = self.step
-        return self.calls.get((step.name, self.head.direction)) if step else None
+    def step(self) -> PlannedStep | None:
+        """The step that the run is at."""
+        head, plan = self.head, self.origin.plan
+        if name := (head.failure and head.failure.step) or next(iter(head.flights), None):
+            return plan.find(name)
+        return plan.steps[head.position] if 0 <= head.position < len(plan.steps) else None
 
-    def is_done(self, step: str, direction: Direction = Direction.DO) -> bool:
-        call = self.calls.get((step, direction))
+    def names(self, step: PlannedStep) -> list[str]:
+        """Of the step's calls: its own, or one for each item."""
+        return [step.item(index) for index in range(self.size(step))] or [step.name]
+
+    def size(self, step: PlannedStep) -> int:
+        return len(self.inputs.get(step.name, ())) if step.fan_out else 1
+
+    def input_of(self, name: str) -> Json:
+        step, _, index = name.partition("[")
+        return self.inputs[step][int(index[:-1])] if index else self.inputs[step]
+
+    def is_done(self, name: str, direction: Direction = Direction.DO) -> bool:
+        call = self.calls.get((name, direction))
         return call is not None and call.outcome is Outcome.DONE
 
     def point_of_no_return(self) -> PlannedStep | None:
         """The first irreversible step that is done."""
-        return next((s for s in self.origin.plan.steps if s.irreversible and self.is_done(s.name)), None)
+        steps = self.origin.plan.steps
+        return next((s for s in steps if s.irreversible and any(map(self.is_done, self.names(s)))), None)
 
 
 def restore(head: Head, revision: int, entries: list[Entry]) -> RunState:

@@ -106,6 +106,10 @@ class Step(Generic[In, Out]):
         self.input: Codec[In] = Codec(input, f'The input of step "{name}"')
         self.result: Codec[Out] = Codec(result, f'The result of step "{name}"')
 
+    @property
+    def step_name(self) -> str:
+        return self.name
+
     def named(self, name: str) -> Self:
         """The same step under another name, so that one saga can use it twice."""
         twin = copy.copy(self)
@@ -114,6 +118,21 @@ class Step(Generic[In, Out]):
 
     def __repr__(self) -> str:
         return f"Step({self.contract!r})" + (f".named({self.name!r})" if self.name != self.contract else "")
+
+
+class Signal(Generic[Out]):
+    """A value that a run waits for, and that a client or a person sends to it."""
+
+    @overload
+    def __init__(self, name: str, model: type[Out]) -> None: ...
+    @overload
+    def __init__(self: "Signal[None]", name: str, model: None = None) -> None: ...
+    def __init__(self, name: str, model: type[Any] | None = None) -> None:
+        self.name = self.step_name = check_name("signal", name)
+        self.result: Codec[Out] = Codec(model, f'The value of signal "{name}"')
+
+    def __repr__(self) -> str:
+        return f"Signal({self.name!r})"
 
 
 def check_reason(step: str, option: str, reason: str | None) -> str | None:

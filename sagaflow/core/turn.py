@@ -1,29 +1,26 @@
-"""How a run moves on from what is known, and the commands that it sends.
+"""A working copy of one run, and the things that the rules do to it: note, send, stop, resume and end."""
 
-- One call is in flight at a time: actions in order, compensations in reverse.
-- Only a step that is known to be done is compensated. Doubt stops the run.
-- Once an irreversible step is done, nothing rolls the run back.
-- A cancel is decided only when the outcome of the call in flight is known.
-"""
-
+from dataclasses import replace
 from typing import Any
 
-from sagaflow.core.keys import idempotency_key, record_key
-from sagaflow.core.limits import describe
-from sagaflow.core.messages import Answer, Command, Envelope
+from sagaflow.core.keys import child_id, idempotency_key, record_key
+from sagaflow.core.messages import Answer, ChildCommand, Command, Envelope, Event
+from sagaflow.core.payload import Json
+from sagaflow.core.plan import LOCAL, Kind, Patience, PlannedStep
 from sagaflow.core.saga import Saga, Stage
 from sagaflow.core.state import (
-    IN_DOUBT,
+    MOVING,
     NOT_DONE,
+    OUTPUT,
     Call,
     Cancel,
     Direction,
     Entry,
     Failure,
+    Flight,
     Note,
     Outcome,
-    Patience,
-    PlannedStep,
+    Parent,
     Reason,
     RunState,
     Status,
@@ -33,46 +30,51 @@ from sagaflow.core.view import RunData, report
 
 FIRST_RESEND = 10.0
 LONGEST_RESEND = 6 * 3600.0
-CODE_RECHECK = 1.0
-
-_REASONS = {
-    Outcome.FAILED: Reason.FAILED,
-    Outcome.ERRORED: Reason.ERROR,
-    Outcome.INVALID: Reason.DEFINITION_ERROR,
-    Outcome.UNKNOWN: Reason.UNKNOWN,
-    Outcome.FORGOTTEN: Reason.UNKNOWN,
-}
+MAX_FLAGS = 20
 
 
 class Turn:
-    """A working copy of one run, with what its changes have sent and noted so far."""
-
     def __init__(self, saga: Saga[Any] | None, run: RunState, now: float) -> None:
         self.saga = saga
         self.now = now
-        self.head = clone(run.head)
-        self.run = RunState(run.origin, self.head, run.inputs.copy(), run.calls.copy(), run.revision)
+        head = self.head = clone(run.head)
+        head.cursors = head.cursors.copy()
+        head.flights = {name: clone(flight) for name, flight in head.flights.items()}
+        self.run = RunState(run.origin, head, run.inputs.copy(), run.calls.copy(), run.revision)
         self.entry = Entry()
         self.messages: list[Envelope] = []
+        self.parent_is_owed = False
+        """A child run reports once, at the end of the turn."""
 
-    @property
-    def step(self) -> PlannedStep:
-        return self.run.origin.plan.steps[self.head.position]
+    def planned(self, name: str) -> PlannedStep:
+        step = self.run.origin.plan.find(name)
+        assert step
+        return step
 
-    @property
-    def patience(self) -> Patience:
-        step = self.step
+    def patience(self, name: str) -> Patience:
+        step = self.planned(name)
         return step.undo if step.undo and self.head.direction is Direction.UNDO else step.do
 
-    @property
-    def in_flight(self) -> bool:
-        call = self.run.call
-        return call is not None and call.outcome is None
+    def call(self, name: str) -> Call:
+        return self.run.calls[name, self.head.direction]
 
-    def stage(self) -> Stage | None:
-        """The code for the current step, if this process has it."""
-        stage = self.saga.stages.get(self.step.name) if self.saga else None
-        return stage if stage and stage.step.contract == self.step.contract else None
+    def stage(self, step: PlannedStep) -> Stage | None:
+        """The code for the step, if this process has it."""
+        ours = self.saga and self.saga.plan.find(step.name)
+        if self.saga and ours and (ours is step or (ours.contract, ours.kind) == (step.contract, step.kind)):
+            return self.saga.stages[step.name]
+        return None
+
+    def data(self) -> RunData[Any]:
+        assert self.saga
+        origin, calls = self.run.origin, self.run.calls
+        return RunData(origin.id, self.saga.input, origin.input, lambda name: calls.get((name, Direction.DO)))
+
+    def child_of(self, call: Call) -> str:
+        origin = self.run.origin
+        return child_id(origin.id, origin.uid, call.step, self.run.calls[call.step, Direction.DO].failed_round)
+
+    # Recording
 
     def note(self, event: str, call: Call | None = None, text: str | None = None, by: str | None = None) -> None:
         step, direction = (call.step, call.direction) if call else (None, None)
@@ -83,175 +85,188 @@ class Turn:
         self.entry.calls.append(call)
         return call
 
-    # Moving on
+    def freeze(self, name: str, value: Json) -> None:
+        self.run.inputs[name] = self.entry.inputs[name] = value
 
-    def go_on(self) -> None:
-        """Act on the current call's outcome, until something is in flight or the run is at rest."""
-        call = self.run.call
-        if call and call.outcome in IN_DOUBT:
-            self.stop_at(call)
-        elif self.head.cancel is Cancel.REQUESTED and self.head.direction is Direction.DO:
-            self._decide_cancel()
-        elif call is None or call.outcome is Outcome.DONE:
-            self._next_action(call) if self.head.direction is Direction.DO else self._next_compensation()
-        elif call.outcome is Outcome.BLOCKED:
-            self.send_again(call)
-        elif self.rolls_back(call):
-            self._roll_back(failure_of(call))
-        else:
-            self.stop_at(call)
+    def land(self, name: str) -> None:
+        """The call in flight has an outcome."""
+        del self.head.flights[name]
+        self.head.ended += (name,)
 
-    def rolls_back(self, call: Call) -> bool:
-        """Whether the saga's policy answers this outcome with a rollback."""
-        plan = self.run.origin.plan
-        if call.direction is Direction.UNDO or self.run.point_of_no_return():
-            return False
-        if call.outcome is Outcome.FAILED:
-            return plan.on_failure == "compensate"
-        return call.outcome in (Outcome.ERRORED, Outcome.UNKNOWN) and plan.on_error == "compensate"
+    def conclude(
+        self, name: str, outcome: Outcome, *, result: Json = None, code: str | None = None, message: str | None = None
+    ) -> None:
+        """End a wait or a sleep."""
+        call = clone(self.call(name))
+        call.outcome, call.result, call.code, call.message = outcome, result, code, message
+        self.note(outcome.value, self.put(call), message)
+        self.land(name)
+
+    def flag(self, call: Call | None, text: str) -> None:
+        if text not in self.head.flags and len(self.head.flags) < MAX_FLAGS:
+            self.head.flags += (text,)
+            self.note("flagged", call, text)
 
     def refuse_cancel(self, why: str) -> None:
         self.head.cancel, self.head.cause = Cancel.REFUSED, None
         self.note("cancel_refused", text=why)
 
-    def _decide_cancel(self) -> None:
-        if step := self.run.point_of_no_return():
-            self.refuse_cancel(f'step "{step.name}" is done: {step.irreversible}')
-            self.go_on()
-        else:
-            self._roll_back(self.head.cause)
-
-    def _next_action(self, done: Call | None) -> None:
-        try:
-            if done:
-                if not (stage := self._stage_or_wait()):
-                    return
-                stage.step.result.decode(done.result)
-                if self.head.position + 1 == len(self.run.origin.plan.steps):
-                    return self.end(Status.COMPLETED)
-                self.head.position += 1
-            if not (stage := self._stage_or_wait()) or not self.saga:
-                return
-            origin = self.run.origin
-            data = RunData(origin.id, self.saga.input, origin.input, self._done_call)
-            built = stage.step.input.encode(stage.build(data))
-        except (Exception, SystemExit) as error:
-            failure = Failure(self.step.name, Reason.DEFINITION_ERROR.value, describe(error))
-            return self.stop(Reason.DEFINITION_ERROR, failure)
-        self.run.inputs[self.step.name] = self.entry.inputs[self.step.name] = built
-        self._send_first()
-
-    def _done_call(self, step: str) -> Call | None:
-        return self.run.calls[step, Direction.DO] if self.run.is_done(step) else None
-
-    def _stage_or_wait(self) -> Stage | None:
-        if (stage := self.stage()) is None:
-            self.head.wake_at = self.now + CODE_RECHECK  # An orchestrator that has the code takes it from here.
-        return stage
-
-    def _roll_back(self, cause: Failure | None) -> None:
-        self.head.status, self.head.direction, self.head.cause = Status.COMPENSATING, Direction.UNDO, cause
-        self.note("rolling_back")
-        self._next_compensation()
-
-    def _next_compensation(self) -> None:
-        while step := self.run.step:
-            if self.run.is_done(step.name) and not step.keep and not self.run.is_done(step.name, Direction.UNDO):
-                return self._send_first()
-            self.head.position -= 1
-        self.end(Status.COMPENSATED)
-
     # Sending
 
-    def _send_first(self) -> None:
-        self.note("sent", self.put(Call(self.step.name, self.head.direction, self.now)))
-        self.launch(settle=False)
+    def send_first(self, name: str) -> None:
+        self._launch(self.put(Call(name, self.head.direction, self.now)), settle=False)
 
     def send_again(self, old: Call, *, settle: bool = False) -> None:
         """Open a new round, which fences off every command of the rounds before."""
-        sent_at = self.now if old.outcome in NOT_DONE else old.sent_at
-        key = None if old.outcome is Outcome.FAILED else old.key
-        call = self.put(Call(old.step, old.direction, sent_at, old.round + 1, old.failed_round, key=key))
-        self.note("settling" if settle else "sent", call, f"round {call.round}")
-        self.launch(settle=settle)
+        head, nothing_happened = self.head, old.outcome in NOT_DONE
+        call = Call(old.step, old.direction, self.now if nothing_happened else old.sent_at, old.round + 1)
+        call.failed_round, call.key, call.child_revision = old.failed_round, old.key, old.child_revision
+        if old.outcome is Outcome.FAILED or (nothing_happened and self.planned(old.step).kind is Kind.CHILD):
+            call.failed_round, call.key, call.child_revision = old.round, None, None
+        head.ended = tuple(name for name in head.ended if name != old.step)
+        self._launch(self.put(call), settle=settle)
 
-    def settle(self) -> None:
-        self.note("settling", self.run.call)
-        self.launch(settle=True)
+    def settle(self, name: str) -> None:
+        if self.planned(name).kind in LOCAL:
+            self.conclude(name, Outcome.BLOCKED)
+        else:
+            self._launch(self.call(name), settle=True)
 
-    def launch(self, *, settle: bool) -> None:
-        self.head.settling, self.head.excused = settle, False
-        self.head.deadline_at = self.now + self.patience.deadline
-        self.head.resend_in = 0
-        self.send()
+    def hold(self, name: str) -> None:
+        """Ask the participant not to move a choreographed run on. If the chain gets there first, the run resumes."""
+        self.messages.append(replace(self._command(self.planned(name), self.call(name), False), hold=True))
 
-    def send(self) -> None:
+    def _launch(self, call: Call, *, settle: bool) -> None:
+        step, name = self.planned(call.step), call.step
+        flight = self.head.flights[name] = Flight(settling=settle)
+        text = f"round {call.round}" if call.round > 1 else None
+        if step.kind in LOCAL:
+            until = self.run.inputs[name] if step.kind is Kind.SLEEP else step.timeout and self.now + step.timeout
+            flight.deadline_at = flight.wake_at = until
+            return self.note("waiting", call, text)
+        if step.kind is Kind.CHILD:
+            text = f'child run "{self.child_of(call)}"'
+        else:
+            flight.deadline_at = self.now + self.patience(name).deadline
+        self.note("settling" if settle else "sent", call, text)
+        self.send(name)
+
+    def send(self, name: str) -> None:
         """Send what is in flight. The wait for the next copy triples, so a slow queue gets only a few."""
-        origin, head, step, patience = self.run.origin, self.head, self.step, self.patience
-        call = self.run.calls[step.name, head.direction]
+        step, call, flight = self.planned(name), self.call(name), self.head.flights[name]
+        make = self._child_command if step.kind is Kind.CHILD else self._command
+        self.messages.append(make(step, call, flight.settling))
+        self.wait_for_reply(name, min(3 * flight.resend_in, LONGEST_RESEND))
+
+    def wait_for_reply(self, name: str, resend_in: float = 0, *, after: float = 0) -> None:
+        flight = self.head.flights[name]
+        flight.resend_in = resend_in or min(FIRST_RESEND, self.patience(name).deadline / 3)
+        flight.wake_at = self.now + after + flight.resend_in
+        if flight.deadline_at is not None and self.head.status in MOVING:
+            flight.wake_at = min(flight.wake_at, flight.deadline_at)
+
+    def restart_timers(self) -> None:
+        """For calls that were in flight while this run's clock stood still."""
+        for name, flight in self.head.flights.items():
+            if flight.deadline_at is not None and self.planned(name).kind not in LOCAL:
+                flight.deadline_at = self.now + self.patience(name).deadline
+                self.wait_for_reply(name)
+
+    def _command(self, step: PlannedStep, call: Call, settle: bool) -> Command:
+        origin, patience = self.run.origin, self.patience(call.step)
         command = Command(
             saga=origin.saga,
             id=origin.id,
             uid=origin.uid,
             contract=step.contract,
-            step=step.name,
+            step=call.step,
             direction=call.direction,
             round=call.round,
-            settle=head.settling,
+            settle=settle,
             sent_at=call.sent_at,
             failed_round=call.failed_round,
             deadline=patience.deadline,
             retry=patience.retry,
             keep=step.keep is not None,
-            input=self.run.inputs[step.name],
+            input=self.run.input_of(call.step),
+            correlation_id=origin.correlation_id,
         )
         if call.direction is Direction.UNDO:
-            action = self.run.calls[step.name, Direction.DO]
+            action = self.run.calls[call.step, Direction.DO]
             command.result = action.result
             command.action_key = action.key or idempotency_key(
-                record_key(origin.uid, step.name, Direction.DO), action.failed_round
+                record_key(origin.uid, call.step, Direction.DO), action.failed_round
             )
-        self.messages.append(command)
-        self.wait_for_reply(min(3 * head.resend_in, LONGEST_RESEND))
+        return command
 
-    def wait_for_reply(self, resend_in: float = 0, *, after: float = 0) -> None:
-        head = self.head
-        head.resend_in = resend_in or min(FIRST_RESEND, self.patience.deadline / 3)
-        head.wake_at = self.now + after + head.resend_in
-        if head.status is not Status.STOPPED:
-            head.wake_at = min(head.wake_at, head.deadline_at)
+    def _child_command(self, step: PlannedStep, call: Call, settle: bool) -> ChildCommand:
+        origin = self.run.origin
+        return ChildCommand(
+            saga=step.contract,
+            id=self.child_of(call),
+            parent=Parent(origin.saga, origin.id, origin.uid, call.step),
+            version=step.version or 1,
+            direction=call.direction,
+            round=call.round,
+            settle=settle,
+            input=self.run.input_of(call.step),
+            labels=origin.labels,
+            correlation_id=origin.correlation_id or origin.id,
+        )
 
     # Coming to rest
-
-    def stop_at(self, call: Call) -> None:
-        assert call.outcome
-        undo_failed = call.direction is Direction.UNDO and call.outcome in (Outcome.FAILED, Outcome.ERRORED)
-        self.stop(Reason.COMPENSATION_FAILED if undo_failed else _REASONS[call.outcome], failure_of(call))
 
     def stop(self, reason: Reason, failure: Failure) -> None:
         head = self.head
         head.stops += 1
-        head.status, head.reason, head.failure, head.wake_at = Status.STOPPED, reason, failure, None
+        head.stop_event = f"stop-{head.hops or 0:x}-{head.stops:x}"
+        head.status, head.reason, head.failure, head.check_at = Status.STOPPED, reason, failure, None
+        self._keep_locks(exclusive=True)
         self.entry.notes.append(Note(self.now, "stopped", failure.step, head.direction, reason.value))
-        self.tell_watchers()
+        self.announce()
 
-    def resume(self) -> None:
+    def resume(self, *, retry: bool = False) -> None:
+        """`advance` does the rest, once the run has its locks."""
         head = self.head
         if head.status is Status.STOPPED:
-            head.watchers = ()
+            head.watchers, head.resuming, self.parent_is_owed = (), "retry" if retry else "onward", True
+        if head.queued is not None:
+            self._keep_locks(exclusive=True)
         head.status = Status.RUNNING if head.direction is Direction.DO else Status.COMPENSATING
         head.reason = head.failure = None
 
     def end(self, status: Status, text: str | None = None) -> None:
-        self.head.status, self.head.reason, self.head.wake_at = status, None, None
+        self.head.status, self.head.reason = status, None
+        self._keep_locks(exclusive=False)
         self.note(status.value, text=text)
+        self.announce()
+
+    def _keep_locks(self, *, exclusive: bool) -> None:
+        """Leave every line, and give up the slots. Exclusive locks that it has got may be kept."""
+        head = self.head
+        if head.locks:
+            kept = (lock for lock in head.locks if exclusive and lock.limit is None and lock.epoch != head.queued)
+            head.locks, head.queued, head.lock_until = tuple(kept) or None, None, None
+
+    def announce(self) -> None:
+        """Tell clients, subscribers and any parent that the run is at rest."""
         self.tell_watchers()
+        self.parent_is_owed = True
+        origin, head = self.run.origin, self.head
+        failure = head.failure or head.cause
+        data = {"saga": origin.saga, "run_id": origin.id, "version": origin.version, "labels": origin.labels}
+        data |= {"failure": failure and vars(failure).copy(), "reason": head.reason and head.reason.value}
+        event = Event(
+            name=f"Run{head.status.title()}",
+            id=f"{origin.uid[:40]}-{head.stop_event if head.status is Status.STOPPED else head.status}",
+            at=self.now,
+            correlation_id=origin.correlation_id or origin.id,
+            causation_id=origin.id,
+            data={**data, "output": self.run.inputs.get(OUTPUT)},
+        )
+        self.messages.append(event)
 
     def tell_watchers(self) -> None:
         if self.head.watchers:
             run = report(self.run)
             self.messages += [Answer(client=c, request=r, run=run) for c, r in self.head.watchers]
-
-
-def failure_of(call: Call) -> Failure:
-    return Failure(call.step, call.code or str(call.outcome), call.message or "")

@@ -1,0 +1,117 @@
+"""A participant's part in a choreography: it applies the run's rules to its own outcome, and stores the result.
+
+That result, the hop, is written with the outcome. A replay sends exactly that hop, and never applies the rules
+again, since they might by then decide otherwise.
+"""
+
+from dataclasses import replace
+
+from pydantic_core import to_json
+
+from sagaflow.core import inbox, rules
+from sagaflow.core.inbox import Decision, Record
+from sagaflow.core.limits import MAX_MESSAGE
+from sagaflow.core.messages import Answer, Command, Envelope, Event, Query, Reply, Start
+from sagaflow.core.rules import Definitions, Transition
+from sagaflow.core.starting import check_repeat
+from sagaflow.core.state import AT_REST, FINAL, Direction, Entry, Hop, Note, Outcome, restore
+from sagaflow.core.view import report
+
+MAX_HOP = MAX_MESSAGE // 2
+
+
+def lacking(definitions: Definitions, command: Command) -> str | None:
+    """Why this process cannot move the command's run on, if it cannot."""
+    origin = command.hop.entry.origin if command.hop else None
+    if origin is None or origin.version in definitions.get(origin.saga, {}):
+        return None
+    return (
+        f'the worker for "{command.contract}" lacks version {origin.version} of saga "{origin.saga}". '
+        "List it in that service's App(sagas=[...]) and deploy"
+    )
+
+
+def extend(definitions: Definitions, before: Record, decision: Decision, now: float) -> Decision:
+    """Add the next hop to a record that a chain's own command is about to close.
+
+    If the orchestrator has asked meanwhile, its command is the one that is parked, and the chain ends here.
+    """
+    record, reply = decision.record, decision.reply
+    if not (record and reply and record.parked and record.outcome) or before.outcome or record.held:
+        return decision
+    if (hop := record.parked.hop) is None:
+        return decision
+    moved = rules.apply(definitions, restore(hop.head, 1, [hop.entry]), [reply], now, "")
+    _store(record, moved, hop.entry.notes)
+    return replace(inbox.answer(record, record.parked), record=record)
+
+
+def _store(record: Record, moved: Transition, notes: list[Note]) -> None:
+    """With no hop, an orchestrator takes the run over. That is the way on for one that is too large to travel."""
+    run = moved.run
+    if run is None or moved.entry is None or run.head.check_at is not None:
+        return
+    hop = Hop(run.head, Entry(run.origin, run.inputs, list(run.calls.values()), notes + moved.entry.notes))
+    run.head.hops = len(hop.entry.notes)
+    if not notes or len(to_json([run.origin.input, run.inputs, [call.result for call in hop.entry.calls]])) <= MAX_HOP:
+        record.hop = hop
+        record.onward = [*(record.onward or ()), *(m for m in moved.messages if isinstance(m, Command | Event))]
+
+
+def outgoing(decision: Decision, watcher: tuple[str, str] | None, sender: str | None) -> list[Envelope]:
+    """Everything to publish for a decision: the reply, events, the next command, and word to the starter."""
+    if (reply := decision.reply) is None:
+        return []
+    hop, messages = reply.hop, list[Envelope]([reply])
+    for message in decision.onward:
+        messages.append(
+            replace(message, hop=hop, watcher=watcher, sender=sender) if isinstance(message, Command) else message
+        )
+    # A stop may have been dealt with since, so only the first starter hears of it from here.
+    if hop and watcher and hop.head.status in (AT_REST if watcher in hop.head.watchers else FINAL):
+        messages.append(Answer(client=watcher[0], request=watcher[1], run=report(restore(hop.head, 1, [hop.entry]))))
+    return messages
+
+
+def start_key(namespace: str, id: str) -> str:
+    return f"start/{namespace}/{id}"
+
+
+def record_start(definitions: Definitions, start: Start, now: float, uid: str) -> tuple[Record | None, Transition]:
+    """The first participant's record of a new run. Without one, the transition says what to send instead."""
+    moved = rules.apply(definitions, None, [start], now, uid, chained=True)
+    record = Record(revision=1, round=1, outcome=Outcome.DONE)
+    _store(record, moved, [])
+    return record if record.hop else None, moved
+
+
+def answer_start(
+    definitions: Definitions, record: Record, start: Start, sender: str | None, *, repeat: bool
+) -> list[Envelope]:
+    """Set the chain going, or going again. Raises `Conflict`."""
+    assert record.hop and record.hop.entry.origin
+    origin = record.hop.entry.origin
+    if repeat:
+        check_repeat(definitions.get(origin.saga, {}).get(origin.version), origin, start)
+    first = origin.plan.steps[0]
+    reply = Reply(
+        saga=origin.saga,
+        id=origin.id,
+        uid=origin.uid,
+        contract=first.contract,
+        step=first.name,
+        direction=Direction.DO,
+        round=1,
+        outcome=Outcome.SKIPPED,  # It says nothing of the step: it only carries the hop.
+        hop=record.hop,
+        chained=True,
+    )
+    watcher = (start.client, start.request) if start.client else None
+    messages = outgoing(Decision(reply=reply, onward=record.onward or ()), watcher, sender)
+    if start.client:
+        messages.append(Answer(client=start.client, request=start.request))
+        if repeat:  # The chain may have ended in a takeover.
+            messages.append(
+                Query(saga=start.saga, id=start.id, client=start.client, request=start.request, wait=True, chained=True)
+            )
+    return messages
