@@ -5,9 +5,9 @@ A move is offered only where the rules accept it and it changes something.
 
 from dataclasses import dataclass, field
 
+from sagaflow.core.advance import rolls_back
 from sagaflow.core.messages import Verb
 from sagaflow.core.state import IN_DOUBT, Call, Cancel, Direction, Outcome, Reason, RunState, Status
-from sagaflow.core.turn import Turn
 from sagaflow.core.view import MAY_STAND, STANDS, report
 from sagaflow.ops.runs import key_of
 from sagaflow.ops.waiting import subject
@@ -107,11 +107,11 @@ def _for_silence(run: RunState, call: Call) -> Advice:
     head, what = run.head, subject(call)
     silence = head.failure.message if head.failure and head.reason is Reason.DEADLINE else "no outcome is known"
     advice = Advice([f"The participant is silent on {what}: {silence}. It may have happened, or may yet happen."])
-    if head.settling:
+    if head.flights[call.step].settling:
         advice.why.append("The participant has been asked what became of it. Check that its worker is running.")
     if head.reason is Reason.DEADLINE and run.origin.plan.on_deadline == "settle":
         advice.why.append("The run goes on by itself once the outcome is known.")
-    ask = "Ask the participant again" if head.settling else "Ask the participant what became of it"
+    ask = "Ask the participant again" if head.flights[call.step].settling else "Ask the participant what became of it"
     advice.moves.append(Move(Verb.SETTLE, f"{ask}. If it has not begun, this blocks it."))
     if not has_pending_cancel(run):
         advice.moves.append(Move(Verb.RETRY, "Send it again with the same idempotency key, and go on."))
@@ -152,7 +152,7 @@ def _for_known_outcome(run: RunState, call: Call) -> Advice:
     onward = "go on" if call.direction is Direction.DO else "go on with the rollback"
     if done:
         retry = f"{onward.capitalize()}, without running it again."
-    elif head.reason is Reason.DEADLINE and Turn(None, run, head.updated_at).rolls_back(call):
+    elif rolls_back(run, call):
         retry = "Act on that outcome, which rolls the run back."
     elif call.outcome is Outcome.BLOCKED:
         retry = f"Run it, and {onward}."

@@ -65,7 +65,7 @@ async def repair(
 
 def _asks(verb: Verb, stored: Stored) -> bool:
     run = stored.run
-    return verb is Verb.SETTLE or (verb is Verb.CANCEL and has_pending_cancel(run) and run.head.settling)
+    return verb is Verb.SETTLE or (verb is Verb.CANCEL and has_pending_cancel(run) and bool(run.head.flights))
 
 
 def _answer(events: list[Event]) -> Event | None:

@@ -38,17 +38,17 @@ def waiting(run: RunState, now: float) -> Waiting | None:
     )
     if call is None or call.outcome is not None:
         return found
-    turn = Turn(None, run, now)
-    participant = f'participant "{turn.step.contract.partition(".")[0]}"'
-    if head.status is not Status.STOPPED:
-        found.deadline_at = moment(head.deadline_at)
-    if head.settling:
+    turn, flight = Turn(None, run, now), head.flights[call.step]
+    participant = f'participant "{turn.planned(call.step).contract.partition(".")[0]}"'
+    if head.status is not Status.STOPPED and flight.deadline_at:
+        found.deadline_at = moment(flight.deadline_at)
+    if flight.settling:
         found.on, found.text = "participant", f"{participant} to say what became of {subject(call)}"
     elif call.attempts:
         found.on = "retry"
         found.text = f"{participant} to try {subject(call)} again; attempt {call.attempts}: {call.message or call.code}"
         # A scheduled retry makes the deadline start afresh from the next attempt.
-        found.next_attempt_at = moment(head.deadline_at - turn.patience.deadline)
+        found.next_attempt_at = moment((flight.deadline_at or 0) - turn.patience(call.step).deadline)
     else:
         found.on, found.text = "participant", f"{participant} to answer for {subject(call)}"
     return found

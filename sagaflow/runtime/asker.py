@@ -28,6 +28,7 @@ _ERRORS = {
     "invalid": errors.InvalidInput,
     "not_found": errors.NotFound,
     "refused": errors.Refused,
+    "behind": errors.Refused,
 }
 
 
@@ -67,8 +68,11 @@ class Asker(ABC):
         pass
 
     @abstractmethod
-    async def check_saga(self, saga: str) -> None:
-        """For callers that have only a name. Publishing would make a queue for a misspelt one."""
+    async def check_saga(self, saga: str) -> bool:
+        """For callers that have only a name, since publishing would make a queue for a misspelt one.
+
+        Return whether its starts go to a first participant.
+        """
 
     @abstractmethod
     async def send(self, inquiry: Inquiry) -> None:
@@ -86,7 +90,7 @@ class Asker(ABC):
             )
         except ValidationError as error:
             raise InvalidInput(
-                f"Cannot send this {summarise(error)}. Ids and labels are text of up to 200 characters with no "
+                f"Cannot send this {summarise(error)}. Ids, labels and names are text of up to 200 characters with no "
                 "control characters, and a run has at most 32 labels."
             ) from None
         inquiry = self._inquiries[request] = Inquiry(question)
@@ -121,7 +125,7 @@ class BrokerAsker(Asker):
         self._topology = Topology(namespace)
         self._tasks = Tasks()
         self._sender = Sender(transport, self._topology, self._tasks)
-        self._known: set[str] = set()
+        self._known: dict[str, bool] = {}
         self._is_open = False
 
     async def open(self) -> None:
@@ -140,13 +144,19 @@ class BrokerAsker(Asker):
         await self._tasks.cancel()
         await self._transport.close()
 
-    async def check_saga(self, saga: str) -> None:
-        if saga not in self._known and not await self._transport.exists(self._topology.requests(saga)):
+    async def check_saga(self, saga: str) -> bool:
+        if saga in self._known:
+            return self._known[saga]
+        starters = await self._transport.consumers(self._topology.starts(saga))
+        orchestrators = await self._transport.consumers(self._topology.requests(saga))
+        if starters is None and orchestrators is None:
             raise NotFound(
                 f'The broker has no saga "{saga}" in namespace "{self._namespace}". '
                 "Check the name, and that `sagaflow orchestrator` has been started with that saga."
             )
-        self._known.add(saga)
+        # An orchestrator passes on a start that is not for it, and a queue may be left from an earlier mode.
+        self._known[saga] = starters is not None and (starters > 0 or orchestrators is None)
+        return self._known[saga]
 
     async def send(self, inquiry: Inquiry) -> None:
         self._check_open()

@@ -3,17 +3,23 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any
 
-from sagaflow.core.context import Context
+from sagaflow.core.context import BatchContext, Context
 from sagaflow.core.errors import Failed, InvalidInput, TryAgain
 from sagaflow.core.inbox import Ending, Verdict
 from sagaflow.core.limits import clip, describe
-from sagaflow.core.messages import Command
+from sagaflow.core.messages import Command, Event
 from sagaflow.core.participant import Handler, Participant
+from sagaflow.core.saga import Saga
+from sagaflow.core.triggers import start_for
+from sagaflow.runtime.environment import Outbox
+
+_FAULTS = (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup)
 
 
 async def call(handler: Handler, command: Command, ctx: Context[Any], threads: Executor) -> Ending:
@@ -22,22 +28,79 @@ async def call(handler: Handler, command: Command, ctx: Context[Any], threads: E
     try:
         arguments = [step.input.decode(command.input), *([step.result.decode(command.result)] if undo else ()), ctx]
     except InvalidInput as error:
-        return Ending(Verdict.BAD_INPUT, code="bad_input", message=describe(error))
+        return _bad_input(error)
     try:
         if handler.is_async:
             result = await handler.function(*arguments)
         else:
             result = await _in_thread(threads, handler.function, arguments)
-    except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
-        task = asyncio.current_task()
-        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-            raise
-        return _interpret(handler, error, ctx)
+    except _FAULTS as error:
+        return _interpret(handler, _unless_ours(error), ctx)
+    return _returned(handler, None if undo or command.event else result, ctx)
+
+
+class Split(Exception):
+    """Something went wrong in a batch, and it is not known for which command."""
+
+
+async def call_batch(handler: Handler, commands: Sequence[Command], ctx: BatchContext[Any, Any]) -> list[Ending]:
+    """Raises `Split` unless what the transaction holds agrees with the endings."""
     try:
-        return Ending(Verdict.DONE, None if undo else step.result.encode(result))
+        inputs = [handler.step.input.decode(command.input) for command in commands]
+    except InvalidInput as error:
+        return _alone(commands, partial(_bad_input, error))
+    try:
+        results = list(await handler.function(inputs, ctx))
+        if len(results) != len(commands):
+            raise ValueError(f"the batch handler returned {len(results)} results for {len(commands)} commands")
+    except _FAULTS as error:
+        fault = _unless_ours(error)
+        return _alone(commands, lambda: _interpret(handler, fault, ctx.items[0]))
+    endings = [
+        _interpret(handler, result, item) if isinstance(result, Failed | TryAgain) else _returned(handler, result, item)
+        for result, item in zip(results, ctx.items, strict=True)
+    ]
+    if any(ending.verdict is Verdict.BAD_RESULT for ending in endings):
+        return _alone(commands, lambda: endings[0])
+    return endings
+
+
+def _alone(commands: Sequence[Command], ending: Callable[[], Ending]) -> list[Ending]:
+    if len(commands) > 1:
+        raise Split
+    return [ending()]
+
+
+def _unless_ours(error: BaseException) -> BaseException:
+    """A handler may leak the cancellation of some other task. Only that of our own must go on its way."""
+    task = asyncio.current_task()
+    if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+        raise error
+    return error
+
+
+def _bad_input(error: InvalidInput) -> Ending:
+    return Ending(Verdict.BAD_INPUT, code="bad_input", message=describe(error))
+
+
+def _returned(handler: Handler, result: object, ctx: Context[Any]) -> Ending:
+    try:
+        data = None if handler.role == "compensation" else handler.step.result.encode(result)
     except InvalidInput as error:
         ctx.log.error("handler's result cannot be sent", problem=describe(error))
         return Ending(Verdict.BAD_RESULT, code="bad_result", message=describe(error))
+    return Ending(Verdict.DONE, data, events=ctx.emitted)
+
+
+def trigger(saga: Saga[Any], events: Iterable[Event], outbox: Outbox) -> list[Awaitable[None]]:
+    """Start a run for each event. One whose functions raise goes to dead letters."""
+    starts, rejections = [], []
+    for event in events:
+        try:
+            starts.append(start_for(saga, event))
+        except (Exception, SystemExit) as error:
+            rejections.append(outbox.reject(event, f'saga "{saga.name}" cannot start on it: {describe(error)}'))
+    return [*outbox.send(filter(None, starts)), *rejections]
 
 
 async def _in_thread(threads: Executor, function: Callable[..., Any], arguments: list[Any]) -> Any:

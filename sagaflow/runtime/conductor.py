@@ -13,16 +13,19 @@ from sagaflow.core import rules
 from sagaflow.core.app import App
 from sagaflow.core.errors import Unavailable
 from sagaflow.core.limits import describe
-from sagaflow.core.messages import Envelope, Marker, Start
-from sagaflow.core.rules import Event, Redelivery, Transition, Wake
-from sagaflow.core.state import AT_REST, FINAL, RunState
+from sagaflow.core.messages import ChildCommand, Envelope, Marker, Start
+from sagaflow.core.rules import Event, Grant, Redelivery, Transition, Wake
+from sagaflow.core.state import FINAL, MOVING, RunState
 from sagaflow.runtime.batcher import isolate
 from sagaflow.runtime.environment import Outbox, Resources
-from sagaflow.store.runs import RunStore
+from sagaflow.store.runs import Change, RunStore, moves_locks
 
 CACHE_SIZE = 8 << 20
 """In characters of journal. The objects take about five times as many bytes."""
 SHUN_FOR = 60.0
+SOON = 60.0
+"""A run that waits for longer than this, or for a lock, is not kept in memory."""
+_CREATORS = (Start, ChildCommand)
 
 Addressed: TypeAlias = tuple[str, Event]
 """A run's id, and an event for it."""
@@ -38,6 +41,10 @@ class Conductor:
         self._outbox = outbox
         self._log = resources.log
         self._store = RunStore(resources.database, resources.namespace)
+        self._versions = [(saga.name, saga.version) for saga in app.all_sagas()]
+        self._locking = [(saga.name, saga.version) for saga in app.all_sagas() if saga.locks]
+        self.locks_moved = False
+        """Set when `grants` is worth calling. Whoever then calls it clears this."""
         self._cache = _Cache()
         self._unsure: set[str] = set()
         """Runs whose last write may have been committed, though it seemed to fail."""
@@ -47,9 +54,12 @@ class Conductor:
     async def due(self, limit: int) -> list[Addressed]:
         now = self._resources.clock()
         self._shunned = {id: until for id, until in self._shunned.items() if until > now}
-        versions = [(name, version) for name, versions in self._sagas.items() for version in versions]
-        due = await self._store.due(versions, now, limit + len(self._shunned))
-        return [(id, Wake()) for id in due if id not in self._shunned]
+        due = await self._store.due(self._versions, now, limit + len(self._shunned))
+        return [*((id, Wake()) for id in due if id not in self._shunned), *await self.grants(limit)]
+
+    async def grants(self, limit: int) -> list[Addressed]:
+        granted = await self._store.granted(self._locking, limit + len(self._shunned)) if self._locking else ()
+        return [(id, Grant(epoch)) for id, epoch in granted if id not in self._shunned]
 
     async def apply(self, events: Iterable[Addressed]) -> Sent:
         """Commit, and start to send. If it raises `Unavailable`, call it again with the same events."""
@@ -70,7 +80,7 @@ class Conductor:
     async def _commit(self, sent: Sent, groups: Sequence[tuple[str, list[Event]]]) -> None:
         pending = dict(groups)
         # A start is taken to be new until the write says otherwise.
-        to_load = {id for id, events in groups if id not in self._cache and not isinstance(events[0], Start)}
+        to_load = {id for id, events in groups if id not in self._cache and not isinstance(events[0], _CREATORS)}
         while pending:
             known = {id: self._cache.take(id) for id in pending}
             if to_load:
@@ -81,7 +91,12 @@ class Conductor:
                 id: rules.apply(self._sagas, known[id][0], events, now, "" if known[id][0] else mint())
                 for id, events in pending.items()
             }
-            changes = [(turn.run, turn.entry) for turn in turns.values() if turn.changed and turn.run]
+            changes = [
+                Change(turn.run, turn.entry, old.head if (old := known[id][0]) else None)
+                for id, turn in turns.items()
+                if turn.changed and turn.run
+            ]
+            self.locks_moved |= any(map(moves_locks, changes))
             saved = await self._store.save(changes) if changes else {}
             messages: list[Envelope] = []
             for id, turn in turns.items():
@@ -96,7 +111,7 @@ class Conductor:
     def _remember(self, turn: Transition, size: int) -> None:
         if (run := turn.run) is None:
             return
-        if run.head.status not in AT_REST:
+        if run.head.status in MOVING and run.head.wake_at is not None and run.head.wake_at < run.head.updated_at + SOON:
             self._cache.put(run, size)
         for note in turn.entry.notes if turn.entry else ():
             if note.event in FINAL:
@@ -116,7 +131,7 @@ class Conductor:
         self._log.error("run cannot be loaded or stored", run_id=id, exc_info=error)
         self._shunned[id] = self._resources.clock() + SHUN_FOR
         for event in events:
-            if not isinstance(event, Wake | Redelivery | Marker):
+            if not isinstance(event, Wake | Redelivery | Grant | Marker):
                 sent.append(self._outbox.reject(event, f"its run cannot be loaded or stored: {describe(error)}"))
 
 

@@ -2,166 +2,94 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
-from sagaflow.core import inbox
-from sagaflow.core.context import Context, TxContext
-from sagaflow.core.errors import Unavailable
+from sagaflow.core import chain, inbox
+from sagaflow.core.context import Context
 from sagaflow.core.inbox import Claim, Decision, Ending, Record, Verdict
-from sagaflow.core.messages import Command, Reply
-from sagaflow.core.participant import Handler, Participant
-from sagaflow.core.state import Direction, Outcome
-from sagaflow.outage import persist
+from sagaflow.core.messages import Command
+from sagaflow.core.participant import Handler
+from sagaflow.core.state import Outcome
 from sagaflow.runtime.calling import call, raised
-from sagaflow.runtime.environment import Outbox, Resources
-from sagaflow.store.database import Escaped
-from sagaflow.store.inbox import InboxStore, Write
+from sagaflow.runtime.service import Records, Service
+from sagaflow.store.inbox import Write
 
-T = TypeVar("T")
-R = TypeVar("R")
 C = TypeVar("C", bound=Context[Any])
+Rule: TypeAlias = Callable[[Record, float], Decision]
+Transact: TypeAlias = Callable[["Job", Handler], Awaitable[Ending | Decision]]
 
 RENEW_EVERY = inbox.LEASE / 4
 ABANDON_AFTER = 300.0
 """A handler that is this far past its deadline is cancelled, so that hung calls cannot fill every slot."""
 
 
-@dataclass
-class Records:
-    """Reads and writes single inbox records."""
-
-    read: Callable[[str], Awaitable[tuple[Record, float]]]
-    write: Callable[[Write], Awaitable[bool]]
-
-    @classmethod
-    def unbatched(cls, store: InboxStore) -> "Records":
-        return cls(partial(_alone, store.read), partial(_alone, store.write))
-
-
-@dataclass
-class Service:
-    """A participant as one worker runs it."""
-
-    participant: Participant
-    state: Any
-    resources: Resources
-    records: Records
-    outbox: Outbox
-    threads: Executor
-
-    def handler(self, command: Command) -> Handler | None:
-        undo = command.direction is Direction.UNDO
-        return self.participant.handlers.get((command.contract, "compensation" if undo else "action"))
-
-    def reconciler(self, command: Command) -> Handler | None:
-        undo = command.direction is Direction.UNDO
-        return None if undo else self.participant.handlers.get((command.contract, "reconcile"))
-
-
 class Job:
+    claim: Claim
+
     def __init__(self, service: Service, command: Command, found: tuple[Record, float], *, woken: bool) -> None:
+        self.service = service
         self.command = command
         self.key = inbox.key_of(command)
+        self.record, self._pruned_before = found
+        """As last seen. Every write is a compare-and-set, so it may be out of date."""
         self.took: float | None = None
         """How long the handler ran."""
-        self._service = service
+        self.has_begun = False
+        """A transaction for it has been begun, and so may have been committed."""
         self._clock = service.resources.clock
-        self._record, self._pruned_before = found
         self._woken = woken
-        self._claim: Claim | None = None
         self._task: asyncio.Task[Any] | None = None
         self._beat_at = self._told_at = self._renewed_at = 0.0
-        self._abandoned = self._tending = False
+        self._working = self._abandoned = self._tending = False
 
-    async def run(self, *, redelivered: bool) -> Reply | None:
-        handler, token = self._service.handler(self.command), self._service.resources.mint()
+    async def run(self, transact: Transact, *, redelivered: bool) -> Decision:
+        service, command = self.service, self.command
+        handler, token = service.handler(command), service.resources.mint()
 
         def decide(record: Record, now: float) -> Decision:
             return inbox.decide(
                 record,
-                self.command,
+                command,
                 now,
                 token=token,
                 transactional=handler is None or handler.transactional,
-                can_reconcile=self._service.reconciler(self.command) is not None,
+                can_reconcile=service.reconciler(command) is not None,
                 pruned_before=self._pruned_before,
+                lacking=partial(chain.lacking, service.sagas),
             )
 
         # A transaction needs no claim to be safe, so a first try saves that write. A repeat makes it, because a
         # command that kills its process is found by the claims that it leaves behind.
-        hasty = handler and handler.transactional and not self._record.revision and not redelivered
-        if hasty and (decision := decide(self._record, now=self._clock())).claim and decision.record:
-            self._record = decision.record
+        hasty = handler and handler.transactional and not self.record.revision and not redelivered
+        if hasty and (decision := decide(self.record, self._clock())).claim and decision.record:
+            self.record = decision.record
         else:
             decision = await self._apply(decide)
         while decision.claim:
-            decision = await self._work(decision.claim)
-        return decision.reply
-
-    async def send(self, reply: Reply) -> None:
-        for publish in self._service.outbox.send([reply]):
-            await publish
-        if self._record.outcome and self._record.parked:
-            # A late "done" may have been recorded meanwhile, whose reply is still owed.
-            await self._apply(
-                lambda record, now: inbox.replied(record) if record.outcome is reply.outcome else Decision()
-            )
-
-    async def _apply(self, rule: Callable[..., Decision]) -> Decision:
-        decision, record = await self._write(rule, self._service.records)
-        if record.revision >= self._record.revision:
-            self._record = record
+            decision = await self._work(decision.claim, transact)
         return decision
 
-    async def _write(self, rule: Callable[..., Decision], records: Records) -> tuple[Decision, Record]:
-        record = self._record
-        while True:
-            decision = rule(record, now=self._clock())
-            if (new := decision.record) is None:
-                return decision, record
-            if not self._woken:
-                new = inbox.replied(new).record or new  # The unacked delivery stands in for the parked copy.
-            new.revision = record.revision + 1
-            if await records.write(Write(self.key, self.command.contract, new, self.command.sent_at)):
-                return decision, new
-            record, self._pruned_before = await records.read(self.key)
-            # Our own claim, if the write went through but the connection was lost before the database said so.
-            if decision.claim and record == new:
-                return decision, record
+    async def replied(self, outcome: Outcome) -> None:
+        if self.record.outcome and self.record.parked:
+            # A late "done" may have been recorded meanwhile, whose reply is still owed.
+            await self._apply(lambda record, now: inbox.replied(record) if record.outcome is outcome else Decision())
 
-    async def _work(self, claim: Claim) -> Decision:
-        service, command = self._service, claim.command
-        handler = service.reconciler(command) if claim.job is inbox.Job.RECONCILE else service.handler(command)
-        self.command, self._claim = command, claim
-        self._beat_at = self._told_at = self._renewed_at = self._clock()
-        try:
-            if handler is None:
-                message = f'Step "{command.contract}" has no compensation. Deploy one, then retry.'
-                ending: Ending | Decision = Ending(Verdict.BAD_INPUT, code="no_compensation", message=message)
-            elif handler.transactional:
-                ending = await self._transact(handler, claim)
-            else:
-                ending = await self._call(handler, self._context(Context, claim))
-            if isinstance(ending, Decision):
-                return ending
-            return await self._apply(partial(inbox.finish, claim=claim, ending=ending))
-        finally:
-            self._claim = None
+    def finishing(self, ending: Ending) -> Rule:
+        claim = self.claim
+        return lambda record, now: inbox.finish(record, claim, ending, now)
 
-    def _context(self, kind: type[C], claim: Claim) -> C:
-        service, attempt = self._service, self._record.attempts + (claim.job is inbox.Job.RUN)
-        return kind(
-            claim.command, claim.failed_round, max(attempt, 1), service.state, service.resources.log, self._beat
-        )
+    def context(self, kind: type[C]) -> C:
+        service, claim = self.service, self.claim
+        attempt = max(self.record.attempts + (claim.job is inbox.Job.RUN), 1)
+        log = service.resources.log
+        return kind(claim.command, claim.failed_round, attempt, service.state, log, self._beat, self._clock)
 
-    async def _call(self, handler: Handler, ctx: Context[Any]) -> Ending:
+    async def call(self, handler: Handler, ctx: Context[Any]) -> Ending:
         began, self._task = time.monotonic(), asyncio.current_task()
         try:
-            return await call(handler, self.command, ctx, self._service.threads)
+            return await call(handler, self.command, ctx, self.service.threads)
         except asyncio.CancelledError:
             if not (self._abandoned and self._task and self._task.uncancel() == 0):
                 raise
@@ -169,45 +97,42 @@ class Job:
         finally:
             self.took, self._task, self._abandoned = time.monotonic() - began, None, False
 
-    async def _transact(self, handler: Handler, claim: Claim) -> Ending | Decision:
-        """A decision if the outcome is already recorded. An ending if the transaction rolled back."""
-        repeat = False
-
-        async def attempt() -> Ending | Decision:
-            nonlocal repeat
-            if repeat:  # The lost connection may have been committing.
-                record, _ = await self._service.records.read(self.key)
-                if record.outcome is Outcome.DONE:
-                    self._record = record
-                    return Decision(reply=inbox.reply_from(record, claim.command))
-            repeat = True
-            ctx = self._context(TxContext, claim)
-            try:
-                return await self._one_transaction(handler, claim, ctx)
-            except Unavailable:
-                raise
-            except Escaped as error:
-                return Ending(Verdict.ESCAPED, code="escaped_transaction", message=str(error))
-            except Exception as error:
-                return raised(error, ctx)
-
-        return await persist(attempt)
-
-    async def _one_transaction(self, handler: Handler, claim: Claim, ctx: TxContext[Any, Any]) -> Ending | Decision:
-        resources = self._service.resources
-        async with resources.database.transaction() as transaction:
-            ctx.tx = transaction.connection
-            ending = await self._call(handler, ctx)
-            transaction.check()
-            if ending.verdict is not Verdict.DONE:
-                return ending
-            # The record is written after the handler, so an error that the handler swallowed surfaces here.
-            records = Records.unbatched(InboxStore(transaction, resources.namespace))
-            decision, record = await self._write(partial(inbox.finish, claim=claim, ending=ending), records)
-            if decision.record:
-                await transaction.commit()
-        self._record = record
+    async def _apply(self, rule: Rule) -> Decision:
+        ((decision, record),) = await write_all(self.service.records, [(self, rule)])
+        if record.revision >= self.record.revision:
+            self.record = record
         return decision
+
+    def _propose(self, rule: Rule, record: Record) -> Decision:
+        decision = rule(record, now := self._clock())
+        if (new := decision.record) is None:
+            return decision
+        if new.outcome and new.parked and new.parked.hop:
+            decision = chain.extend(self.service.sagas, record, decision, now)
+        if new.outcome and not self._woken:
+            decision.record = new = (
+                inbox.replied(new).record or new
+            )  # The unacked delivery stands in for the parked copy.
+        new.revision = record.revision + 1
+        return decision
+
+    async def _work(self, claim: Claim, transact: Transact) -> Decision:
+        service, command = self.service, claim.command
+        handler = service.reconciler(command) if claim.job is inbox.Job.RECONCILE else service.handler(command)
+        self.command, self.claim, self._working = command, claim, True
+        self._beat_at = self._told_at = self._renewed_at = self._clock()
+        try:
+            if handler is None:
+                lacks = "action" if command.direction == "do" else "compensation"
+                message = f'Step "{command.contract}" has no {lacks}. Deploy one, then retry.'
+                ending: Ending | Decision = Ending(Verdict.BAD_INPUT, code=f"no_{lacks}", message=message)
+            elif handler.transactional:
+                ending = await transact(self, handler)
+            else:
+                ending = await self.call(handler, self.context(Context))
+            return ending if isinstance(ending, Decision) else await self._apply(self.finishing(ending))
+        finally:
+            self._working = False
 
     # While the handler runs
 
@@ -215,33 +140,51 @@ class Job:
         self._beat_at = self._clock()
 
     def needs_tending(self, now: float) -> bool:
-        return (
-            self._claim is not None
-            and not self._tending
-            and (now >= self._renewed_at + min(RENEW_EVERY, self.command.deadline) or self._has_news(now))
-        )
+        due = now >= self._renewed_at + min(RENEW_EVERY, self.command.deadline)
+        return self._working and not self._tending and (due or self._has_news(now))
 
     def _has_news(self, now: float) -> bool:
         return self._beat_at > self._told_at and now >= self._told_at + min(self.command.deadline / 4, 5)
 
     async def tend(self) -> None:
         """Pass on heartbeats and renew the lease."""
-        claim, now = self._claim, self._clock()
-        if claim is None or self._tending:
+        if not self._working or self._tending:
             return
+        claim, command, now = self.claim, self.command, self._clock()
         if self._has_news(now):
             self._told_at = now
-            self._service.outbox.send([inbox.reply_from(Record(round=claim.command.round), claim.command)])
-        overdue = now - self._beat_at - self.command.deadline
-        if overdue > ABANDON_AFTER and self._task and not self._abandoned:
+            if not command.event:
+                self.service.outbox.send([inbox.reply_from(Record(round=command.round), command)])
+        late = now - self._beat_at - command.deadline
+        if late > ABANDON_AFTER and self._task and not self._abandoned:
             self._abandoned = True
             self._task.cancel()
+        # No run waits on an event, so nobody would send it again. Its lease lasts as long as its handler.
+        overdue = late >= 0 and not command.event
         self._tending, self._renewed_at = True, now
         try:
-            await self._apply(partial(inbox.renew, claim=claim, overdue=overdue >= 0))
+            await self._apply(lambda record, now: inbox.renew(record, claim, now, overdue=overdue))
         finally:
             self._tending = False
 
 
-async def _alone(batch: Callable[[list[T]], Awaitable[list[R]]], item: T) -> R:
-    return (await batch([item]))[0]
+async def write_all(records: Records, changes: Sequence[tuple[Job, Rule]]) -> list[tuple[Decision, Record]]:
+    """Apply each rule to its job's record by compare-and-set, asking again for each write that loses."""
+    results = [(job._propose(rule, job.record), job.record) for job, rule in changes]
+    pending: Sequence[int] = range(len(changes))
+    while writes := {
+        i: Write(changes[i][0].key, changes[i][0].command.contract, new, changes[i][0].command.sent_at)
+        for i in pending
+        if (new := results[i][0].record)
+    }:
+        pending = []
+        for (i, write), won in zip(writes.items(), await records.write(list(writes.values())), strict=True):
+            (job, rule), decision, record = changes[i], results[i][0], write.record
+            if not won:
+                ((record, job._pruned_before),) = await records.read([job.key])
+                # It is our own claim if the write went through, and the connection was lost before we heard.
+                if not (decision.claim and record == write.record):
+                    decision = job._propose(rule, record)
+                    pending.append(i)
+            results[i] = decision, record
+    return results

@@ -3,20 +3,30 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from sagaflow.core import inbox
+from sagaflow.core import chain, inbox, rules
 from sagaflow.core.app import App
+from sagaflow.core.errors import Conflict
+from sagaflow.core.inbox import Decision
 from sagaflow.core.limits import describe
-from sagaflow.core.messages import Command
-from sagaflow.core.participant import Participant
+from sagaflow.core.messages import Command, Envelope, Pace, Start
+from sagaflow.core.participant import Handler, Participant
+from sagaflow.core.saga import Saga
+from sagaflow.core.state import IN_DOUBT, NOT_DONE
 from sagaflow.runtime.calling import live
 from sagaflow.runtime.environment import Outbox, Resources
-from sagaflow.runtime.job import Job, Records, Service
+from sagaflow.runtime.job import Job
+from sagaflow.runtime.service import Records, Service
+from sagaflow.runtime.transactions import Transactions
+from sagaflow.store.inbox import Write
 from sagaflow.transport.topology import is_urgent
 
 QUICK = 0.05
 """Handlers that take less than this on average are sent their commands in packs."""
+PACE_EVERY = 10.0
+DEFER_START_FOR = 1.0
 
 
 @dataclass
@@ -28,9 +38,16 @@ class Lane:
     slots: asyncio.Semaphore = field(init=False)
     pace: float | None = None
     """A moving average of the handler's time."""
+    told: set[str] = field(default_factory=set)
+    """The neighbours in a choreography that have lately been told of the pace."""
+    told_of: tuple[bool, float] | None = None
 
     def __post_init__(self) -> None:
         self.slots = asyncio.Semaphore(self.size)
+
+    @property
+    def is_quick(self) -> bool:
+        return self.pace is not None and self.pace < QUICK
 
 
 class Performer:
@@ -39,6 +56,8 @@ class Performer:
         """By contract, and whether it is the urgent one."""
         self.services: dict[str, Service] = {}
         self.draining = False
+        self.address: str | None = None
+        """Where neighbours in a choreography can send their pace."""
         self._app = app
         self._resources = resources
         self._records = records
@@ -47,6 +66,7 @@ class Performer:
         # Lanes bound the threads in use. The rest are for handlers that hang, since a thread cannot be cancelled.
         self._threads = ThreadPoolExecutor(10_000, "sagaflow-handler")
         self._lifespans = AsyncExitStack()
+        self._transactions = Transactions()
         self._jobs: dict[str, list[Job]] = {}
         self._suspects = asyncio.Lock()
 
@@ -55,6 +75,7 @@ class Performer:
             await self._open(participant)
 
     async def close(self) -> None:
+        await self._transactions.tasks.cancel()
         self._threads.shutdown(wait=False)
         await self._lifespans.aclose()
 
@@ -65,25 +86,35 @@ class Performer:
                 await participant.setup(transaction.connection)
                 await transaction.commit()
         state = await self._lifespans.enter_async_context(live(participant))
-        service = Service(participant, state, resources, self._records, self._outbox, self._threads)
+        service = Service(participant, state, self._app.sagas, resources, self._records, self._outbox, self._threads)
         self.services[participant.name] = service
         for step in participant.steps:
             for urgent in (False, True):
                 handler = participant.handlers.get((step.contract, "compensation" if urgent else "action"))
-                size = resources.concurrency
-                if handler and handler.transactional:
-                    size = min(size, max(1, resources.connections // 2))
-                self.lanes[step.contract, urgent] = Lane(service, size)
+                self.lanes[step.contract, urgent] = Lane(service, self._share(handler))
+
+    def _share(self, handler: Handler | None) -> int:
+        resources = self._resources
+        if handler and handler.batch:
+            return 2 * handler.batch  # The next batch gathers while one runs.
+        if handler and handler.transactional:
+            return min(resources.concurrency, max(1, resources.connections // 2))
+        return resources.concurrency
 
     def untended(self) -> list[Job]:
         """The jobs that have a heartbeat to pass on or a lease to renew."""
         now = self._resources.clock()
         return [job for jobs in self._jobs.values() for job in jobs if job.needs_tending(now)]
 
+    def is_under_way(self, command: Command) -> bool:
+        """Whether a job here will answer this command too."""
+        jobs = () if command.hold else self._jobs.get(inbox.key_of(command), ())
+        return any(not job.command.hold and not inbox.supersedes(command, job.command) for job in jobs)
+
     async def perform(self, command: Command, *, redelivered: bool = False, woken: bool = False) -> bool:
         """Return once any reply is safe. Return False if the command was not started, because of draining."""
         key, lane, job = inbox.key_of(command), self.lanes[command.contract, is_urgent(command)], None
-        if self.is_under_way(command):
+        if key in self._jobs and self.is_under_way(command):
             return True
         try:
             async with lane.slots:
@@ -92,22 +123,22 @@ class Performer:
                 # A claim is a compare-and-set, so it may assume that a fresh command has no record yet.
                 handler = lane.service.handler(command)
                 fresh = not (redelivered or woken or command.settle) and handler and not handler.transactional
-                record, _ = found = (inbox.Record(), 0.0) if fresh else await self._records.read(key)
-                if self.is_under_way(command):
+                record, _ = found = (inbox.Record(), 0.0) if fresh else (await self._records.read([key]))[0]
+                if key in self._jobs and self.is_under_way(command):
                     return True
                 job = Job(lane.service, command, found, woken=woken)
                 self._jobs.setdefault(key, []).append(job)
                 crashes = 0 if record.outcome else record.crashes + (record.lease_until is not None)
                 async with self._suspects if crashes >= inbox.RUN_ALONE_AFTER else nullcontext():
-                    reply = await job.run(redelivered=redelivered)
+                    decision = await job.run(self._transactions.run, redelivered=redelivered)
             if job.took is not None:
                 lane.pace = job.took if lane.pace is None else 0.9 * lane.pace + 0.1 * job.took
-            if reply:
-                reply.quick = lane.pace is not None and lane.pace < QUICK
-                await job.send(reply)
+            if decision.reply:
+                await self._publish(lane, command, decision)
+                await job.replied(decision.reply.outcome)
         except Exception as error:
             self._log.exception("inbox record cannot be read or written", run_id=command.id, step=command.step)
-            await self._outbox.reject(command, f"its inbox record cannot be read or written: {describe(error)}")
+            await self._reject(command, f"its inbox record cannot be read or written: {describe(error)}")
             if woken:
                 await asyncio.sleep(inbox.LEASE)  # It is still due. Do not take it up again at once.
         finally:
@@ -117,7 +148,64 @@ class Performer:
                     del self._jobs[key]
         return True
 
-    def is_under_way(self, command: Command) -> bool:
-        """Whether a job here will answer this command too."""
-        jobs = self._jobs.get(inbox.key_of(command))
-        return jobs is not None and any(not inbox.supersedes(command, job.command) for job in jobs)
+    async def _publish(self, lane: Lane, command: Command, decision: Decision) -> None:
+        reply = decision.reply
+        assert reply
+        reply.quick = lane.is_quick
+        messages: list[Envelope]
+        if not command.event:
+            messages = chain.outgoing(decision, command.watcher, self.address)
+            messages += self._pace(lane, command)
+        elif reply.outcome in NOT_DONE or reply.outcome in IN_DOUBT:
+            why = f'"{command.contract}" gave up on it ({reply.outcome}): {reply.message or "no record"}'
+            return await self._reject(command, why)
+        else:
+            messages = [*decision.onward]
+        if reply.code == "deferred" and not reply.attempts:
+            self._log.warning("command deferred", run_id=command.id, step=command.step, reason=reply.message)
+        for publish in self._outbox.send(messages):
+            await publish
+
+    def _pace(self, lane: Lane, command: Command) -> list[Pace]:
+        if command.sender is None:
+            return []
+        if lane.told_of != (news := (lane.is_quick, self._resources.clock() // PACE_EVERY)):
+            lane.told_of, lane.told = news, set()
+        if command.sender in lane.told:
+            return []
+        lane.told.add(command.sender)
+        return [Pace(client=command.sender, contract=command.contract, direction=command.direction, quick=news[0])]
+
+    async def _reject(self, command: Command, reason: str) -> None:
+        event = command.event
+        await self._outbox.reject(
+            replace(event, data=command.input, round=command.round + 1) if event else command, reason
+        )
+
+    async def start(self, start: Start) -> None:
+        """Record a choreographed run, as its first participant, and send its first command."""
+        resources, sagas = self._resources, self._app.sagas
+        key = chain.start_key(resources.namespace, start.id)
+        record, moved = chain.record_start(sagas, start, now := resources.clock(), resources.mint())
+        is_new = record is not None and (await self._records.write([Write(key, "start", record, now)]))[0]
+        if not is_new:
+            ((record, _),) = await self._records.read([key])
+        try:
+            if record and record.hop:
+                moved = rules.Transition(
+                    None, messages=chain.answer_start(sagas, record, start, self.address, repeat=not is_new)
+                )
+        except Conflict as error:
+            rules.refuse(moved := rules.Transition(None), start, error)
+        if start in moved.messages:
+            self._log.warning(
+                "start deferred: this worker lacks its version", run_id=start.id, saga=start.saga, version=start.version
+            )
+            await asyncio.sleep(DEFER_START_FOR)
+        for publish in [*self._outbox.send(moved.messages), *(self._outbox.reject(*why) for why in moved.rejected)]:
+            await publish
+
+
+def first_participant(saga: Saga[Any]) -> str | None:
+    """The one that records the starts of a choreographed saga."""
+    return saga.plan.steps[0].contract.partition(".")[0] if saga.plan.choreographed else None

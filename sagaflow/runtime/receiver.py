@@ -24,21 +24,21 @@ class Receiver:
         self._consumers: list[Consumer] = []
 
     async def listen(self, routes: Sequence[Route], handle: Handle, *, prefetch: int) -> None:
-        receive = partial(self._receive, routes[0].queue, handle)
+        receive = partial(self._receive, routes[0], handle)
         self._consumers.append(await self._transport.consume(routes, receive, prefetch=prefetch))
 
     async def stop(self) -> None:
         await asyncio.gather(*(consumer.cancel() for consumer in self._consumers))
 
-    def _receive(self, queue: str, handle: Handle, delivery: Delivery) -> None:
-        self._tasks.spawn(self._take(queue, handle, delivery))
+    def _receive(self, route: Route, handle: Handle, delivery: Delivery) -> None:
+        self._tasks.spawn(self._take(route, handle, delivery))
 
-    async def _take(self, queue: str, handle: Handle, delivery: Delivery) -> None:
+    async def _take(self, route: Route, handle: Handle, delivery: Delivery) -> None:
         good, bad = [], []
         for item in wire.decode(delivery.body):
             if isinstance(item, wire.Unreadable):
                 bad.append(item)
-            elif (proper := self._topology.route(item)).exchange != delivery.exchange or proper.queue != queue:
+            elif not _came_by(proper := self._topology.route(item), delivery, route):
                 # Above all, a reply counts only if it came by its own participant's exchange.
                 reason = f'this {item.type} must come by exchange "{proper.exchange}" with key "{proper.key}"'
                 bad.append(wire.Unreadable(wire.encode(item), reason))
@@ -47,6 +47,11 @@ class Receiver:
         if good and not await handle(good, delivery.redelivered):
             return
         for item in bad:
-            await self._sender.bury(item.body, Route(delivery.exchange, delivery.key, queue), item.reason)
+            await self._sender.bury(item.body, Route(delivery.exchange, delivery.key, route.queue), item.reason)
         # Ack last: if the process dies before this line, the message is delivered again.
         await delivery.ack()
+
+
+def _came_by(proper: Route, delivery: Delivery, ours: Route) -> bool:
+    is_ours = proper.queue == ours.queue if proper.queue else (proper.exchange, proper.key) == (ours.exchange, ours.key)
+    return is_ours and proper.exchange == delivery.exchange

@@ -2,7 +2,12 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
 
+from sagaflow.core.messages import Event
+from sagaflow.core.saga import Saga
+from sagaflow.runtime.calling import trigger
 from sagaflow.runtime.environment import Environment
 from sagaflow.runtime.receiver import Receiver
 from sagaflow.runtime.sender import Sender
@@ -35,6 +40,16 @@ class Role(ABC):
     async def start(self) -> None:
         await self.listen()
         self.duties.every(POLL, self._wake_unless_draining)
+
+    async def listen_for_triggers(self, saga: Saga[Any]) -> None:
+        for name in saga.triggers:
+            await self.receiver.listen(
+                [self.topology.trigger(saga.name, name)], partial(self._trigger, saga), prefetch=32
+            )
+
+    async def _trigger(self, saga: Saga[Any], events: list[Event], redelivered: bool) -> bool:
+        await asyncio.gather(*trigger(saga, events, self.sender))
+        return True
 
     async def _wake_unless_draining(self) -> bool:
         return not self.draining and await self.wake()

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from sagaflow.core import wire
 from sagaflow.core.limits import clip
-from sagaflow.core.messages import Command, Envelope, Reply
+from sagaflow.core.messages import Command, Envelope, Pace, Reply
 from sagaflow.core.state import Direction
 from sagaflow.logs import get_logger
 from sagaflow.outage import persist
@@ -28,7 +28,7 @@ class Sender:
         self._batchers: WeakValueDictionary[tuple[Route, bool], Batcher[list[bytes], None]] = WeakValueDictionary()
         self._quick: dict[tuple[str, Direction], bool] = {}
 
-    def learn(self, reply: Reply) -> None:
+    def learn(self, reply: Reply | Pace) -> None:
         """Commands are packed only while their participant says that they are quick, so slow work spreads out."""
         self._quick[reply.contract, reply.direction] = reply.quick
 

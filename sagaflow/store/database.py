@@ -42,6 +42,9 @@ class Database(Session, Protocol):
     def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Transaction]:
         """It rolls back unless committed. Exclusive transactions, which set up tables, run one at a time."""
 
+    def serial(self) -> AbstractAsyncContextManager[Session]:
+        """A transaction for the lock table. They run one at a time, and each commits when its block ends."""
+
 
 class Savepoint:
     """What `ctx.tx.transaction()` returns, with the methods of asyncpg's own transactions."""

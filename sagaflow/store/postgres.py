@@ -137,6 +137,18 @@ class Postgres:
             if not transaction.committed:
                 await self._roll_back(connection, began)
 
+    @asynccontextmanager
+    async def serial(self) -> AsyncIterator[_Transaction]:
+        async with self._connection(self._own) as connection:
+            with self._faults():
+                await connection.execute(statement("postgres", "begin_serial"), timeout=STATEMENT_TIMEOUT)
+                try:
+                    yield _Transaction(connection)
+                except asyncpg.PostgresError:
+                    await connection.execute("ROLLBACK", timeout=STATEMENT_TIMEOUT)
+                    raise
+                await connection.execute("COMMIT", timeout=STATEMENT_TIMEOUT)
+
     async def _roll_back(self, connection: Any, began: float) -> None:
         """If this works, whatever went wrong was the handler's doing. If not, it was the database's."""
         try:

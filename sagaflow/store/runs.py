@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from sagaflow.core.state import Entry, Head, Note, RunState, restore
-from sagaflow.store.database import Row, Session
+from sagaflow.core.state import FINAL, Entry, Head, Lock, Note, RunState, restore
+from sagaflow.core.versions import Live
+from sagaflow.store.database import Database, Row
+from sagaflow.store.locks import LockChanges, line_of
 
 _HEAD = TypeAdapter(Head)
 _ENTRY = TypeAdapter(Entry)
@@ -21,8 +23,14 @@ class Stored(NamedTuple):
     """Of its journal, in characters."""
 
 
+class Change(NamedTuple):
+    run: RunState
+    entry: Entry | None
+    before: Head | None = None
+
+
 class RunStore:
-    def __init__(self, database: Session, namespace: str) -> None:
+    def __init__(self, database: Database, namespace: str) -> None:
         self._database = database
         self._namespace = namespace
 
@@ -34,16 +42,43 @@ class RunStore:
             found[id] = Stored(restore(_HEAD.validate_json(head), revision, entries), history, len(journal))
         return found
 
-    async def save(self, changes: Iterable[tuple[RunState, Entry | None]]) -> dict[str, int]:
+    async def save(self, changes: Sequence[Change]) -> dict[str, int]:
         """Store each run that is one revision ahead of its row. Return their ids, with what each journal grew by."""
-        rows = sorted(_row(run, entry) for run, entry in changes)
-        saved = await self._database.write("save_runs", self._namespace, rows)
+        rows = sorted(_row(change.run, change.entry) for change in changes)
+        if locking := [change for change in changes if moves_locks(change)]:
+            async with self._database.serial() as session:
+                saved = await session.write("save_runs", self._namespace, rows)
+                lines = LockChanges()
+                for run, _, before in locking:
+                    if run.origin.id in saved:
+                        lines.add(before, run)
+                await lines.write(session, self._namespace)
+        else:
+            saved = await self._database.write("save_runs", self._namespace, rows)
         return {row[0]: len(row[-1] or "") for row in rows if row[0] in saved}
 
     async def due(self, versions: Iterable[tuple[str, int]], now: float, limit: int) -> list[str]:
         """The runs of these sagas and versions whose time to wake has come, longest overdue first."""
         names = [f"{saga}/{version}" for saga, version in versions]
         return _ids(await self._database.fetch("find_due_runs", self._namespace, names, now, limit))
+
+    async def granted(self, versions: Iterable[tuple[str, int]], limit: int) -> list[tuple[str, int]]:
+        """The id and epoch of each run that has reached the front of its lines, and has not been told."""
+        names = [f"{saga}/{version}" for saga, version in versions]
+        return list(
+            dict.fromkeys(
+                (id, epoch) for id, epoch in await self._database.fetch("find_grants", self._namespace, names, limit)
+            )
+        )
+
+    async def line(self, id: str, lock: Lock) -> tuple[list[str], int]:
+        """Who holds a lock, as far as the first ten, and how many runs are ahead of this one."""
+        front = await self._database.fetch("read_line", self._namespace, line_of(lock), 10)
+        ((ahead,),) = await self._database.fetch("count_ahead", self._namespace, line_of(lock), id)
+        return [holder for holder, state in front if state != "waiting"], ahead
+
+    async def live(self) -> list[Live]:
+        return [Live(*row) for row in await self._database.fetch("count_live_runs", self._namespace)]
 
     async def find(
         self,
@@ -60,6 +95,11 @@ class RunStore:
         return _ids(await self._database.fetch("list_runs", self._namespace, saga, status, reason, step, wanted, limit))
 
 
+def moves_locks(change: Change) -> bool:
+    head, before = change.run.head, change.before
+    return (head.locks, head.queued) != ((before.locks, before.queued) if before else (None, None))
+
+
 def _ids(rows: Sequence[Row]) -> list[str]:
     return [row[0] for row in rows]
 
@@ -74,10 +114,11 @@ def _row(run: RunState, entry: Entry | None) -> tuple[Any, ...]:
         to_json(origin.labels).decode() if origin.labels and run.revision == 1 else None,
         origin.started_at,
         run.revision,
-        head.status.value,
+        str(head.status),
         head.reason and head.reason.value,
-        step and step.name,
+        step.name if step and head.status not in FINAL else None,
         head.wake_at,
+        origin.plan.shape,
         _HEAD.serializer.to_json(head, exclude_none=True).decode(),
         entry and _ENTRY.serializer.to_json(entry, exclude_none=True).decode(),
     )

@@ -110,6 +110,13 @@ class Sqlite:
         finally:
             transaction.end(Stale("ctx.tx was used after its handler had returned"))
 
+    @asynccontextmanager
+    async def serial(self) -> AsyncIterator["_Transaction"]:
+        with self.faults():
+            async with self.transaction() as transaction:
+                yield transaction
+                await transaction.commit()
+
     @contextmanager
     def faults(self) -> Iterator[None]:
         try:

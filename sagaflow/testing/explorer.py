@@ -121,7 +121,8 @@ async def _judge(
             states = await trial.run(starts)
         except AssertionError as error:
             return f"A promise is broken: {error}.", None
-        runs = [Run(report(state), app.sagas[state.origin.saga][state.origin.version].input) for state in states]
+        sagas = [app.sagas[state.origin.saga][state.origin.version] for state in states]
+        runs = [Run(report(state), saga.input, saga.result) for state, saga in zip(states, sagas, strict=True)]
         for run in runs:
             trial.story.tell(run.id, f"ends {run.status}")
         for run, state in zip(runs, states, strict=True):
@@ -152,8 +153,7 @@ def _start(app: App, number: int, given: Any) -> Start:
         if saga not in app.all_sagas():
             raise InvalidInput(f"{saga!r} is not in the app. List it in App(sagas=[...]).")
     else:
-        newest = [versions[max(versions)] for versions in app.sagas.values()]
-        if len(fitting := [saga for saga in newest if saga.input.model is type(given)]) != 1:
+        if len(fitting := [saga for saga in app.newest_sagas() if saga.input.model is type(given)]) != 1:
             raise InvalidInput(
                 f"{len(fitting)} of the app's sagas take a {type(given).__name__}. Say which one: pass (saga, input)."
             )

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 from sagaflow.core.app import App
 from sagaflow.core.errors import NotFound, WaitTimeout
 from sagaflow.core.limits import Duration, seconds
-from sagaflow.core.messages import Answer, Command, Verb
+from sagaflow.core.messages import Answer, Command, Start, Verb
 from sagaflow.core.view import Run
 from sagaflow.runtime.asker import Asker, Inquiry
 from sagaflow.runtime.client import Client, Handle
@@ -70,9 +70,11 @@ class Harness(World, Client):
     async def abandon(self, run: Handle[In]) -> Run[In]:
         return await self._act(run, Verb.ABANDON)
 
-    async def resolve(self, run: Handle[In], *, done: bool, result: Any = None) -> Run[In]:
+    async def resolve(self, run: Handle[In], *, done: bool, result: Any = None, step: str | None = None) -> Run[In]:
         """State what became of the step whose outcome is unknown. The run stays stopped until `retry` or `cancel`."""
-        return await self._act(run, Verb.RESOLVE, done=done, result=to_jsonable_python(result, by_alias=True))
+        return await self._act(
+            run, Verb.RESOLVE, done=done, step=step, result=to_jsonable_python(result, by_alias=True)
+        )
 
     async def _act(self, run: Handle[In], verb: Verb, **details: Any) -> Run[In]:
         before = await run.status()
@@ -116,12 +118,16 @@ class _Asker(Asker):
         super().__init__(harness._resources.namespace)
         self._harness = harness
 
-    async def check_saga(self, saga: str) -> None:
+    async def check_saga(self, saga: str) -> bool:
         if saga not in (known := self._harness._app.sagas):
             raise NotFound(f'The app has no saga "{saga}". It has: {", ".join(known) or "none"}.')
+        return False  # The conductor passes on the start of a choreographed saga.
 
     async def send(self, inquiry: Inquiry) -> None:
-        await self.check_saga(inquiry.question.saga)
+        question = inquiry.question
+        await self.check_saga(question.saga)
+        if isinstance(question, Start) and (question.version or 0) > max(self._harness._app.sagas[question.saga]):
+            raise NotFound(f'The app has no version {question.version} of saga "{question.saga}". Add it.')
         self._harness._outbox.send([inquiry.question])
 
     async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from sagaflow.core.state import FINAL, Plan, Reason, Status
+from sagaflow.core.plan import Plan
+from sagaflow.core.state import FINAL, Reason, Status
 from sagaflow.core.view import Run
 from sagaflow.testing.calls import Call
 

@@ -8,6 +8,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from sagaflow.core.app import App
+from sagaflow.core.context import BatchContext
+from sagaflow.core.errors import Failed, TryAgain
 from sagaflow.core.participant import Handler, Participant, Role
 from sagaflow.core.step import Step
 
@@ -31,6 +33,12 @@ class Stub:
 
 
 async def call_real(handler: Handler, arguments: tuple[Any, ...]) -> Any:
+    if handler.batch:  # Commands come one at a time here, so each is a batch of one.
+        command, ctx = arguments
+        (result,) = await handler.function([command], BatchContext(ctx.tx, ctx.state, ctx.log, [ctx]))
+        if isinstance(result, Failed | TryAgain):
+            raise result
+        return result
     if handler.is_async:
         return await handler.function(*arguments)
     result = await asyncio.to_thread(handler.function, *arguments)
@@ -47,14 +55,15 @@ def intercept(app: App, around: Around) -> tuple[App, set[str]]:
         name: Participant(name, lifespan=real.lifespan, setup=real.setup) for name, real in app.participants.items()
     }
     handlers = {key: handler for real in app.participants.values() for key, handler in real.handlers.items()}
-    steps: dict[str, Step[Any, Any]] = {
-        stage.step.contract: stage.step for saga in app.all_sagas() for stage in saga.stages.values()
-    }
-    foreign = {contract for contract in steps if (contract, "action") not in handlers}
+    sources = [stage.source for saga in app.all_sagas() for stage in saga.stages.values()]
+    steps: dict[str, Step[Any, Any]] = {step.contract: step for step in sources if isinstance(step, Step)}
+    foreign = steps.keys() - {contract for contract, _ in handlers}
+    for name, real in app.participants.items():
+        copies[name].subscriptions = real.subscriptions
     roles: tuple[Role, ...] = ("action", "compensation")
     for contract in sorted(foreign):
         handlers |= {(contract, role): Handler(steps[contract], role, print, True, False, ()) for role in roles}
     for key, handler in handlers.items():
         owner = copies.setdefault(handler.step.participant, Participant(handler.step.participant))
-        owner.handlers[key] = replace(handler, function=partial(through, handler), is_async=True)
+        owner.handlers[key] = replace(handler, function=partial(through, handler), is_async=True, batch=None)
     return App(sagas=app.all_sagas(), participants=copies.values()), foreign

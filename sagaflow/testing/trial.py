@@ -69,7 +69,7 @@ class Trial(World):
         self._tried: set[tuple[object, ...]] = set()
         self._cancelled: set[str] = set()
         self._dying: str | None = None
-        self._events = 0
+        self._steps = 0
 
     async def run(self, starts: Sequence[Start]) -> list[RunState]:
         self._ids = [start.id for start in starts]
@@ -77,8 +77,8 @@ class Trial(World):
         return await self._drive()
 
     async def _drive(self) -> list[RunState]:
-        while (events := self._events) < MOST_EVENTS:
-            self._events = events + 1
+        while (events := self._steps) < MOST_EVENTS:
+            self._steps = events + 1
             if self._queue:
                 await self._next(self._queue.popleft())
             elif self._delayed:

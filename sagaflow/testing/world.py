@@ -8,22 +8,24 @@ from collections import deque
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from structlog.typing import FilteringBoundLogger
 
 from sagaflow.core import wire
 from sagaflow.core.app import App
 from sagaflow.core.errors import DefinitionError, Failed, SagaflowError
-from sagaflow.core.messages import Answer, Command, Envelope
+from sagaflow.core.events import describe_event
+from sagaflow.core.messages import Answer, Command, Envelope, Event, Pace, Start
 from sagaflow.core.participant import Handler, Participant
 from sagaflow.core.rules import Redelivery
 from sagaflow.core.step import Step
+from sagaflow.core.triggers import command_for
 from sagaflow.logs import get_logger
 from sagaflow.runtime.backends import database_for_reading
+from sagaflow.runtime.calling import trigger
 from sagaflow.runtime.conductor import Addressed, Conductor
 from sagaflow.runtime.environment import Resources
-from sagaflow.runtime.job import Records
 from sagaflow.runtime.performer import Performer
 from sagaflow.settings import Settings
 from sagaflow.store.database import Database
@@ -31,6 +33,8 @@ from sagaflow.store.inbox import InboxStore
 from sagaflow.store.sqlite import Sqlite
 from sagaflow.testing.calls import Call, Ledger
 from sagaflow.testing.stubs import Stub, call_real, intercept
+
+E = TypeVar("E")
 
 _AT_ONCE = 10_000
 
@@ -70,6 +74,7 @@ class World:
         self._time = now.timestamp() if now else time.time()
         self._ledger = Ledger()
         self._stubs: dict[str, Stub] = {}
+        self._events: dict[str, Event] = {}
         self._silent: dict[str, list[Post]] = {}
         self._queue: deque[Post] = deque()
         self.dead_letters: list[tuple[Envelope, str]] = []
@@ -117,6 +122,11 @@ class World:
         """The steps whose compensations took effect, in order."""
         return [call.step for call in self._ledger.effects if call.role == "compensation"]
 
+    def events(self, kind: type[E]) -> list[E]:
+        """The events of that kind that have been published, in order, each once."""
+        name, codec = describe_event(kind)
+        return [codec.decode(event.data) for event in self._events.values() if event.name == name]
+
     def state(self, participant: Participant | str) -> Any:
         """What that participant's lifespan yielded."""
         return self._performer.services[participant if isinstance(participant, str) else participant.name].state
@@ -157,7 +167,7 @@ class World:
             await self._resources.database.close()
 
     def _new_performer(self) -> Performer:
-        return Performer(self._app, self._resources, Records.unbatched(self._inbox), self._outbox)
+        return Performer(self._app, self._resources, self._inbox, self._outbox)
 
     async def _around(self, handler: Handler, arguments: tuple[Any, ...]) -> Any:
         ctx = arguments[-1]
@@ -176,8 +186,22 @@ class World:
 
     def _post(self, envelope: Envelope) -> None:
         """Settles overtake what is queued, as they do on a broker."""
-        post = Post(envelope)
-        self._queue.appendleft(post) if isinstance(envelope, Command) and envelope.settle else self._queue.append(post)
+        if isinstance(envelope, Event):
+            self._publish(envelope)
+        elif isinstance(envelope, Command) and envelope.settle:
+            self._queue.appendleft(Post(envelope))
+        else:
+            self._queue.append(Post(envelope))
+
+    def _publish(self, event: Event) -> None:
+        self._events.setdefault(event.id, event)
+        for participant in self._app.participants.values():
+            for subscription in participant.subscriptions.values():
+                if subscription.event == event.name:
+                    self._queue.append(Post(command_for(subscription, event)))
+        for saga in self._app.newest_sagas():
+            if event.name in saga.triggers:
+                trigger(saga, [event], self._outbox)
 
     def _on_answer(self, answer: Answer) -> None:
         """A client's business."""
@@ -186,9 +210,13 @@ class World:
         envelope = post.envelope
         if isinstance(envelope, Answer):
             self._on_answer(envelope)
+        elif isinstance(envelope, Start) and envelope.choreographed:
+            await self._performer.start(envelope)
         elif not isinstance(envelope, Command):
+            assert not isinstance(envelope, Event | Pace)
             events: list[Addressed] = [(envelope.id, envelope)]
             await self._conductor.apply([*events, (envelope.id, Redelivery())] if post.redelivered else events)
+            await self._pass_on_locks()
         elif envelope.contract in self._silent:
             self._silent[envelope.contract].append(post)
         elif envelope.contract in self._foreign and envelope.contract not in self._stubs:
@@ -210,6 +238,12 @@ class World:
         self._queue.extend(Post(command, woken=True) for command in parked if not self._performer.is_under_way(command))
         if events := await self._conductor.due(_AT_ONCE):
             await self._conductor.apply(events)
+            await self._pass_on_locks()
+
+    async def _pass_on_locks(self) -> None:
+        while self._conductor.locks_moved:
+            self._conductor.locks_moved = False
+            await self._conductor.apply(await self._conductor.grants(_AT_ONCE))
 
     async def _next_wake(self, after: float) -> float | None:
         ((at,),) = await self._resources.database.fetch("find_next_wake", self._resources.namespace, after)

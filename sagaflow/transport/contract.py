@@ -29,8 +29,8 @@ class Transport(Protocol):
     async def close(self) -> None:
         """Deliveries that were not acked go back to their queues."""
 
-    async def exists(self, route: Route) -> bool:
-        """Whether the route's queue has been declared."""
+    async def consumers(self, route: Route) -> int | None:
+        """How many the route's queue has, as far as is known. None if it has not been declared."""
 
     async def declare(self, route: Route) -> None:
         """Make the route ahead of its first use."""

@@ -75,11 +75,11 @@ class Local:
         if self._visitor:
             await self._database.close()
 
-    async def exists(self, route: Route) -> bool:
-        return bool(await self._database.fetch("find_queue", route.queue))
+    async def consumers(self, route: Route) -> int | None:
+        return 0 if await self._database.fetch("find_queue", route.queue) else None
 
     async def declare(self, route: Route) -> None:
-        if route.durable and route not in self._declared:
+        if route.durable and route.queue and route not in self._declared:
             await self._database.fetch("bind_queue", route.exchange, route.key, route.queue)
             self._declared.add(route)
 

@@ -25,6 +25,7 @@ from sagaflow.transport.topology import Route
 _TAG = "sagaflow"
 DELIVERY_LIMIT = 100
 """Sagaflow never requeues, so only a lost consumer counts. Workers find a poisonous command long before this."""
+BOUNDED_BYTES = 1 << 30
 DEAD_DELIVERY_LIMIT = 2**31 - 1
 """Looking at a dead letter counts as a delivery. Before RabbitMQ 4.0, -1 does not mean "no limit"."""
 
@@ -49,19 +50,19 @@ class RabbitMQ:
         await asyncio.gather(*(consumer.close() for consumer in self._consumers))
         await asyncio.gather(self._in.close(), self._out.close())
 
-    async def exists(self, route: Route) -> bool:
+    async def consumers(self, route: Route) -> int | None:
         async with self._scratch_channel(self._in) as channel:
             try:
-                await channel.queue_declare(route.queue, passive=True)
+                return (await channel.queue_declare(route.queue, passive=True)).consumer_count or 0
             except exceptions.ChannelNotFoundEntity:
-                return False
-        return True
+                return None
 
     async def declare(self, route: Route) -> None:
         await self._prepare(route, route)
 
     async def publish(self, route: Route, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        needs = route if route.durable else route.exchange
+        must_arrive = route.durable and bool(route.queue)
+        needs = route if must_arrive else route.exchange
         channel = self._channel
         if channel is None or channel.is_closed or needs not in self._declared:
             channel = await self._prepare(route, needs)
@@ -78,7 +79,7 @@ class RabbitMQ:
                     exchange=route.exchange,
                     routing_key=route.key,
                     properties=properties,
-                    mandatory=route.durable,
+                    mandatory=must_arrive,
                     wait=False,
                 )
         except Unavailable:
@@ -93,7 +94,7 @@ class RabbitMQ:
             if needs not in self._declared:
                 # A refused declaration closes its channel, which must not be the one that others publish on.
                 async with self._scratch_channel(self._out) as channel:
-                    if route.durable:
+                    if needs == route:
                         await self._declare(channel, [route])
                     else:
                         await channel.exchange_declare(route.exchange, durable=True)
@@ -127,6 +128,8 @@ class RabbitMQ:
         """These are for good: the broker refuses to declare an existing queue with other arguments."""
         if route == self._dead:
             return {"x-queue-type": "quorum", "x-delivery-limit": DEAD_DELIVERY_LIMIT}
+        if route.bounded:  # No dead letters: they would be as unbounded as the queue is meant not to be.
+            return {"x-queue-type": "quorum", "x-delivery-limit": DELIVERY_LIMIT, "x-max-length-bytes": BOUNDED_BYTES}
         return {
             "x-queue-type": "quorum",
             "x-delivery-limit": DELIVERY_LIMIT,

@@ -7,7 +7,7 @@ answer for it.
 from functools import lru_cache
 from typing import NamedTuple
 
-from sagaflow.core.messages import Answer, Command, Envelope, Marker, Reply
+from sagaflow.core.messages import Answer, ChildReport, Command, Envelope, Event, Marker, Pace, Query, Reply, Start
 from sagaflow.core.state import Direction
 
 
@@ -15,13 +15,16 @@ class Route(NamedTuple):
     exchange: str
     key: str
     queue: str
+    """Empty for an event, which goes to whichever queues are bound to its key."""
     durable: bool = True
     """If not, the queue lives as long as its consumer's connection, and messages for it may be dropped."""
+    bounded: bool = False
+    """It may never have a consumer, so when it is full its oldest messages are dropped."""
 
 
 def is_urgent(command: Command) -> bool:
     """Settles and compensations have their own queue, so that they overtake a backlog of actions."""
-    return command.settle or command.direction is Direction.UNDO
+    return command.settle or bool(command.hold) or command.direction is Direction.UNDO
 
 
 class Topology:
@@ -36,11 +39,19 @@ class Topology:
         if isinstance(envelope, Command):
             return self.commands(envelope.contract, is_urgent(envelope))
         if isinstance(envelope, Reply):
-            return self.replies(envelope.saga, envelope.contract)
-        if isinstance(envelope, Answer):
+            return self.replies(envelope.saga, envelope.contract, bool(envelope.chained))
+        if isinstance(envelope, (Answer, Pace)):
             return self.answers(envelope.client)
-        if isinstance(envelope, Marker):
+        if isinstance(envelope, Event):
+            return self.events(envelope.name)
+        if isinstance(envelope, Marker) and envelope.behind != "requests":
+            return self.markers(envelope.saga, envelope.behind == "hops")
+        if isinstance(envelope, ChildReport):
             return self.markers(envelope.saga)
+        if isinstance(envelope, Start) and envelope.choreographed:
+            return self.starts(envelope.saga)
+        if isinstance(envelope, Query) and envelope.chained:
+            return self.markers(envelope.saga, True)
         return self.requests(envelope.saga)
 
     def _commands(self, contract: str, urgent: bool) -> Route:
@@ -48,14 +59,29 @@ class Topology:
         lane = "undo" if urgent else "do"
         return Route(f"{self._prefix}.commands.{participant}", f"{lane}.{step}", f"{self._prefix}.{lane}.{contract}")
 
-    def _replies(self, saga: str, contract: str) -> Route:
-        return self.markers(saga)._replace(exchange=f"{self._prefix}.replies.{contract.partition('.')[0]}")
+    def _replies(self, saga: str, contract: str, hops: bool = False) -> Route:
+        return self.markers(saga, hops)._replace(exchange=f"{self._prefix}.replies.{contract.partition('.')[0]}")
 
     def _requests(self, saga: str) -> Route:
         return Route(f"{self._prefix}.requests.{saga}", saga, f"{self._prefix}.requests.{saga}")
 
-    def markers(self, saga: str) -> Route:
-        return Route(f"{self._prefix}.markers", saga, f"{self._prefix}.replies.{saga}")
+    def markers(self, saga: str, hops: bool = False) -> Route:
+        """Orchestrators' own way into a saga's queue of replies, or of hops."""
+        queue = f"{self._prefix}.{'hops' if hops else 'replies'}.{saga}"
+        return Route(f"{self._prefix}.markers", f"hops:{saga}" if hops else saga, queue, bounded=hops)
+
+    def starts(self, saga: str) -> Route:
+        """Of a choreographed saga, which its first participant consumes."""
+        return self.requests(saga)._replace(key=f"start:{saga}", queue=f"{self._prefix}.starts.{saga}")
+
+    def events(self, name: str) -> Route:
+        return Route(f"{self._prefix}.events", name, "")
+
+    def subscription(self, participant: str, name: str) -> Route:
+        return self.events(name)._replace(queue=f"{self._prefix}.events.{participant}.{name}")
+
+    def trigger(self, saga: str, name: str) -> Route:
+        return self.events(name)._replace(queue=f"{self._prefix}.triggers.{saga}:{name}")
 
     def answers(self, client: str) -> Route:
         return Route(f"{self._prefix}.answers", client, f"{self._prefix}.answers.{client}", durable=False)

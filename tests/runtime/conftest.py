@@ -3,13 +3,21 @@ from contextlib import AsyncExitStack
 import pytest
 
 from sagaflow.store.sqlite import Sqlite
-from tests.runtime.support import Site
+from tests.runtime.support import Default, Site
 
 
 def pytest_generate_tests(metafunc):
     marked = metafunc.definition.get_closest_marker
+    if marked("both_modes") and not marked("orchestrated_only"):
+        metafunc.parametrize("mode", ["orchestrated", "choreographed"], indirect=True)
     if marked("embedded_too") and not marked("servers_only"):
         metafunc.parametrize("site", ["servers", "embedded"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def mode(request, monkeypatch):
+    monkeypatch.setattr(Default, "mode", getattr(request, "param", "orchestrated"))
+    return Default.mode
 
 
 @pytest.fixture

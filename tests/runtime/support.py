@@ -35,8 +35,17 @@ B = Step("shop.b", Order, Receipt)
 C = Step("shop.c", Order, Receipt)
 
 
+class Default:
+    mode = "orchestrated"
+    """The `mode` fixture changes it."""
+
+
+def blank(name="order", **options):
+    return Saga(name, Order, **{"retry": FAST, "mode": Default.mode, **options})
+
+
 def saga(name="order", steps=(A, B, C), **options):
-    built = Saga(name, Order, **{"retry": FAST, **options})
+    built = blank(name, **options)
     for step in steps:
         built = built.step(step)
     return built
@@ -183,6 +192,9 @@ class Site:
             )
         finally:
             await connection.close()
+
+    def table(self, name):
+        return f"sagaflow_{name}" if self.settings.sqlite_file() else f"sagaflow.{name}"
 
     async def effects(self, run=None):
         rows = await self.sql("SELECT what FROM effects WHERE run = coalesce($1, run) ORDER BY seq", run)

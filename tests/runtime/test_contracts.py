@@ -14,7 +14,7 @@ from sagaflow.core.messages import Start
 from sagaflow.runtime.backends import connect
 from sagaflow.store.database import Escaped
 from sagaflow.store.inbox import InboxStore, Write
-from sagaflow.store.runs import RunStore
+from sagaflow.store.runs import Change, RunStore
 from tests.core.driver import Driver, reply_to, three_steps
 from tests.runtime.support import until
 
@@ -40,7 +40,7 @@ async def test_run_is_saved_only_over_the_revision_before_it_and_loads_equal(sit
     done, failed = (
         rules.apply(DEFINITIONS, first.run, [reply_to(first.messages[0], o)], 1001, "") for o in ("done", "failed")
     )
-    saves = [await store.save([(turn.run, turn.entry)]) for turn in (first, rival, done, failed)]
+    saves = [await store.save([Change(turn.run, turn.entry)]) for turn in (first, rival, done, failed)]
     assert [list(saved) for saved in saves] == [["1"], [], ["1"], []]
     (loaded,) = (await store.load(["1", "missing"])).values()
     assert (loaded.run, loaded.history) == (done.run, first.entry.notes + done.entry.notes)
@@ -49,7 +49,7 @@ async def test_run_is_saved_only_over_the_revision_before_it_and_loads_equal(sit
 async def test_runs_are_found_by_wake_up_version_label_and_namespace(site):
     database = (await opened(site)).database
     store, turns = RunStore(database, "one"), [started("1", 1002, a="x"), started("2", 1001, a="x", b="'y\"")]
-    await store.save([(turn.run, turn.entry) for turn in [*turns, started("3", 5000)]])
+    await store.save([Change(turn.run, turn.entry) for turn in [*turns, started("3", 5000)]])
     assert await store.due([("order", 1)], 2000, 10) == ["2", "1"]
     assert await store.due([("order", 1)], 2000, 1) == ["2"]
     assert await store.due([("order", 2)], 2000, 10) == []
@@ -109,10 +109,10 @@ async def test_transaction_that_a_handler_has_spoilt_cannot_be_committed(site, m
 
 async def test_messages_wait_in_order_within_the_prefetch_and_return_unless_acked(site):
     first, route, got = await opened(site), site.topology.requests("order"), []
-    assert not await first.transport.exists(route)
+    assert await first.transport.consumers(route) is None
     for body in (b"1", b"2", b"3", b"4"):
         await first.transport.publish(route, body)
-    assert await first.transport.exists(route)
+    assert await first.transport.consumers(route) == 0
     await first.transport.consume([route], got.append, prefetch=2)
     await until(lambda: len(got) == 2)
     await got[0].ack()

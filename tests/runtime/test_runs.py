@@ -7,10 +7,10 @@ import uuid
 
 import pytest
 
-from sagaflow import Failed, Participant, Retry, Saga, Step, TryAgain
-from tests.runtime.support import A, B, C, Order, Receipt, Shop, always, raises, saga, until
+from sagaflow import Failed, Participant, Retry, Step, TryAgain
+from tests.runtime.support import A, B, C, Order, Receipt, Shop, always, blank, raises, saga, until
 
-pytestmark = pytest.mark.embedded_too
+pytestmark = [pytest.mark.embedded_too, pytest.mark.both_modes]
 both_kinds = pytest.mark.parametrize("transactional", [True, False], ids=["transactional", "outside"])
 
 
@@ -178,10 +178,11 @@ async def test_compensation_has_its_own_budget_and_retry_resumes_the_rollback(si
 
 
 @pytest.mark.servers_only
+@pytest.mark.orchestrated_only
 async def test_builder_bug_stops_one_run_and_retry_works_once_the_code_is_fixed(site):
     shop = Shop()
-    broken = Saga("order", Order).step(A).step(B, lambda run: Order(n=1 // run.input.n))
-    fixed = Saga("order", Order).step(A).step(B)
+    broken = blank().step(A).step(B, lambda run: Order(n=1 // run.input.n))
+    fixed = blank().step(A).step(B)
     await site.run(shop)
     old = await site.run(broken)
     bad, good = await asyncio.gather(site.finish(broken, Order(n=0)), site.finish(broken, Order(n=1)))
@@ -217,6 +218,7 @@ async def test_plain_handlers_run_in_threads_with_the_state_of_the_lifespan(site
 
 
 @pytest.mark.servers_only
+@pytest.mark.orchestrated_only
 async def test_attempts_are_counted_across_a_restart_and_hold_no_message(site):
     shop, order = Shop(), saga(steps=[A], retry=Retry(attempts=2, delay=1))
     attempts = []
@@ -239,7 +241,7 @@ async def test_attempts_are_counted_across_a_restart_and_hold_no_message(site):
 
 async def test_a_step_can_be_used_twice_under_two_names(site):
     shop, fee = Shop(), A.named("fee")
-    order = Saga("order", Order).step(A).step(fee, lambda run: Order(n=run[A].n + 1)).step(C)
+    order = blank().step(A).step(fee, lambda run: Order(n=run[A].n + 1)).step(C)
     shop.on["c"] = always()
     await site.run(order, shop)
     run = await site.finish(order, Order(n=1))

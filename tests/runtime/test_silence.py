@@ -4,17 +4,22 @@ import asyncio
 
 import pytest
 
-from sagaflow import Refused, Retry, Saga
+from sagaflow import Refused, Retry
 from sagaflow.runtime import job
-from tests.runtime.support import A, B, C, Order, Shop, always, raises, saga, until
+from tests.runtime.support import A, B, C, Order, Shop, always, blank, raises, saga, until
 
-pytestmark = pytest.mark.embedded_too
+pytestmark = [pytest.mark.embedded_too, pytest.mark.both_modes]
 
 
 def impatient(**options):
     """Only step b has a short deadline, so a busy machine cannot stop the others."""
     retry = options.pop("retry", Retry(attempts=3, delay=0.01))
-    return Saga("order", Order, retry=retry, **options).step(A).step(B, deadline=1, compensation_deadline=60).step(C)
+    return blank(retry=retry, **options).step(A).step(B, deadline=1, compensation_deadline=60).step(C)
+
+
+async def inbox_has(site, *texts):
+    """A chain outruns whatever has not reached its participant yet."""
+    return any(text in row[0] for row in await site.sql(f"SELECT record FROM {site.table('inbox')}") for text in texts)
 
 
 async def step_becomes(handle, index, status):
@@ -33,13 +38,15 @@ held_open = pytest.mark.parametrize(
 
 @pytest.mark.servers_only
 @held_open
-async def test_silent_step_stops_the_run_and_its_late_reply_is_used_by_retry(site, transactional):
+async def test_silent_step_stops_the_run_and_its_late_reply_is_used_by_retry(site, transactional, mode):
     shop, order = Shop(transactional=transactional), impatient()
     gate = shop.hold("b")
     await site.run(order, shop)
     handle = await site.client.start(order, Order())
     run = await handle.wait(20)
     assert (run.status, run.reason, shop.calls) == ("stopped", "deadline", ["a", "b"])
+    if mode == "choreographed":
+        await until(lambda: inbox_has(site, '"held":true'))
     gate.set()
     run = await step_becomes(handle, 1, "done")
     assert run.status == "stopped"
@@ -68,6 +75,7 @@ async def test_scheduled_retry_extends_the_deadline(site):
 
 
 @pytest.mark.servers_only
+@pytest.mark.orchestrated_only
 async def test_run_waits_for_a_participant_that_was_never_deployed(site):
     shop, order = Shop(), saga()
     await site.run(order)
@@ -78,6 +86,7 @@ async def test_run_waits_for_a_participant_that_was_never_deployed(site):
 
 
 @pytest.mark.servers_only
+@pytest.mark.orchestrated_only
 async def test_on_deadline_settle_goes_on_by_itself_when_the_participant_returns(site):
     shop, order = Shop(transactional=True), saga(deadline=1, on_deadline="settle")
     await site.run(order)
@@ -114,6 +123,7 @@ async def test_cancel_during_a_handler_leaves_no_net_effect(site, transactional)
     await until(lambda: "b" in shop.calls)
     await handle.cancel()
     await handle.cancel()
+    await until(lambda: inbox_has(site, '"outcome":"blocked"', '"settle":true'))
     gate.set()
     assert (await handle.wait(20)).status == "compensated"
     if transactional:
@@ -123,7 +133,7 @@ async def test_cancel_during_a_handler_leaves_no_net_effect(site, transactional)
 
 
 async def test_cancel_is_refused_when_the_pivot_proves_done(site):
-    shop, order = Shop(), Saga("order", Order).step(A).pivot(B).step(C)
+    shop, order = Shop(), blank().step(A).pivot(B).step(C)
     gate = shop.hold("b")
     await site.run(order, shop)
     handle = await site.client.start(order, Order())
@@ -177,6 +187,7 @@ async def test_hung_handler_gives_up_its_slot_long_after_its_deadline(site, monk
 
 
 @pytest.mark.servers_only
+@pytest.mark.orchestrated_only
 async def test_orchestrator_outage_longer_than_the_deadline_stops_no_run(site):
     shop, order = Shop(), impatient()
     gate = shop.hold("b")

@@ -2,16 +2,18 @@
 WITH given AS (
     SELECT * FROM unnest(
         $2::text[], $3::text[], $4::text[], $5::int[], $6::text[], $7::float8[], $8::int[],
-        $9::text[], $10::text[], $11::text[], $12::float8[], $13::text[], $14::text[]
-    ) AS given (id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, head, entry)
+        $9::text[], $10::text[], $11::text[], $12::float8[], $13::text[], $14::text[], $15::text[]
+    ) AS given (
+        id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, shape, head, entry
+    )
 ), saved AS (
     INSERT INTO sagaflow.runs AS runs
-        (namespace, id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, head)
-    SELECT $1, id, uid, saga, version, labels::jsonb, started_at, revision, status, reason, step, wake_at, head
+        (namespace, id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, shape, head)
+    SELECT $1, id, uid, saga, version, labels::jsonb, started_at, revision, status, reason, step, wake_at, shape, head
     FROM given
     ON CONFLICT (id, namespace) DO UPDATE
         SET revision = excluded.revision, status = excluded.status, reason = excluded.reason,
-            step = excluded.step, wake_at = excluded.wake_at, head = excluded.head
+            step = excluded.step, wake_at = excluded.wake_at, shape = excluded.shape, head = excluded.head
         WHERE runs.revision = excluded.revision - 1 AND runs.uid = excluded.uid
     RETURNING id
 ), journalled AS (

@@ -24,16 +24,14 @@ CREATE TABLE sagaflow.runs (
     reason     text,
     step       text,
     wake_at    double precision,
+    shape      text NOT NULL,
     head       text NOT NULL,
     PRIMARY KEY (id, namespace),
-    CONSTRAINT only_a_stopped_run_has_a_reason CHECK ((status = 'stopped') = (reason IS NOT NULL)),
-    CONSTRAINT a_moving_run_will_wake CHECK (
-        wake_at IS NOT NULL OR status IN ('stopped', 'completed', 'compensated', 'abandoned')
-    )
+    CONSTRAINT only_a_stopped_run_has_a_reason CHECK ((status = 'stopped') = (reason IS NOT NULL))
 ) WITH (fillfactor = 80);
 CREATE INDEX runs_due ON sagaflow.runs (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX runs_newest ON sagaflow.runs (started_at);
-CREATE INDEX runs_stopped ON sagaflow.runs (started_at) WHERE status = 'stopped';
+CREATE INDEX runs_live ON sagaflow.runs (status) WHERE status NOT IN ('completed', 'compensated', 'abandoned');
 
 -- What each transition added: inputs, outcomes and history. Rows are only appended.
 CREATE TABLE sagaflow.journal (
@@ -42,6 +40,21 @@ CREATE TABLE sagaflow.journal (
     entry    text NOT NULL,
     PRIMARY KEY (uid, revision)
 );
+
+-- The line for each lock. It changes only in the transaction that saves the runs, so the two always agree.
+CREATE TABLE sagaflow.locks (
+    ticket    bigint GENERATED ALWAYS AS IDENTITY,
+    namespace text COLLATE "C" NOT NULL,
+    key       text COLLATE "C" NOT NULL,
+    run_id    text COLLATE "C" NOT NULL,
+    epoch     integer NOT NULL,
+    capacity  integer NOT NULL,
+    version   text NOT NULL,
+    state     text NOT NULL DEFAULT 'waiting' CHECK (state IN ('waiting', 'granted', 'held')),
+    PRIMARY KEY (run_id, epoch, key, namespace)
+);
+CREATE INDEX locks_line ON sagaflow.locks (key, namespace, ticket);
+CREATE INDEX locks_granted ON sagaflow.locks (ticket) WHERE state = 'granted';
 
 -- A participant's record of one run, step and direction. The row is replaced by compare-and-set too.
 CREATE TABLE sagaflow.inbox (

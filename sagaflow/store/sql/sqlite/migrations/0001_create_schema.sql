@@ -14,12 +14,10 @@ CREATE TABLE sagaflow_runs (
     reason     text,
     step       text,
     wake_at    real,
+    shape      text NOT NULL,
     head       text NOT NULL,
     PRIMARY KEY (id, namespace),
-    CONSTRAINT only_a_stopped_run_has_a_reason CHECK ((status = 'stopped') = (reason IS NOT NULL)),
-    CONSTRAINT a_moving_run_will_wake CHECK (
-        wake_at IS NOT NULL OR status IN ('stopped', 'completed', 'compensated', 'abandoned')
-    )
+    CONSTRAINT only_a_stopped_run_has_a_reason CHECK ((status = 'stopped') = (reason IS NOT NULL))
 );
 CREATE INDEX sagaflow_runs_due ON sagaflow_runs (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX sagaflow_runs_newest ON sagaflow_runs (started_at);
@@ -30,6 +28,20 @@ CREATE TABLE sagaflow_journal (
     entry    text NOT NULL,
     PRIMARY KEY (uid, revision)
 );
+
+CREATE TABLE sagaflow_locks (
+    ticket    integer PRIMARY KEY,
+    namespace text NOT NULL,
+    key       text NOT NULL,
+    run_id    text NOT NULL,
+    epoch     integer NOT NULL,
+    capacity  integer NOT NULL,
+    version   text NOT NULL,
+    state     text NOT NULL DEFAULT 'waiting',
+    UNIQUE (run_id, epoch, key, namespace)
+);
+CREATE INDEX sagaflow_locks_line ON sagaflow_locks (key, namespace);
+CREATE INDEX sagaflow_locks_granted ON sagaflow_locks (state) WHERE state = 'granted';
 
 CREATE TABLE sagaflow_inbox (
     key       text PRIMARY KEY,

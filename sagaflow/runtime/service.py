@@ -1,0 +1,41 @@
+"""A participant as one worker runs it."""
+
+from collections.abc import Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from sagaflow.core.inbox import Record
+from sagaflow.core.messages import Command
+from sagaflow.core.participant import Handler, Participant
+from sagaflow.core.rules import Definitions
+from sagaflow.core.state import Direction
+from sagaflow.runtime.environment import Outbox, Resources
+from sagaflow.store.inbox import Write
+
+
+class Records(Protocol):
+    """The inbox store, or something in front of it that batches."""
+
+    async def read(self, keys: Sequence[str]) -> list[tuple[Record, float]]: ...
+
+    async def write(self, writes: Sequence[Write]) -> list[bool]: ...
+
+
+@dataclass
+class Service:
+    participant: Participant
+    state: Any
+    sagas: Definitions
+    resources: Resources
+    records: Records
+    outbox: Outbox
+    threads: Executor
+
+    def handler(self, command: Command) -> Handler | None:
+        undo = command.direction is Direction.UNDO
+        return self.participant.handlers.get((command.contract, "compensation" if undo else "action"))
+
+    def reconciler(self, command: Command) -> Handler | None:
+        undo = command.direction is Direction.UNDO
+        return None if undo else self.participant.handlers.get((command.contract, "reconcile"))

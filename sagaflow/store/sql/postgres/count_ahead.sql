@@ -1,0 +1,3 @@
+SELECT count(*) FROM sagaflow.locks
+WHERE key = $2 AND namespace = $1
+    AND ticket < (SELECT min(ticket) FROM sagaflow.locks WHERE run_id = $3 AND key = $2 AND namespace = $1)

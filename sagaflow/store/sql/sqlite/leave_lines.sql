@@ -1,0 +1,1 @@
+DELETE FROM sagaflow_locks WHERE run_id = $2 AND epoch = $3 AND key = $4 AND namespace = $1;
