@@ -13,8 +13,8 @@ from sagaflow.core.errors import ConfigurationError
 DEFAULT_FILE = Path(".sagaflow", "dev.db")
 """Embedded mode's file where no URL is set, under the current folder."""
 
-_BROKER_EXAMPLE = "amqp://user:password@host:5672/"
-_DATABASE_EXAMPLE = "postgresql://user:password@host:5432/database"
+_BROKER_EXAMPLE = "amqp://user:***@host:5672/"
+_DATABASE_EXAMPLE = "postgresql://user:***@host:5432/database"
 _URL = re.compile(r"(?P<scheme>[a-z]+)(?:\+\w+)?://(?:(?P<login>[^/?#]*)@)?(?P<rest>[^@]*)", re.IGNORECASE)
 
 

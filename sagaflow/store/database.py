@@ -49,7 +49,12 @@ class Database(Session, Protocol):
 class Savepoint:
     """What `ctx.tx.transaction()` returns, with the methods of asyncpg's own transactions."""
 
-    def __init__(self, execute: Callable[[str], Awaitable[object]]) -> None:
+    def __init__(self, execute: Callable[[str], Awaitable[object]], **options: object) -> None:
+        if given := [name for name, value in options.items() if value]:
+            raise ValueError(
+                f"ctx.tx.transaction() is a savepoint in a transaction that has begun, so it cannot take {given[0]}=. "
+                "Use row locks or conditional updates."
+            )
         self._execute = execute
 
     async def start(self) -> None:

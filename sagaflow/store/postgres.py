@@ -26,9 +26,9 @@ _DATA_FAULTS = ("22", "23", "54", "P0")
 
 
 class _HandlerConnection(_BaseConnection):
-    def transaction(self, **_options: Any) -> Any:
+    def transaction(self, **options: Any) -> Any:
         """A savepoint. asyncpg's own method refuses to nest inside a transaction that it did not begin."""
-        return Savepoint(self.execute)
+        return Savepoint(self.execute, **options)
 
 
 class _Transaction:

@@ -57,8 +57,8 @@ class Queries:
         row = await self.fetchrow(query, *args)
         return None if row is None else row[column]
 
-    def transaction(self) -> Savepoint:
-        return Savepoint(self.execute)
+    def transaction(self, **options: object) -> Savepoint:
+        return Savepoint(self.execute, **options)
 
     async def _execute(self, query: str, args: Sequence[Any]) -> tuple[list[Record], int]:
         def work(connection: sqlite3.Connection) -> tuple[list[Record], int]:

@@ -85,6 +85,8 @@ async def test_transaction_has_the_same_query_methods_and_keeps_only_what_is_com
             async with tx.transaction():
                 await tx.execute("INSERT INTO t VALUES (3, 'undone')")
                 await tx.execute("INSERT INTO t VALUES (0, 'duplicate')")
+        with pytest.raises(ValueError, match="cannot take isolation="):
+            tx.transaction(isolation="serializable")
         row = await tx.fetchrow("SELECT n, s FROM t WHERE n = $1", 1)
         assert (row[0], row["s"], row.get("x"), dict(row)) == (1, "$2", None, {"n": 1, "s": "$2"})
         assert await tx.fetchval("DELETE FROM t WHERE n = 9 RETURNING n") is None
