@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from sagaflow.core.advance import rolls_back
 from sagaflow.core.messages import Verb
+from sagaflow.core.plan import LOCAL, Kind
 from sagaflow.core.state import IN_DOUBT, Call, Cancel, Direction, Outcome, Reason, RunState, Status
+from sagaflow.core.turn import Turn
 from sagaflow.core.view import MAY_STAND, STANDS, report
 from sagaflow.ops.runs import key_of
 from sagaflow.ops.waiting import subject
@@ -20,13 +22,15 @@ class Move:
     done: bool | None = None
     """With resolve: the outcome that it states."""
     needs_result: bool = False
+    step: str | None = None
+    """With resolve, where several steps are in doubt."""
 
 
 @dataclass
 class Effect:
     step: str
     key: str
-    """The idempotency key to look it up by."""
+    """The idempotency key to look it up by, or the id of its child run."""
 
 
 @dataclass
@@ -43,17 +47,21 @@ def advise(run: RunState) -> Advice:
     advice = _for_stop(run) if head.status is Status.STOPPED else Advice()
     if head.direction is Direction.UNDO and (cause := head.cause):
         said = _joined(cause.code, cause.message)
-        advice.why.append(f'The rollback began at step "{cause.step}" ({said}).')
+        where = f'at step "{cause.step}" ' if cause.step else ""
+        advice.why.append(f"The rollback began {where}({said}).")
     if head.status is Status.ABANDONED:
         advice.why.append("A person closed the run. Nothing more is done or undone for it.")
     elif has_pending_cancel(run):
-        advice.why.append("A cancel is pending. It is decided as soon as the step's outcome is known.")
+        advice.why.append(
+            f"A {'cancel' if head.cancel else 'rollback'} is pending. It is decided as soon as every outcome is known."
+        )
     if head.cancel is Cancel.REFUSED:
         advice.why.append(f"A cancel was refused, because {refusal(run)}.")
     if head.status in (Status.STOPPED, Status.ABANDONED, Status.COMPENSATED):
+        turn = Turn(None, run, 0)
         for step in report(run).steps:
             if step.status in STANDS | MAY_STAND:
-                effect = Effect(step.name, key_of(run, run.calls[step.name, Direction.DO]))
+                effect = Effect(step.name, _reference(turn, run.calls[step.name, Direction.DO]))
                 (advice.stands if step.status in STANDS else advice.may_stand).append(effect)
     return advice
 
@@ -61,7 +69,7 @@ def advise(run: RunState) -> Advice:
 def has_pending_cancel(run: RunState) -> bool:
     head = run.head
     undecided = head.status in (Status.RUNNING, Status.STOPPED) and head.direction is Direction.DO
-    return undecided and head.cancel is Cancel.REQUESTED
+    return undecided and head.cause is not None
 
 
 def refusal(run: RunState) -> str:
@@ -73,7 +81,12 @@ def refusal(run: RunState) -> str:
 
 def _for_stop(run: RunState) -> Advice:
     head, call = run.head, run.call
-    if call is None or (head.reason is Reason.DEFINITION_ERROR and call.outcome in (Outcome.DONE, Outcome.INVALID)):
+    kind = run.step.kind if run.step else Kind.STEP
+    if head.failure and head.failure.code == "child_stopped" and call and call.outcome is None:
+        advice = _for_child(run, call)
+    elif call is None or (
+        head.reason is Reason.DEFINITION_ERROR and (kind in LOCAL or call.outcome in (Outcome.DONE, Outcome.INVALID))
+    ):
         advice = _for_definition_error(run)
     elif call.outcome is None:
         advice = _for_silence(run, call)
@@ -81,7 +94,7 @@ def _for_stop(run: RunState) -> Advice:
         advice = _for_doubt(run, call)
     else:
         advice = _for_known_outcome(run, call)
-    if head.direction is Direction.DO and head.cancel is None:
+    if head.direction is Direction.DO and head.cancel is None and head.cause is None:
         if run.point_of_no_return():
             advice.why.append(f"The run cannot roll back, because {refusal(run)}.")
         elif call is None or call.outcome not in IN_DOUBT:  # In doubt, a cancel would only wait for a resolve.
@@ -90,8 +103,20 @@ def _for_stop(run: RunState) -> Advice:
         other = _resolve(call, done=call.outcome is not Outcome.DONE)
         other.effect = f"Correct the resolve. {other.effect}"
         advice.moves.append(other)
+    if call and len(head.ended) > 1:
+        for move in advice.moves:
+            move.step = call.step if move.verb is Verb.RESOLVE else None
     advice.moves.append(Move(Verb.ABANDON, "Close the run for good, and leave its effects as they are."))
     return advice
+
+
+def _for_child(run: RunState, call: Call) -> Advice:
+    why = [f"At {subject(call)}, {call.message}.", "Repair that run, and this one goes on by itself."]
+    return Advice(why, [Move(Verb.RETRY, "Retry the child run, and go on.")])
+
+
+def _reference(turn: Turn, call: Call) -> str:
+    return turn.child_of(call) if turn.planned(call.step).kind is Kind.CHILD else key_of(turn.run, call)
 
 
 def _for_definition_error(run: RunState) -> Advice:
@@ -119,6 +144,9 @@ def _for_silence(run: RunState, call: Call) -> Advice:
 
 
 def _for_doubt(run: RunState, call: Call) -> Advice:
+    if (step := run.origin.plan.find(call.step)) and step.kind is Kind.CHILD:
+        why = f"Nobody knows how much of {subject(call)} happened: {call.message}. Check that run's effects."
+        return Advice([why], [_resolve(call, done=True), _resolve(call, done=False)])
     forgotten = call.outcome is Outcome.FORGOTTEN
     cause = "the participant's record of it may have been pruned" if forgotten else call.message or call.code
     advice = Advice(

@@ -1,14 +1,17 @@
 """Everything that is known about one run."""
 
+import time
 from dataclasses import dataclass
 from datetime import datetime
 
 from sagaflow.core.payload import Json
-from sagaflow.core.state import Direction
+from sagaflow.core.plan import Kind
+from sagaflow.core.state import OUTPUT, Direction, Outcome
+from sagaflow.core.turn import Turn
 from sagaflow.ops.advice import Advice, advise
-from sagaflow.ops.runs import Summary, key_of, moment, summary
-from sagaflow.ops.waiting import Waiting, waiting
-from sagaflow.store.runs import Stored
+from sagaflow.ops.runs import Summary, key_of, load_run, moment, summary
+from sagaflow.ops.waiting import Waiting, lock_waits, waiting
+from sagaflow.store.runs import RunStore, Stored
 
 
 @dataclass(kw_only=True)
@@ -28,22 +31,49 @@ class Detail(Summary):
     """By step, as are results and keys."""
     results: dict[str, Json]
     keys: dict[str, dict[Direction, str]]
+    output: Json
+    mode: str
+    parent: str | None
+    children: dict[str, str]
+    """The id of each child run, by step."""
+    correlation_id: str
     history: list[Event]
     waiting: Waiting | None
     advice: Advice
 
 
+async def load_detail(store: RunStore, id: str) -> Detail:
+    stored = await load_run(store, id)
+    found = detail(stored, time.time())
+    if found.waiting:
+        found.waiting.locks = await lock_waits(store, stored.run)
+    return found
+
+
 def detail(stored: Stored, now: float) -> Detail:
     run = stored.run
     keys: dict[str, dict[Direction, str]] = {}
+    children, turn = {}, Turn(None, run, now)
     for call in run.calls.values():
-        keys.setdefault(call.step, {})[call.direction] = key_of(run, call)
+        kind = turn.planned(call.step).kind
+        if kind is Kind.CHILD and call.outcome is not Outcome.SKIPPED:
+            children[call.step] = turn.child_of(call)
+        elif kind in (Kind.STEP, Kind.ROLLBACK) and call.outcome is not Outcome.SKIPPED:
+            keys.setdefault(call.step, {})[call.direction] = key_of(run, call)
+    origin = run.origin
     return Detail(
         **vars(summary(run)),
         input=run.origin.input,
-        inputs=run.inputs,
-        results={step: run.calls[step, Direction.DO].result for step in keys if run.is_done(step)},
+        inputs={name: value for name, value in run.inputs.items() if name != OUTPUT},
+        results={
+            step: call.result for (step, way), call in run.calls.items() if way is Direction.DO and run.is_done(step)
+        },
         keys=keys,
+        output=run.inputs.get(OUTPUT),
+        mode="choreographed" if origin.plan.choreographed else "orchestrated",
+        parent=origin.parent.id if origin.parent else None,
+        children=children,
+        correlation_id=origin.correlation_id or origin.id,
         history=[
             Event(at=moment(n.at), event=n.event, step=n.step, direction=n.direction, text=n.text, by=n.by)
             for n in stored.history

@@ -35,6 +35,7 @@ async def repair(
     verb: Verb,
     *,
     stop: int | None = None,
+    step: str | None = None,
     done: bool | None = None,
     result: Json = None,
     why: str | None = None,
@@ -48,10 +49,10 @@ async def repair(
     the orchestrator's answer, and `wait` for the participant's, which a settle or a cancel may need.
     """
     before = await load_run(store, id)
-    if stop is None and before.run.head.status is Status.STOPPED:
+    if stop is None and verb is not Verb.SIGNAL and before.run.head.status is Status.STOPPED:
         stop = before.run.head.stops
     handle: Handle[Json] = client.handle(before.run.origin.saga, id)
-    await handle.act(verb, stop=stop, done=done, result=result, why=why, by=by, timeout=timeout)
+    await handle.act(verb, stop=stop, step=step, done=done, result=result, why=why, by=by, timeout=timeout)
     give_up = time.monotonic() + wait
     while True:
         stored = await load_run(store, id)

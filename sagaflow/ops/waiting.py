@@ -1,56 +1,100 @@
 """What a run waits for, and until when."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from sagaflow.core.state import Call, Direction, RunState, Status
+from sagaflow.core.plan import Kind
+from sagaflow.core.state import FINAL, Call, Direction, RunState, Status
 from sagaflow.core.turn import Turn
 from sagaflow.ops.runs import moment
+from sagaflow.store.runs import RunStore
 
 OVERDUE = 5.0
 """Orchestrators look for due runs several times a second. This leaves room for load and for clocks that differ."""
 
 
 @dataclass(kw_only=True)
+class LockWait:
+    key: str
+    limit: int | None
+    holders: list[str]
+    """The ids of the first ten."""
+    ahead: int
+    """Runs that hold it or came earlier."""
+
+
+@dataclass(kw_only=True)
 class Waiting:
-    on: Literal["participant", "retry", "orchestrator"]
+    on: Literal["participant", "retry", "orchestrator", "signal", "sleep", "child", "lock"]
     text: str
+    subject: str | None = None
+    """The signal's name, or the child run's id."""
     next_attempt_at: datetime | None = None
     deadline_at: datetime | None = None
-    """When silence stops the run."""
-    wake_at: datetime
+    """When silence stops the run, a wait for a signal or a lock fails, or a sleep ends."""
+    wake_at: datetime | None = None
     """When an orchestrator next looks at the run."""
-    overdue: bool
+    overdue: bool = False
     """That time has long passed, so no orchestrator with the run's saga and version is running."""
+    locks: list[LockWait] = field(default_factory=list)
+    others: list["Waiting"] = field(default_factory=list)
+    """What else is in flight beside this."""
 
 
 def waiting(run: RunState, now: float) -> Waiting | None:
     """None for a run that is final, or that waits only for a person."""
-    origin, head, call = run.origin, run.head, run.call
-    if head.wake_at is None:
+    origin, head = run.origin, run.head
+    if head.status in FINAL or (head.status is Status.STOPPED and head.wake_at is None):
         return None
-    found = Waiting(
-        on="orchestrator",
-        text=f'an orchestrator that has version {origin.version} of saga "{origin.saga}"',
-        wake_at=moment(head.wake_at),
-        overdue=now - head.wake_at > OVERDUE,
-    )
-    if call is None or call.outcome is not None:
-        return found
-    turn, flight = Turn(None, run, now), head.flights[call.step]
-    participant = f'participant "{turn.planned(call.step).contract.partition(".")[0]}"'
-    if head.status is not Status.STOPPED and flight.deadline_at:
-        found.deadline_at = moment(flight.deadline_at)
-    if flight.settling:
-        found.on, found.text = "participant", f"{participant} to say what became of {subject(call)}"
+    if head.queued is not None:
+        found = Waiting(on="lock", text="its locks", deadline_at=moment(head.lock_until) if head.lock_until else None)
+    elif head.flights and head.check_at is None:
+        turn = Turn(None, run, now)
+        found, *others = (_for_call(turn, turn.call(name)) for name in head.flights)
+        found.others = others
+    else:
+        found = Waiting(
+            on="orchestrator", text=f'an orchestrator that has version {origin.version} of saga "{origin.saga}"'
+        )
+    if head.wake_at is not None:
+        found.wake_at, found.overdue = moment(head.wake_at), now - head.wake_at > OVERDUE
+    return found
+
+
+async def lock_waits(store: RunStore, run: RunState) -> list[LockWait]:
+    """The locks that the run is in line for, and does not have yet."""
+    waits = []
+    for lock in run.head.locks or ():
+        if lock.epoch == run.head.queued:
+            holders, ahead = await store.line(run.origin.id, lock)
+            if ahead >= (lock.limit or 1):
+                waits.append(LockWait(key=lock.key, limit=lock.limit, holders=holders, ahead=ahead))
+    return waits
+
+
+def _for_call(turn: Turn, call: Call) -> Waiting:
+    step, flight = turn.planned(call.step), turn.head.flights[call.step]
+    participant = f'participant "{step.contract.partition(".")[0]}"'
+    if step.kind is Kind.WAIT:
+        found = Waiting(on="signal", text=f'signal "{step.name}"', subject=step.name)
+    elif step.kind is Kind.SLEEP:
+        found = Waiting(on="sleep", text=f'the end of "{step.name}"')
+    elif step.kind is Kind.CHILD:
+        child = turn.child_of(call)
+        found = Waiting(on="child", text=f'the child run "{child}" of {subject(call)}', subject=child)
+    elif flight.settling:
+        found = Waiting(on="participant", text=f"{participant} to say what became of {subject(call)}")
     elif call.attempts:
-        found.on = "retry"
-        found.text = f"{participant} to try {subject(call)} again; attempt {call.attempts}: {call.message or call.code}"
+        attempt = f"attempt {call.attempts}: {call.message or call.code}"
+        found = Waiting(on="retry", text=f"{participant} to try {subject(call)} again; {attempt}")
         # A scheduled retry makes the deadline start afresh from the next attempt.
         found.next_attempt_at = moment((flight.deadline_at or 0) - turn.patience(call.step).deadline)
     else:
-        found.on, found.text = "participant", f"{participant} to answer for {subject(call)}"
+        deferred = f", which it has deferred: {call.message}" if call.code == "deferred" else ""
+        found = Waiting(on="participant", text=f"{participant} to answer for {subject(call)}{deferred}")
+    if turn.head.status is not Status.STOPPED and flight.deadline_at:
+        found.deadline_at = moment(flight.deadline_at)
     return found
 
 

@@ -1,0 +1,47 @@
+"""A saga as a Mermaid flowchart."""
+
+from typing import Any
+
+from sagaflow.core.checks import compensable
+from sagaflow.core.plan import Kind, PlannedStep
+from sagaflow.core.saga import Saga
+
+_BRACKETS = {Kind.STEP: "[]", Kind.CHILD: "[[]]", Kind.WAIT: "{{}}", Kind.SLEEP: "{{}}", Kind.ROLLBACK: "[//]"}
+
+
+def mermaid(saga: Saga[Any]) -> str:
+    """Solid arrows are the way forward. Dotted ones lead to what undoes a step."""
+    plan, undone = saga.plan, set(compensable(saga))
+    notes = [f"starts on {name}" for name in saga.triggers] + ["takes locks"] * bool(saga.locks)
+    lines = ["flowchart TD", f'    start(["{_label(f"{saga.name} v{saga.version}", notes)}"])']
+    before, past_return = ["start"], False
+    for position, group in plan.groups.items():
+        nodes = [f"s{position + offset}" for offset in range(len(group))]
+        for node, step in zip(nodes, group, strict=True):
+            brackets = _BRACKETS[step.kind]
+            left, right = brackets[: len(brackets) // 2], brackets[len(brackets) // 2 :]
+            lines.append(f'    {node}{left}"{_label(step.name, _notes(saga, step))}"{right}')
+            if step.kind not in (Kind.WAIT, Kind.SLEEP) and step.contract in undone and not (step.keep or past_return):
+                lines.append(f'    {node} -.-> {node}u("undo {step.name}")')
+            if step.irreversible:
+                lines.append(f"    style {node} stroke-width:3px")
+        lines.append(f"    {' & '.join(before)} --> {' & '.join(nodes)}")
+        before, past_return = nodes, past_return or any(step.name == saga.pivot_name for step in group)
+    return "\n".join([*lines, f'    {" & ".join(before)} --> finish(["completed"])'])
+
+
+def _notes(saga: Saga[Any], step: PlannedStep) -> list[str]:
+    notes = {
+        step.kind.value: step.kind is not Kind.STEP and step.name != step.kind,
+        "only when its condition holds": saga.stages[step.name].when,
+        f"each item, {step.fan_out} at once": step.fan_out,
+        "pivot" if step.name == saga.pivot_name else "irreversible": step.irreversible,
+        "kept": step.keep,
+        f"on failure: {step.on_failure}": step.on_failure,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def _label(title: str, notes: list[str]) -> str:
+    """Names hold no character that means anything to Mermaid, and users' reasons are left out."""
+    return "<br/>".join([title, *notes])
