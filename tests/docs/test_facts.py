@@ -1,0 +1,124 @@
+"""The numbers and names that the manual states are those of the code."""
+
+import dataclasses
+import re
+from typing import get_args
+
+import pytest
+from pydantic import ValidationError
+
+import sagaflow
+from sagaflow import Participant, Saga, SagaflowError, Step, testing
+from sagaflow.core import inbox, limits, timers, turn, wire
+from sagaflow.core.messages import Envelope
+from sagaflow.core.state import Outcome
+from sagaflow.runtime import client, job, performer
+from sagaflow.servers.cache import POSTGRES, RABBITMQ
+from sagaflow.settings import Settings
+from sagaflow.store import postgres, sqlite
+from sagaflow.testing.trial import Fault
+from sagaflow.transport import rabbitmq
+from sagaflow.transport.topology import Topology
+from tests.docs.pages import read, table
+
+UNITS = {"MiB": 1 << 20, "years": 365 * 86400}
+CONSTANTS = {
+    "Payload": limits.MAX_PAYLOAD,
+    "Nesting": limits.MAX_NESTING,
+    "Message": limits.MAX_MESSAGE,
+    "Text": limits.MAX_TEXT,
+    "Steps": limits.MAX_STEPS,
+    "Duration": limits.MAX_SECONDS,
+}
+
+
+def start(**fields):
+    wire.ENVELOPE.validate_python({"type": "start", "saga": "s", "id": "1", **fields})
+
+
+# These limits live in patterns, so they are tried at their edges.
+PROBES = [
+    ("Run id", lambda n: start(id="x" * n)),
+    ("Labels", lambda n: start(labels={str(key): "" for key in range(n)})),
+    ("Label key", lambda n: start(labels={"x" * n: ""})),
+    ("Label value", lambda n: start(labels={"x": "x" * n})),
+    ("Name", lambda n: Saga("x" * n, int)),
+    ("Name", lambda n: Participant("x" * n)),
+    ("Name", lambda n: Step("p." + "x" * n, int)),
+    ("Namespace", lambda n: Settings.load(namespace="x" * n)),
+]
+
+
+def stated_limits():
+    rows = [(what, *most.replace(",", "").split()) for what, most, _ in table("docs/reference.md", "What")]
+    return {what: int(number) * UNITS.get(unit, 1) for what, number, unit, *_ in rows}
+
+
+def test_limits_equal_the_constants():
+    assert {what: most for what, most in stated_limits().items() if what not in dict(PROBES)} == CONSTANTS
+
+
+@pytest.mark.parametrize(("what", "probe"), PROBES)
+def test_limit_is_the_largest_value_that_is_accepted(what, probe):
+    most = stated_limits()[what]
+    probe(most)
+    with pytest.raises((SagaflowError, ValidationError)):
+        probe(most + 1)
+
+
+@pytest.mark.parametrize(
+    ("page", "phrase"),
+    [
+        ("guarantees", f"answers within {client.RECORD_TIMEOUT:g} s"),
+        ("guarantees", f"lease lasts {inbox.LEASE:g} s"),
+        ("guarantees", f"{job.ABANDON_AFTER:g} s past its deadline"),
+        ("guarantees", f"After {inbox.RUN_ALONE_AFTER} lost leases"),
+        ("guarantees", f"After {inbox.MAX_CRASHES}, the step ends"),
+        ("guarantees", f"idle for {postgres.IDLE_TIMEOUT:g} s"),
+        ("architecture", f"idle for {sqlite.IDLE_TIMEOUT:g} s"),
+        ("architecture", f"sent again after {turn.FIRST_RESEND:g} s"),
+        ("architecture", f"more than {timers.LATE:g} s late"),
+        ("architecture", f"under {performer.QUICK * 1000:g} ms"),
+        ("reference", f"`{RABBITMQ.version_variable}` | `{RABBITMQ.default_version}`"),
+        ("reference", f"`{POSTGRES.version_variable}` | `{POSTGRES.default_version}`"),
+        ("wire", f"up to {wire.PACK_SIZE} envelopes and {wire.PACK_BYTES >> 10} KiB"),
+        ("wire", f"reads packs of up to {wire.MAX_PACK_SIZE:,}"),
+    ],
+)
+def test_number_in_the_prose_equals_its_constant(page, phrase):
+    assert phrase in read(f"docs/{page}.md")
+
+
+@pytest.mark.parametrize(("module", "page"), [(sagaflow, "reference"), (testing, "testing")])
+def test_every_public_name_is_documented(module, page):
+    text = read(f"docs/{page}.md")
+    assert [name for name in module.__all__ if not re.search(rf"(`|with |import ){name}\b", text)] == []
+
+
+def test_faults_and_outcomes_are_all_listed():
+    assert {row[0] for row in table("docs/testing.md", "Fault")} == set(Fault)
+    assert {row[0] for row in table("docs/wire.md", "`outcome`")} == set(Outcome)
+
+
+def test_envelopes_have_the_listed_fields():
+    listed = {kind: {"v", "type", *fields.split(", ")} for kind, _, fields in table("docs/wire.md", "`type`")}
+    assert listed == {kind.type: {field.name for field in dataclasses.fields(kind)} for kind in get_args(Envelope)}
+
+
+def test_routes_and_queue_arguments_are_as_listed():
+    topology = Topology("NS")
+    routes = [
+        topology.requests("SAGA"),
+        topology.commands("PARTICIPANT.STEP", False),
+        topology.commands("PARTICIPANT.STEP", True),
+        topology.replies("SAGA", "PARTICIPANT.STEP"),
+        topology.markers("SAGA"),
+        topology.answers("CLIENT"),
+        topology.dead,
+    ]
+    listed = [(exchange, key, queue.split(",")[0]) for _, exchange, key, queue in table("docs/wire.md", "Carries")]
+    assert listed == [route[:3] for route in routes]
+    for column, route in enumerate((routes[0], topology.dead), 1):
+        arguments = rabbitmq.RabbitMQ([], topology.dead)._arguments(route)
+        stated = {row[0]: row[column] for row in table("docs/wire.md", "Argument") if row[column]}
+        assert stated == {name: str(value) for name, value in arguments.items()}
