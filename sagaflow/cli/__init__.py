@@ -24,6 +24,7 @@ class _Group(click.Group):
     cls=_Group,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
     commands=[
+        serving.dev,
         serving.orchestrator,
         serving.worker,
         serving.servers,
@@ -39,6 +40,7 @@ def cli() -> None:
 
     \b
     Examples:
+      sagaflow dev shop:app
       sagaflow servers
       sagaflow orchestrator shop.orders:app
       sagaflow worker shop.payments:app

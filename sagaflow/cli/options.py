@@ -13,7 +13,11 @@ Command: TypeAlias = Callable[..., Any]
 _BROKER = click.option(
     "--broker-url", metavar="URL", help="RabbitMQ, or several with commas between.  [default: $SAGAFLOW_BROKER_URL]"
 )
-_DATABASE = click.option("--database-url", metavar="URL", help="PostgreSQL.  [default: $SAGAFLOW_DATABASE_URL]")
+_DATABASE = click.option(
+    "--database-url",
+    metavar="URL",
+    help="PostgreSQL, or sqlite:///FILE for `sagaflow dev`.  [default: $SAGAFLOW_DATABASE_URL]",
+)
 _NAMESPACE = click.option(
     "--namespace",
     metavar="NAME",
@@ -21,9 +25,7 @@ _NAMESPACE = click.option(
 )
 
 
-def with_site(
-    *, broker: bool = True, database: bool = True, log_level: str = "warning"
-) -> Callable[[Command], Command]:
+def with_site(*, broker: bool = True, log_level: str = "warning") -> Callable[[Command], Command]:
     """Give a command the options that name its servers, as the argument `site`, and set up logging.
 
     The command may be async.
@@ -47,7 +49,7 @@ def with_site(
             "--log-level", type=levels, default=log_level, envvar="SAGAFLOW_LOG_LEVEL", help="The least that is logged."
         )
         decorated: Command = run
-        for option in (logging, _NAMESPACE, *[_DATABASE] * database, *[_BROKER] * broker):
+        for option in (logging, _NAMESPACE, _DATABASE, *[_BROKER] * broker):
             decorated = option(decorated)
         return decorated
 

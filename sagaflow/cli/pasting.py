@@ -9,11 +9,13 @@ from sagaflow.ops.advice import Move
 RESULT = "<result as JSON>"
 
 
-def command_line(site: Site, name: str, id: str, *options: str) -> str:
-    """It leaves out URLs, which hold passwords."""
+def command_line(site: Site, name: str, id: str | None = None, *options: str) -> str:
+    """It leaves out servers' URLs, which hold passwords."""
+    if url := site.sqlite_url():
+        options += (f"--database-url={url}",)
     if site.namespace:
         options += (f"--namespace={site.namespace}",)
-    words = [*options, "--", id] if id.startswith("-") else [id, *options]
+    words = options if id is None else (*options, "--", id) if id.startswith("-") else (id, *options)
     return " ".join(map(_quote, ["sagaflow", name, *words]))
 
 

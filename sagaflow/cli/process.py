@@ -1,4 +1,4 @@
-"""One orchestrator or worker process, from its start to its exit."""
+"""One orchestrator, worker or dev process, from its start to its exit."""
 
 import asyncio
 import gc
@@ -6,13 +6,14 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from sagaflow.cli.exits import Exit
+from sagaflow.cli.exits import Exit, tell
+from sagaflow.cli.lifeline import Lifeline, News
 from sagaflow.cli.loading import load_app
 from sagaflow.cli.shutdown import Shutdown, exit_within
 from sagaflow.cli.site import Site
-from sagaflow.cli.supervisor import Lifeline
+from sagaflow.cli.welcome import welcome
 from sagaflow.core.app import App
-from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.errors import ConfigurationError, Unavailable
 from sagaflow.logs import get_logger
 from sagaflow.runtime.process import serve
 
@@ -20,6 +21,8 @@ CLOSING = 10.0
 """How long after the grace period a process may take to close its connections and lifespans."""
 EXITING = 2.0
 """How long the interpreter may then take, for exit hooks and threads."""
+
+_RUNS = {"orchestrator": ["sagas"], "worker": ["participants"], "dev": ["sagas", "participants"]}
 
 
 def run(
@@ -30,10 +33,12 @@ def run(
     grace: float,
     lifeline: Lifeline | None,
     limits: dict[str, int],
+    *,
+    greet: bool = False,
 ) -> None:
     app = load_app(target)
-    sagas = role == "orchestrator"
-    names = _names(app, target, sagas=sagas)
+    names = _names(app, target, role)
+    is_dev = role == "dev"
     log = get_logger(role=role, pid=os.getpid())
 
     async def main() -> None:
@@ -46,15 +51,20 @@ def run(
                 loop.call_soon_threadsafe(lambda: ready.is_set() or life.cancel())
 
         async def live() -> None:
-            environment = site.environment(**limits)
-            async with serve(app, environment, sagas=sagas, participants=not sagas, grace=grace):
+            environment = site.environment(may_embed=is_dev, **limits)
+            async with serve(
+                app, environment, sagas="sagas" in names, participants="participants" in names, grace=grace
+            ):
                 ready.set()
                 # Messages make many short-lived objects and few cycles. The default would collect every 700.
                 gc.freeze()
                 gc.set_threshold(50_000)
-                log.info("process ready" if lifeline else "ready", namespace=environment.namespace, **names)
+                if greet:
+                    tell(welcome(target, app, site))
+                event = "process ready" if lifeline and not is_dev else "ready"
+                log.info(event, namespace=environment.namespace, **names)
                 if lifeline:
-                    lifeline.report_ready()
+                    lifeline.report(News.READY)
                 await stop.wait()
                 log.info("draining", grace=grace)
 
@@ -63,6 +73,8 @@ def run(
         await asyncio.wait([life])
         failed = not life.cancelled() and life.exception()
         exit_within(EXITING, Exit.ERROR if failed else Exit.OK)
+        if lifeline and isinstance(failed, ConfigurationError | Unavailable):
+            lifeline.report(News.CANNOT_CONNECT)
         if failed:
             raise failed
         log.info("exiting")
@@ -71,15 +83,16 @@ def run(
         runner.run(main())
 
 
-def _names(app: App, target: str, *, sagas: bool) -> dict[str, list[str]]:
-    kind, names = ("sagas", list(app.sagas)) if sagas else ("participants", list(app.participants))
-    if not names:
-        other = "worker" if sagas else "orchestrator"
+def _names(app: App, target: str, role: str) -> dict[str, list[str]]:
+    names = {kind: list(getattr(app, kind)) for kind in _RUNS[role]}
+    if not any(names.values()):
+        other = "worker" if app.participants else "orchestrator"
         instead = f", or run what it has with `sagaflow {other} {target}`" if app.sagas or app.participants else ""
         raise ConfigurationError(
-            f'"{target}" has no {kind}, so there is nothing to run. List them in App({kind}=[...]){instead}.'
+            f'"{target}" has no {" or ".join(names)}, so there is nothing to run. '
+            f"List them in App({', '.join(f'{kind}=[...]' for kind in names)}){instead}."
         )
-    return {kind: names}
+    return names
 
 
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:

@@ -82,7 +82,7 @@ def outlook(run: Detail, site: Site) -> list[Text]:
     moves = []
     for move in advice.moves:
         moves += [line(f"  {move.effect}"), line("    ", (move_line(site, run.id, run.stops, move), "bold cyan"))]
-    if moves and (site.broker_url or site.database_url):
+    if moves and (site.broker_url or site.database_url) and not site.sqlite_url():
         moves.append(line("  Each needs --broker-url and --database-url too, unless SAGAFLOW_* variables give them."))
     return [
         *_section("Why", [line(f"  {sentence}") for sentence in advice.why]),

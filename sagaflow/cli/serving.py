@@ -1,8 +1,10 @@
-"""The commands that run until they are stopped: orchestrator, worker and servers."""
+"""The commands that run until they are stopped: dev, orchestrator, worker and servers."""
 
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import click
 
@@ -10,28 +12,73 @@ from sagaflow.cli.exits import Exit, tell
 from sagaflow.cli.options import Command, Seconds, with_site
 from sagaflow.cli.site import Site
 
+# Spelt out, because importing the runtime's would load pydantic for `--help`. A test keeps them equal.
+CONCURRENCY, CONNECTIONS, GRACE = 64, 16, 25
 
-def _process_options(command: Command) -> Command:
-    for option in (
-        with_site(log_level="info"),
-        click.option("--lifeline", type=int, hidden=True),
-        click.option("--grace", type=Seconds(), default=25, help="How long running work may take after SIGTERM."),
-        click.option(
-            "--processes",
-            type=click.IntRange(1, 256),
-            metavar="N",
-            default=1,
-            help="Run this many processes, and replace any that dies.",
-        ),
-        click.argument("target", metavar="MODULE:APP"),
-    ):
-        command = option(command)
-    return command
+DEV_GRACE = 2
+"""Short, because a person is waiting, and the next start takes up what is cut short."""
+
+_processes_option = click.option(
+    "--processes",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    default=1,
+    help="Run this many processes, and replace any that dies.",
+)
+_concurrency_option = click.option(
+    "--concurrency",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    default=CONCURRENCY,
+    help="How many commands of one step a process runs at once.",
+)
+_connections_option = click.option(
+    "--connections",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    default=CONNECTIONS,
+    help="How many transactions a process's handlers may have open. One step may take half.",
+)
+
+
+def _process_options(grace: float = GRACE) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for option in (
+            with_site(log_level="info"),
+            click.option("--lifeline", type=int, hidden=True),
+            click.option("--grace", type=Seconds(), default=grace, help="How long running work may take at exit."),
+            click.argument("target", metavar="MODULE:APP"),
+        ):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+@click.command(short_help="Run a whole app in one process, with or without servers.")
+@click.option("--reload", is_flag=True, help="Restart when a Python file under the current folder changes.")
+@click.option("--no-welcome", is_flag=True, hidden=True)
+@_concurrency_option
+@_connections_option
+@_process_options(DEV_GRACE)
+def dev(no_welcome: bool, **arguments: Any) -> int:
+    """Run an app's sagas and participants in one process.
+
+    With no URL set it needs no servers, and keeps its state in .sagaflow/dev.db, where the other commands find it
+    from the same folder. With a broker URL and a database URL it runs on those servers.
+
+    \b
+    Examples:
+      sagaflow dev shop:app --reload
+      sagaflow dev shop:app --database-url sqlite:///trial.db
+    """
+    return _serve("dev", greet=not no_welcome, **arguments)
 
 
 @click.command(short_help="Run an app's sagas.")
-@_process_options
-def orchestrator(target: str, site: Site, processes: int, grace: float, lifeline: int | None) -> int:
+@_processes_option
+@_process_options()
+def orchestrator(**arguments: Any) -> int:
     """Run an app's sagas. Any number of orchestrators can run at once.
 
     SIGTERM or Ctrl-C lets running work finish, and a second one exits at once.
@@ -40,26 +87,15 @@ def orchestrator(target: str, site: Site, processes: int, grace: float, lifeline
     Example:
       sagaflow orchestrator shop.orders:app
     """
-    return _serve("orchestrator", target, site, processes, grace, lifeline)
+    return _serve("orchestrator", **arguments)
 
 
 @click.command(short_help="Run an app's participants.")
-@click.option(
-    "--concurrency",
-    type=click.IntRange(1, 10_000),
-    metavar="N",
-    default=64,
-    help="How many commands of one step a process runs at once.",
-)
-@click.option(
-    "--connections",
-    type=click.IntRange(1, 10_000),
-    metavar="N",
-    default=16,
-    help="How many transactions a process's handlers may have open. One step may take half.",
-)
-@_process_options
-def worker(target: str, site: Site, processes: int, grace: float, lifeline: int | None, **limits: int) -> int:
+@_concurrency_option
+@_connections_option
+@_processes_option
+@_process_options()
+def worker(**arguments: Any) -> int:
     """Run an app's participants. Any number of workers can run at once.
 
     SIGTERM or Ctrl-C lets running handlers finish, and a second one exits at once.
@@ -69,24 +105,40 @@ def worker(target: str, site: Site, processes: int, grace: float, lifeline: int 
       sagaflow worker shop.payments:app
       sagaflow worker shop.inventory:app --processes 4 --concurrency 16
     """
-    return _serve("worker", target, site, processes, grace, lifeline, **limits)
+    return _serve("worker", **arguments)
 
 
 def _serve(
-    role: str, target: str, site: Site, processes: int, grace: float, lifeline: int | None, **limits: int
+    role: str,
+    *,
+    target: str,
+    site: Site,
+    grace: float,
+    lifeline: int | None,
+    processes: int = 1,
+    reload: bool = False,
+    greet: bool = False,
+    **limits: int,
 ) -> int:
+    from sagaflow.cli.lifeline import Lifeline
     from sagaflow.cli.shutdown import Shutdown
-    from sagaflow.cli.supervisor import Lifeline, Supervisor
 
     shutdown = Shutdown()
-    if processes > 1:
-        options = {"grace": grace, "log-level": click.get_current_context().params["log_level"], **limits}
-        arguments = [role, target, *(f"--{name}={value}" for name, value in options.items())]
-        return Supervisor(arguments, site.variables(), processes, shutdown).run()
+    options = {"grace": grace, "log-level": click.get_current_context().params["log_level"], **limits}
+    for_child = [role, target, *(f"--{name}={value}" for name, value in options.items())]
+    if reload:
+        from sagaflow.cli.reloader import Reloader
 
+        return Reloader(for_child, site.variables(), grace, shutdown).run()
+    if processes > 1:
+        from sagaflow.cli.supervisor import Supervisor
+
+        return Supervisor(for_child, site.variables(), processes, shutdown).run()
+
+    parent = None if lifeline is None else Lifeline(lifeline, shutdown)
     from sagaflow.cli import process
 
-    process.run(role, target, site, shutdown, grace, None if lifeline is None else Lifeline(lifeline, shutdown), limits)
+    process.run(role, target, site, shutdown, grace, parent, limits, greet=greet)
     return Exit.OK
 
 

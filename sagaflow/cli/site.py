@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -27,18 +27,26 @@ class Site:
 
         return Settings.load(self.broker_url, self.database_url, self.namespace)
 
-    def environment(self, **limits: int) -> "Environment":
+    def environment(self, *, may_embed: bool, **limits: int) -> "Environment":
+        from sagaflow.core.errors import ConfigurationError
         from sagaflow.runtime.backends import connect
 
-        return connect(self.settings, may_embed=False, **limits)
+        settings = self.settings
+        if may_embed and not settings.sqlite_file() and bool(settings.broker_url) != bool(settings.database_url):
+            given, missing = ("broker", "database") if settings.broker_url else ("database", "broker")
+            raise ConfigurationError(
+                f"A {given} URL is set, but no {missing} URL. Set SAGAFLOW_{missing.upper()}_URL too, to run on "
+                "servers, or set neither, to run embedded."
+            )
+        return connect(settings, may_embed=may_embed, **limits)
 
     @asynccontextmanager
     async def store(self) -> AsyncIterator["RunStore"]:
         """For reading. It changes no schema, so a user who may only read can use it."""
-        from sagaflow.store.postgres import Postgres
+        from sagaflow.runtime.backends import database_for_reading
         from sagaflow.store.runs import RunStore
 
-        database = Postgres(self.settings.database())
+        database = database_for_reading(self.settings)
         try:
             await database.open(migrate=False)
             yield RunStore(database, self.settings.namespace)
@@ -46,10 +54,25 @@ class Site:
             await database.close()
 
     def client(self) -> "Client":
+        from sagaflow.core.errors import Unavailable
         from sagaflow.runtime.client import Client
+        from sagaflow.settings import DEFAULT_FILE
+        from sagaflow.store.sqlite import is_running
 
-        return Client(self.settings.broker_url, namespace=self.settings.namespace)
+        settings = self.settings
+        has_urls = settings.broker_url or settings.database_url
+        if not has_urls and DEFAULT_FILE.exists() and not is_running(DEFAULT_FILE):
+            raise Unavailable(
+                f"Nothing is running {DEFAULT_FILE}, and no broker URL is set. "
+                "Start `sagaflow dev` in this folder, or set SAGAFLOW_BROKER_URL."
+            )
+        return Client(settings.broker_url, database_url=settings.database_url, namespace=settings.namespace)
+
+    def sqlite_url(self) -> str | None:
+        """The URL, good in any folder, of the SQLite file that the options name."""
+        file = self.settings.sqlite_file() if self.database_url else None
+        return f"sqlite:///{file.resolve().as_posix()}" if file else None
 
     def variables(self) -> dict[str, str]:
-        """For a child process. In its arguments, the passwords would show in `ps`."""
-        return {f"SAGAFLOW_{name.upper()}": value for name, value in self.settings.model_dump().items()}
+        """The options, for a child process. In its arguments, the passwords would show in `ps`."""
+        return {f"SAGAFLOW_{name.upper()}": value for name, value in asdict(self).items() if value}

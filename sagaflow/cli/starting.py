@@ -30,7 +30,7 @@ def _saga_name(_ctx: click.Context, _param: click.Parameter, name: str) -> str:
 @click.option("--wait", is_flag=True, help="Wait until the run ends or stops. Exit with 0 only if it completes.")
 @click.option("--timeout", type=Seconds(), help="Wait, but no longer than this. The run is not affected.")
 @json_option
-@with_site(database=False)
+@with_site()
 async def start(
     site: Site,
     name: str,
@@ -41,7 +41,7 @@ async def start(
     timeout: float | None,
     as_json: bool,
 ) -> Exit:
-    """Start a run of the saga NAME. It needs the broker, and no database.
+    """Start a run of the saga NAME. It needs the broker and no database, or else a `sagaflow dev`.
 
     \b
     Examples:
@@ -55,8 +55,8 @@ async def start(
         handle = await client.start(name, input, id=id, labels=labels)
         if not handle.recorded:
             tell(
-                f'No orchestrator has recorded run "{handle.id}" yet. The start is safe in the broker, and is '
-                f'checked when one reads it. See that `sagaflow orchestrator` is running with saga "{name}".'
+                f'No orchestrator has recorded run "{handle.id}" yet. The start is safe in its queue, and is checked '
+                f'when one reads it. See that `sagaflow orchestrator` or `sagaflow dev` is running saga "{name}".'
             )
             if not wait:
                 if as_json:

@@ -1,20 +1,11 @@
-"""`--processes`: several copies of a command, which are started again if they die.
-
-Each child holds one end of a socket. It writes a byte when it is ready, and drains when the other end closes.
-So a child ends even if the supervisor is killed, and a signal that is sent to the whole group, as Ctrl-C is,
-does not reach a child twice and force it.
-"""
+"""`--processes`: several copies of a command, which are started again if they die."""
 
 import os
-import socket
-import subprocess
-import sys
-import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from sagaflow.cli.exits import Exit
+from sagaflow.cli.lifeline import Child
 from sagaflow.cli.shutdown import Shutdown
 from sagaflow.logs import get_logger
 
@@ -23,50 +14,12 @@ FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 30.0
 
 
-class Lifeline:
-    """The child's end."""
-
-    def __init__(self, descriptor: int, shutdown: Shutdown) -> None:
-        self._socket = socket.socket(fileno=descriptor)
-        self._socket.set_inheritable(False)
-        threading.Thread(target=self._watch, args=[shutdown], name="sagaflow-lifeline", daemon=True).start()
-
-    def report_ready(self) -> None:
-        with suppress(OSError):
-            self._socket.send(b".")
-
-    def _watch(self, shutdown: Shutdown) -> None:
-        with suppress(OSError):
-            self._socket.recv(1)
-        shutdown.request()
-
-
-class _Child:
-    def __init__(self, arguments: Sequence[str], variables: Mapping[str, str]) -> None:
-        self.is_ready = False
-        self.socket, theirs = socket.socketpair()
-        self.socket.setblocking(False)
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-m", "sagaflow", *arguments, f"--lifeline={theirs.fileno()}"],
-                env={**os.environ, **variables},
-                pass_fds=[theirs.fileno()],
-            )
-
-    def look(self) -> int | None:
-        """Note whether it has become ready, and return its exit code if it has ended."""
-        code = self.process.poll()
-        with suppress(OSError):
-            self.is_ready = self.is_ready or bool(self.socket.recv(1))
-        return code
-
-
 class Supervisor:
     def __init__(self, arguments: Sequence[str], variables: Mapping[str, str], count: int, shutdown: Shutdown) -> None:
         self._arguments = arguments
         self._variables = variables
         self._count = count
-        self._children: list[_Child] = []
+        self._children: list[Child] = []
         self._stopping = False
         self._log = get_logger(role=arguments[0], pid=os.getpid())
         shutdown.on_request, shutdown.on_force = self._stop, self._kill
@@ -80,7 +33,7 @@ class Supervisor:
                 self._keep_alive()
         finally:
             for child in self._children:
-                child.socket.close()
+                child.release()
             codes = [child.process.wait() for child in self._children]
         # A signal to the whole group ends a child that has not yet set its handlers, and so holds no work.
         endings = [code for code, child in zip(codes, self._children, strict=True) if code and child.is_ready]
@@ -110,14 +63,14 @@ class Supervisor:
                         "process ended and will be replaced", child=child.process.pid, code=code, pause=pause
                     )
                     self._children.remove(child)
-                    child.socket.close()
+                    child.release()
             if time.monotonic() >= not_before:
                 self._fill(self._count)
             time.sleep(POLL)
 
     def _fill(self, count: int) -> None:
         while len(self._children) < count:
-            self._children.append(_Child(self._arguments, self._variables))
+            self._children.append(Child(self._arguments, self._variables))
 
     def _stop(self) -> None:
         self._stopping = True
