@@ -19,6 +19,10 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 TIMEOUT = 60
 
+# A shell starts background jobs with Ctrl-C ignored, and the processes started here would inherit that.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def wait_for(condition, timeout=TIMEOUT, explain=lambda: ""):
     """Return the condition's value once it is true."""

@@ -121,5 +121,6 @@ sagas = [
     saga("unheard").step(AWAY, deadline=0.5),
 ]
 app = App(sagas=sagas, participants=[shop])
+empty = App()
 only_sagas = App(sagas=sagas)
 only_participants = App(participants=[shop])

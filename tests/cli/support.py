@@ -5,15 +5,17 @@ import json
 import secrets
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from types import SimpleNamespace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from sagaflow.cli import main
 from tests.cli.app import note_file
-from tests.processes import Processes, wait_for
+from tests.processes import ROOT, Processes, wait_for
 
 APP = "tests.cli.app:app"
 
@@ -36,6 +38,12 @@ def assert_refusal(result, code, *phrases):
         assert phrase in result.stderr
 
 
+def has_ended(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
 def with_login(url, user, password):
     parts = urlsplit(url)
     return parts._replace(netloc=f"{user}:{password}@{parts.netloc.rpartition('@')[2]}").geturl()
@@ -52,7 +60,9 @@ def printed_commands(output):
 class Deployment(Processes):
     def __init__(self, folder, broker_url="", database_url=""):
         self.namespace = f"t{secrets.token_hex(5)}"
-        super().__init__(folder, broker_url, database_url, self.namespace, env={"NOTES": str(folder)})
+        # In a folder of its own, because commands with no URL find the `sagaflow dev` of the folder that they are in.
+        env = {"NOTES": str(folder), "PYTHONPATH": str(ROOT)}
+        super().__init__(folder, broker_url, database_url, self.namespace, env=env, cwd=folder)
 
     def cli(self, *arguments, env=None, input=b""):
         """Run a command inside this process, which saves the second that an interpreter takes to start."""
@@ -62,7 +72,12 @@ class Deployment(Processes):
                 patch.setenv(name, value)
             patch.setattr(sys, "argv", ["sagaflow", *map(str, arguments)])
             patch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(input)))
-            patch.setattr("sagaflow.cli.logs.configure", lambda level: None)  # It would outlast the test.
+            patch.chdir(self.cwd)
+            # These would outlast the test.
+            patch.setattr(sys, "path", sys.path.copy())
+            patch.setattr("sagaflow.cli.logs.configure", lambda level: None)
+            patch.setattr("sagaflow.cli.shutdown.Shutdown", SimpleNamespace)
+            patch.setattr("sagaflow.cli.process.exit_within", lambda seconds, code: None)
             with pytest.raises(SystemExit) as ended:
                 main()
         return Result(ended.value.code or 0, stdout.buffer.getvalue().decode(), stderr.buffer.getvalue().decode())
@@ -73,17 +88,17 @@ class Deployment(Processes):
         assert started.code == 0, started.stderr
         return id
 
-    def show(self, id):
-        return self.cli("show", "--json", "--", id).json()
+    def show(self, id, *options):
+        return self.cli("show", "--json", *options, "--", id).json()
 
-    def until(self, id, condition):
+    def until(self, id, condition, *options):
         """Wait for a status, or for a condition on the run's JSON."""
 
         def reached():
-            run = self.show(id)
+            run = self.show(id, *options)
             return (condition(run) if callable(condition) else run["status"] == condition) and run
 
-        return wait_for(reached, 30, lambda: self.cli("show", "--", id).stdout)
+        return wait_for(reached, 30, lambda: self.cli("show", *options, "--", id).stdout)
 
     def mend(self, id):
         note_file(self.folder, id, "mended").touch()

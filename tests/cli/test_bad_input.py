@@ -7,6 +7,8 @@ import pytest
 
 from sagaflow.cli import cli
 from sagaflow.cli.exits import Exit
+from sagaflow.runtime.environment import CONCURRENCY, CONNECTIONS
+from sagaflow.runtime.process import GRACE
 from tests.cli.support import APP, assert_refusal, with_login
 from tests.processes import ROOT
 
@@ -26,6 +28,11 @@ def test_help_has_examples_and_loads_nothing_heavy(bare):
     loaded = {line.split()[-1] for line in imports.splitlines()}
     assert "click" in loaded
     assert not loaded & {"pydantic", "rich", "structlog", "asyncio", "asyncpg", "aio_pika"}
+
+
+def test_the_defaults_are_the_runtimes():
+    defaults = {option.name: option.default for option in cli.commands["worker"].params}
+    assert [defaults[name] for name in ("concurrency", "connections", "grace")] == [CONCURRENCY, CONNECTIONS, GRACE]
 
 
 def test_the_reference_names_every_command_option_and_exit_code():
@@ -91,7 +98,7 @@ def test_a_wrong_argument_is_named(site, command, code, phrase):
 def test_a_missing_url_is_named(bare):
     assert_refusal(bare.cli("list"), Exit.CONFIGURATION, "SAGAFLOW_DATABASE_URL")
     assert_refusal(bare.cli("start", "order", "--input", "{}"), Exit.CONFIGURATION, "SAGAFLOW_BROKER_URL")
-    assert_refusal(bare.run("worker", APP), Exit.CONFIGURATION, "SAGAFLOW_BROKER_URL")
+    assert_refusal(bare.cli("worker", APP), Exit.CONFIGURATION, "SAGAFLOW_BROKER_URL")
 
 
 def test_reading_an_empty_database_creates_nothing(own):
@@ -102,7 +109,7 @@ def test_reading_an_empty_database_creates_nothing(own):
 def test_an_unreachable_server_is_named_without_its_password(site, closed_port):
     broker, database = (f"{scheme}://ann:s3cret@127.0.0.1:{closed_port}/x" for scheme in ("amqp", "postgresql"))
     for result in (
-        site.run("orchestrator", APP, "--broker-url", broker),
+        site.cli("orchestrator", APP, "--broker-url", broker),
         site.run("worker", APP, "--database-url", database, "--processes", 2),
         site.cli("start", "order", "--input", "{}", "--broker-url", broker),
         site.cli("list", "--database-url", database),
@@ -124,7 +131,7 @@ def test_an_unreachable_server_is_named_without_its_password(site, closed_port):
     ],
 )
 def test_a_wrong_app_is_named(bare, command, phrase):
-    assert_refusal(bare.run(*command.split()), Exit.CONFIGURATION, phrase)
+    assert_refusal(bare.cli(*command.split()), Exit.CONFIGURATION, phrase)
 
 
 def test_a_bug_in_the_users_module_shows_only_the_users_frames(bare, tmp_path):

@@ -3,26 +3,25 @@ import os
 import pty
 import shlex
 import signal
-from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
 import aio_pika
 import psutil
-import pytest
 
 from sagaflow import Client
 from sagaflow.cli.exits import Exit
 from sagaflow.servers.ports import is_listening
-from tests.cli.support import APP, Deployment, with_login
+from tests.cli.support import APP, Deployment, has_ended, with_login
 from tests.conftest import execute
 from tests.processes import wait_for
 from tests.proxy import Proxy
 
 
-@pytest.fixture
-def orchestrated(own):
-    own.start("orchestrator", APP).ready()
-    return own
+def start_worker(site, *options, **streams):
+    """With an orchestrator, which starts meanwhile."""
+    orchestrator, worker = site.start("orchestrator", APP), site.start("worker", APP, *options, **streams)
+    orchestrator.ready()
+    return worker
 
 
 def dead_letters(site):
@@ -34,12 +33,6 @@ def dead_letters(site):
     return asyncio.run(count())
 
 
-def has_ended(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    return True
-
-
 def start_with_a_backlog(site, handler, *options, env=None):
     """A worker that has been sent three commands in one pack, and has room to run one. Its run comes first."""
 
@@ -49,7 +42,7 @@ def start_with_a_backlog(site, handler, *options, env=None):
             starts = [client.start(handler, {"do": {handler: "hang"}}) for _ in range(3)]
             return [handle.id for handle in await asyncio.gather(*starts)]
 
-    worker = site.start("worker", APP, "--concurrency", 1, *options, env=env).ready()
+    worker = start_worker(site, "--concurrency", 1, *options, env=env).ready()
     ids = asyncio.run(start_together())
     running = wait_for(lambda: next(filter(site.calls, ids), None))
     return worker, sorted(ids, key=lambda id: id != running)
@@ -61,8 +54,8 @@ def assert_completed_in_one_attempt(site, ids):
     assert dead_letters(site) == 0
 
 
-def test_sigterm_lets_running_work_finish_and_leaves_the_rest(orchestrated):
-    site = orchestrated
+def test_sigterm_lets_running_work_finish_and_leaves_the_rest(own):
+    site = own
     worker, ids = start_with_a_backlog(site, "b")
     worker.signal(signal.SIGTERM)
     worker.logged("draining")
@@ -77,9 +70,9 @@ def test_sigterm_lets_running_work_finish_and_leaves_the_rest(orchestrated):
     assert [site.handlers(id) for id in ids] == ["b"] * 3
 
 
-def test_sigterm_exits_cleanly_when_a_thread_outlasts_the_grace_period(orchestrated):
-    site = orchestrated
-    worker, ids = start_with_a_backlog(site, "s", "--grace", 0.2, env={"LEASE": "3"})
+def test_sigterm_exits_cleanly_when_a_thread_outlasts_the_grace_period(own):
+    site = own
+    worker, ids = start_with_a_backlog(site, "s", "--grace", 0.2, env={"LEASE": "1.5"})
     assert worker.stop() == 0
     assert "after the grace period" in worker.stderr
     assert "Traceback" not in worker.stderr
@@ -92,9 +85,9 @@ def test_sigterm_exits_cleanly_when_a_thread_outlasts_the_grace_period(orchestra
     assert first == again
 
 
-def test_a_second_signal_forces_even_a_blocked_event_loop(orchestrated):
-    site = orchestrated
-    worker = site.start("worker", APP).ready()
+def test_a_second_signal_forces_even_a_blocked_event_loop(own):
+    site = own
+    worker = start_worker(site).ready()
     site.until_called(site.begin("order", {"a": "block the loop"}), "a")
     worker.signal(signal.SIGINT)
     worker.signal(signal.SIGTERM)
@@ -117,11 +110,10 @@ def test_a_signal_during_start_up_exits_cleanly(own, tmp_path):
     assert [line["event"] for line in worker.events()] == ["opening", "exiting"]
 
 
-def test_a_child_that_dies_is_replaced_and_ctrl_c_drains_them_all(orchestrated):
-    site = orchestrated
-    parent = site.start(
-        "worker",
-        APP,
+def test_a_child_that_dies_is_replaced_and_ctrl_c_drains_them_all(own):
+    site = own
+    parent = start_worker(
+        site,
         "--processes",
         2,
         "--broker-url",
@@ -151,9 +143,9 @@ def test_children_end_when_their_parent_is_killed(own):
     assert len(parent.events("draining")) == 2
 
 
-def test_a_second_signal_to_the_parent_forces_its_children(orchestrated):
-    site = orchestrated
-    parent = site.start("worker", APP, "--processes", 2)
+def test_a_second_signal_to_the_parent_forces_its_children(own):
+    site = own
+    parent = start_worker(site, "--processes", 2)
     [ready] = parent.logged("ready")
     site.until_called(site.begin("order", {"a": "hang"}), "a")
     parent.signal(signal.SIGTERM)
@@ -179,11 +171,11 @@ def test_logs_are_json_lines_with_no_password_and_no_local_variable(site):
         assert "in-a-local-variable" not in process.stderr
 
 
-def test_on_a_terminal_logs_are_readable_and_users_text_is_escaped(orchestrated):
-    site = orchestrated
+def test_on_a_terminal_logs_are_readable_and_users_text_is_escaped(own):
+    site = own
     screen, terminal = pty.openpty()
     try:
-        worker = site.start("worker", APP, stderr=terminal, env={"NO_COLOR": "1"})
+        worker = start_worker(site, stderr=terminal, env={"NO_COLOR": "1"})
         site.until(site.begin("order", {"a": "log", "b": "raise"}, text="\x1b[2J"), "stopped")
         shown = ""
         while "ConnectionError: " not in shown or "] ready" not in shown:
