@@ -1,4 +1,4 @@
-"""The example shop under failure, on real servers. Run it with `make demo`."""
+"""The example shop under failure, on real servers or embedded. Run it with `make demo`."""
 
 
 class DemoError(Exception):

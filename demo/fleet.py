@@ -19,21 +19,29 @@ from workers.shop import app
 
 ROOT = Path(__file__).resolve().parent.parent
 SAGAFLOW = (sys.executable, "-m", "sagaflow")
-COMMANDS = {
+SERVICES = {
     "orchestrator": ("orchestrator", "workers.orders:app"),
     **{name: ("worker", f"workers.{name}:app") for name in app.participants},
 }
+EMBEDDED = {"dev": ("dev", "workers.shop:app")}
 POLL = 0.05
 
 
 class Fleet:
-    """Leaving its `with` block kills the processes and removes their files. So does the death of the demo."""
+    """Leaving its `with` block kills the processes and removes their files. So does the death of the demo.
 
-    def __init__(self, settings: Settings) -> None:
+    With no servers, it is one `sagaflow dev` on a SQLite file.
+    """
+
+    def __init__(self, servers: Settings | None) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="sagaflow-demo-"))
         self._guard = Guard(self._folder)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.gateway_path = self._folder / "gateway.db"
+        self.commands = SERVICES if servers else EMBEDDED
+        self.settings = settings = servers or Settings(
+            broker_url="", database_url=f"sqlite:///{(self._folder / 'shop.db').as_posix()}", namespace="demo"
+        )
         self._env = {
             **os.environ,
             "SAGAFLOW_BROKER_URL": settings.broker_url,
@@ -50,10 +58,14 @@ class Fleet:
             self.kill(name)
         self._guard.close()
 
+    def host_of(self, service: str) -> str:
+        """The name of the process that the service runs in."""
+        return service if service in self.commands else "dev"
+
     async def start(self, name: str) -> int:
         """Return the process's id once it is ready."""
         log = self._log(name)
-        process = self._processes[name] = self._spawn(COMMANDS[name], log)
+        process = self._processes[name] = self._spawn(self.commands[name], log)
         while not re.search(r'"event": ?"ready"', log.read_text(errors="replace")):
             self.check()
             await asyncio.sleep(POLL)
@@ -104,5 +116,6 @@ class Fleet:
                 stderr=output,
                 start_new_session=True,  # Ctrl-C reaches the demo alone, which then cleans up in order.
             )
-        self._guard.watch(process.pid, signal.SIGKILL)
+        if sys.platform != "win32":  # The guard signals process groups, which Windows lacks.
+            self._guard.watch(process.pid, signal.SIGKILL)
         return process

@@ -9,16 +9,15 @@ from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from typing import Any
 
-import asyncpg
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from demo import DemoError
 from demo.customers import MERCHANT, MERCHANT_ID, ORDERS, REFUNDED
-from demo.fleet import COMMANDS, POLL, Fleet
+from demo.fleet import POLL, Fleet
 from sagaflow import Client, Run, Status
 from sagaflow.core.inbox import LEASE
-from sagaflow.settings import Settings
+from sagaflow.runtime.backends import database_for_reading, transport_for_client
 from workers.audit import audit
 from workers.contracts import Merchant, Order
 from workers.gateway import open_gateway
@@ -28,28 +27,27 @@ PATIENCE = 90
 """Seconds after which the demo gives up, so that a fault cannot hang it."""
 
 
-async def tell(console: Console, settings: Settings, fleet: Fleet) -> bool:
+async def tell(console: Console, fleet: Fleet) -> bool:
     """Return whether the audit passed."""
     try:
-        async with (
-            asyncio.timeout(PATIENCE),
-            Client(settings.broker_url, namespace=settings.namespace) as client,
-            aclosing(Story(console, fleet, client)) as story,
-        ):
+        async with asyncio.timeout(PATIENCE):
+            story = Story(console, fleet)
             await story.open_shop()
-            await story.take_orders()
-            merchant = await story.repair_merchant()
-            await story.show_refund()
-            return await story.audit(settings.database_url, merchant)
+            async with story.client, aclosing(story):
+                await story.take_orders()
+                merchant = await story.repair_merchant()
+                await story.show_refund()
+                return await story.audit(merchant)
     except TimeoutError:
         raise DemoError(f"It had not finished after {PATIENCE} s.") from None
 
 
 class Story:
-    def __init__(self, console: Console, fleet: Fleet, client: Client) -> None:
+    def __init__(self, console: Console, fleet: Fleet) -> None:
         self._console = console
         self._fleet = fleet
-        self._client = client
+        # Left to choose its transport, an embedded client would follow a SAGAFLOW_BROKER_URL that happens to be set.
+        self.client = Client(namespace=fleet.settings.namespace, transport=transport_for_client(fleet.settings))
         self._orders: list[asyncio.Task[Run[Order]]] = []
 
     async def aclose(self) -> None:
@@ -59,9 +57,10 @@ class Story:
         await asyncio.gather(*self._orders, return_exceptions=True)
 
     async def open_shop(self) -> None:
-        self._chapter("Each service runs as its own process")
-        pids = await asyncio.gather(*map(self._fleet.start, COMMANDS))
-        for pid, command in zip(pids, COMMANDS.values(), strict=True):
+        commands = self._fleet.commands
+        self._chapter("Each service runs as its own process" if len(commands) > 1 else "The shop runs as one process")
+        pids = await asyncio.gather(*map(self._fleet.start, commands))
+        for pid, command in zip(pids, commands.values(), strict=True):
             self._say(f"pid {pid:<7} sagaflow {' '.join(command)}")
 
     async def take_orders(self) -> None:
@@ -76,7 +75,7 @@ class Story:
             await self._crash("payments")
             await self._place(ids[half:], lambda: progress.advance(bar))
             await self._crash("orchestrator")
-            await self._client.start(provision_merchant, MERCHANT, id=MERCHANT_ID)  # It goes silent meanwhile.
+            await self.client.start(provision_merchant, MERCHANT, id=MERCHANT_ID)  # It goes silent meanwhile.
             self._say(f"A charge that the dead worker had claimed is taken over when its {LEASE:g} s lease ends.")
             await self._until(lambda: not self._under_way())
         for outcome, count in Counter(_outcome(order.result()) for order in self._orders).most_common():
@@ -85,7 +84,7 @@ class Story:
     async def repair_merchant(self) -> Run[Merchant]:
         self._chapter("A step goes silent")
         self._say("The gateway opened a merchant's account and never answered. Nothing is undone on a guess.")
-        handle = self._client.handle(provision_merchant, MERCHANT_ID)
+        handle = self.client.handle(provision_merchant, MERCHANT_ID)
         await handle.wait()
         output = await self._sagaflow("show", MERCHANT_ID)
         while (run := await handle.wait()).status is Status.STOPPED:
@@ -97,17 +96,20 @@ class Story:
         self._chapter("An order that could not be shipped is undone in reverse")
         await self._sagaflow("show", REFUNDED)
 
-    async def audit(self, database_url: str, merchant: Run[Merchant]) -> bool:
+    async def audit(self, merchant: Run[Merchant]) -> bool:
         self._chapter("Audit of the services' own records")
         runs: list[Run[Any]] = [merchant, *(order.result() for order in self._orders)]
-        connection = await asyncpg.connect(database_url)
+        database = database_for_reading(self._fleet.settings)
         try:
-            with open_gateway(self._fleet.gateway_path) as gateway:
-                problems = [*_surprises(runs), *await audit(connection, gateway, runs)]
-                entries = Counter(entry.kind for entry in gateway.statement())
-            counts = {name: await connection.fetchval(f"SELECT count(*) FROM {name}") for name in ("parcels", "mail")}
+            await database.open(migrate=False)
+            async with database.transaction() as transaction:
+                tables = transaction.connection
+                with open_gateway(self._fleet.gateway_path) as gateway:
+                    problems = [*_surprises(runs), *await audit(tables, gateway, runs)]
+                    entries = Counter(entry.kind for entry in gateway.statement())
+                counts = {name: await tables.fetchval(f"SELECT count(*) FROM {name}") for name in ("parcels", "mail")}
         finally:
-            await connection.close()
+            await database.close()
         self._say(
             f"{entries['charge']} charges, {entries['refund']} refunds, {counts['parcels']} parcels, "
             f"{counts['mail']} mails, {entries['account']} merchant account"
@@ -119,11 +121,12 @@ class Story:
         return not problems
 
     async def _place(self, ids: list[str], on_end: Callable[[], None]) -> None:
-        for handle in await asyncio.gather(*(self._client.start(place_order, ORDERS[id][0], id=id) for id in ids)):
+        for handle in await asyncio.gather(*(self.client.start(place_order, ORDERS[id][0], id=id) for id in ids)):
             self._orders.append(asyncio.create_task(handle.wait()))
             self._orders[-1].add_done_callback(lambda _: on_end())
 
-    async def _crash(self, name: str) -> None:
+    async def _crash(self, service: str) -> None:
+        name = self._fleet.host_of(service)
         pid = self._fleet.kill(name)
         self._say(f"SIGKILL to {name} (pid {pid}), with {self._under_way()} orders under way", "red")
         self._say(f"{name} is back (pid {await self._fleet.start(name)})")

@@ -4,47 +4,73 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
-from pathlib import Path
+from functools import partial
 
 import aio_pika
 import asyncpg
 import pytest
 
 from sagaflow.transport.topology import Topology
+from tests.processes import ROOT
 
-ROOT = Path(__file__).parents[2]
+STORY = (
+    "255 completed",
+    "15 compensated: out_of_stock",
+    "15 compensated: declined",
+    "is stopped (deadline",
+    "$ sagaflow settle merchant-1",
+    "$ sagaflow retry merchant-1",
+    'Run "merchant-1" is completed',
+    "undo payments.charge",
+    "270 charges, 15 refunds, 255 parcels, 256 mails, 1 merchant account",
+    "Audit passed",
+)
+
+
+@contextmanager
+def start_demo(folder, *arguments, **env):
+    with subprocess.Popen(
+        [sys.executable, "-m", "demo", *arguments],
+        cwd=ROOT,
+        env={**os.environ, "SAGAFLOW_BROKER_URL": "", "SAGAFLOW_DATABASE_URL": "", "TMPDIR": str(folder), **env},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
 
 
 @pytest.fixture
 def demo(broker_url, database_url, tmp_path):
-    @contextmanager
-    def start(**env):
-        urls = {"SAGAFLOW_BROKER_URL": broker_url, "SAGAFLOW_DATABASE_URL": database_url}
-        with subprocess.Popen(
-            [sys.executable, "-m", "demo"],
-            cwd=ROOT,
-            env={**os.environ, **urls, "TMPDIR": str(tmp_path), **env},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        ) as process:
-            try:
-                yield process
-            finally:
-                process.terminate()
+    return partial(start_demo, tmp_path, SAGAFLOW_BROKER_URL=broker_url, SAGAFLOW_DATABASE_URL=database_url)
 
-    return start
+
+def interrupt_at(process, phrase):
+    """Return all of its output."""
+    output = ""
+    for line in process.stdout:
+        output += line
+        if phrase in line and output.count(phrase) == 1:
+            process.send_signal(signal.SIGINT)
+    assert process.wait() == 130, output
+    return output
+
+
+def assert_no_file_or_process_is_left(output, folder):
+    assert "Traceback" not in output
+    assert list(folder.iterdir()) == []
+    for pid in re.findall(r"pid (\d+)", output):
+        with pytest.raises(ProcessLookupError):
+            os.kill(int(pid), 0)
 
 
 @pytest.fixture
 def assert_nothing_is_left(broker_url, database_url, tmp_path):
     async def check(output):
-        assert "Traceback" not in output
-        assert list(tmp_path.iterdir()) == []
-        for pid in re.findall(r"pid (\d+)", output):
-            with pytest.raises(ProcessLookupError):
-                os.kill(int(pid), 0)
-
+        assert_no_file_or_process_is_left(output, tmp_path)
         name = re.search(r"namespace (\w+)", output)[1]
         database = await asyncpg.connect(database_url)
         try:
@@ -68,34 +94,34 @@ async def test_demo_survives_its_crashes_repairs_the_silent_run_and_passes_its_a
     with demo() as process:
         output = process.communicate()[0]
     assert process.returncode == 0, output
-    for line in (
-        "SIGKILL to payments",
-        "SIGKILL to orchestrator",
-        "255 completed",
-        "15 compensated: out_of_stock",
-        "15 compensated: declined",
-        "is stopped (deadline",
-        "$ sagaflow settle merchant-1",
-        "$ sagaflow retry merchant-1",
-        'Run "merchant-1" is completed',
-        "undo payments.charge",
-        "270 charges, 15 refunds, 255 parcels, 256 mails, 1 merchant account",
-        "Audit passed",
-    ):
+    for line in ("SIGKILL to payments", "SIGKILL to orchestrator", *STORY):
         assert line in output
     await assert_nothing_is_left(output)
 
 
 async def test_ctrl_c_cleans_up(demo, assert_nothing_is_left):
-    output = ""
     with demo() as process:
-        for line in process.stdout:
-            output += line
-            if "SIGKILL to payments" in line:
-                process.send_signal(signal.SIGINT)
-        process.wait()
-    assert process.returncode == 130, output
+        output = interrupt_at(process, "SIGKILL to payments")
     await assert_nothing_is_left(output)
+
+
+def test_without_servers_the_demo_says_so_and_tells_the_same_story_embedded(tmp_path):
+    with start_demo(tmp_path, SAGAFLOW_RABBITMQ_VERSION="none") as process:
+        output = process.communicate()[0]
+    assert process.returncode == 0, output
+    for line in ('SAGAFLOW_RABBITMQ_VERSION is "none"', "so the demo runs embedded", *STORY):
+        assert line in output
+    assert output.count("SIGKILL to dev") == 2
+    assert_no_file_or_process_is_left(output, tmp_path)
+
+
+def test_embedded_demo_ignores_the_urls_and_cleans_up_after_ctrl_c(tmp_path):
+    with start_demo(
+        tmp_path, "--embedded", SAGAFLOW_BROKER_URL="unusable", SAGAFLOW_DATABASE_URL="unusable"
+    ) as process:
+        output = interrupt_at(process, "SIGKILL to dev")
+    assert output.startswith("Embedded: ")
+    assert_no_file_or_process_is_left(output, tmp_path)
 
 
 def test_database_that_cannot_be_used_is_named_without_a_traceback(demo, database_url):
