@@ -3,7 +3,8 @@ from contextlib import AsyncExitStack
 import asyncpg
 import pytest
 
-from sagaflow.runtime.process import connect, serve
+from sagaflow.runtime.backends import connect
+from sagaflow.runtime.process import serve
 from tests.runtime.support import Site
 from workers.audit import audit
 from workers.contracts import Merchant, Order
