@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
-from sagaflow.cli import reading, repairing, serving, starting
+from sagaflow.cli import definitions, reading, repairing, serving, starting
 from sagaflow.cli.exits import explain
 
 
@@ -32,6 +32,8 @@ class _Group(click.Group):
         reading.list_runs,
         reading.show,
         *repairing.COMMANDS,
+        definitions.check,
+        definitions.diagram,
     ],
 )
 @click.version_option(package_name="sagaflow-rabbitmq")

@@ -9,18 +9,21 @@ from sagaflow.ops.advice import Move
 RESULT = "<result as JSON>"
 
 
-def command_line(site: Site, name: str, id: str | None = None, *options: str) -> str:
+def command_line(site: Site, name: str, id: str | None = None, *options: str, then: str | None = None) -> str:
     """It leaves out servers' URLs, which hold passwords."""
     if url := site.sqlite_url():
         options += (f"--database-url={url}",)
     if site.namespace:
         options += (f"--namespace={site.namespace}",)
-    words = options if id is None else (*options, "--", id) if id.startswith("-") else (id, *options)
+    named = [word for word in (id, then) if word is not None]
+    words = (*options, "--", *named) if id and id.startswith("-") else (*named, *options)
     return " ".join(map(_quote, ["sagaflow", name, *words]))
 
 
 def move_line(site: Site, id: str, stop: int, move: Move) -> str:
     options = [] if move.done is None else ["--as", "done" if move.done else "not-done"]
+    if move.step:
+        options += ["--step", move.step]
     if move.needs_result:
         options += ["--result", RESULT]
     return command_line(site, move.verb, id, *options, "--stop", str(stop))

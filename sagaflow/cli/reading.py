@@ -1,6 +1,5 @@
 """The commands that read the database: list and show."""
 
-import time
 from typing import Any
 
 import click
@@ -63,11 +62,10 @@ async def show(site: Site, id: str, as_json: bool) -> None:
       sagaflow show --json -- -id-with-a-leading-dash
     """
     from sagaflow.cli import output, render
-    from sagaflow.ops.detail import detail
-    from sagaflow.ops.runs import load_run
+    from sagaflow.ops.detail import load_detail
 
     async with site.store() as store:
-        run = detail(await load_run(store, id), time.time())
+        run = await load_detail(store, id)
     if as_json:
         output.print_json(render.run_json(run, site))
     else:

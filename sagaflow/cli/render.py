@@ -7,20 +7,22 @@ from typing import Any
 from rich.text import Text
 
 from sagaflow.cli.output import Piece, columns, line
-from sagaflow.cli.pasting import move_line
+from sagaflow.cli.pasting import command_line, move_line
 from sagaflow.cli.site import Site
-from sagaflow.core.state import Direction, Status
+from sagaflow.core.state import Direction, Failure, Status
 from sagaflow.ops.detail import Detail, Event
 from sagaflow.ops.runs import Outline, Summary
+from sagaflow.ops.waiting import Waiting
 
 LONGEST_VALUE = 120
+MOST_WAITS = 10
 
 _ALARM = "bold red"
 _COLOURS = {
-    "green": ("completed", "done"),
+    "green": ("completed", "done", "passed"),
     "yellow": ("compensating", "compensated", "rolling_back", "retrying", "blocked", "not_done"),
     "red": ("stopped", "abandoned", "failed", "errored", "invalid", "unknown", "forgotten", "flagged"),
-    "dim": ("not_started",),
+    "dim": ("not_started", "skipped"),
 }
 _STYLES = {word: style for style, words in _COLOURS.items() for word in words}
 
@@ -57,6 +59,13 @@ def headline(run: Outline) -> list[Text]:
 def full(run: Detail, site: Site) -> list[Text]:
     facts = [("Started", _local(run.started_at)), ("Input", _brief(run.input))]
     facts += [("Label", f"{key}={value}") for key, value in run.labels.items()]
+    extras = {
+        "Output": None if run.output is None else _brief(run.output),
+        "Mode": run.mode != "orchestrated" and run.mode,
+        "Parent": run.parent,
+        "Follows from": run.correlation_id not in (run.id, run.parent) and run.correlation_id,
+    }
+    facts += [(name, value) for name, value in extras.items() if isinstance(value, str)]
     steps: list[list[Piece]] = [
         [
             step.name,
@@ -87,7 +96,7 @@ def outlook(run: Detail, site: Site) -> list[Text]:
     return [
         *_section("Why", [line(f"  {sentence}") for sentence in advice.why]),
         *_section("Effects", columns([(effect.step, word, f"key {effect.key}") for word, effect in effects], "  ")),
-        *_section("Waiting", _waiting(run)),
+        *_section("Waiting", _waiting(run, site)),
         *_section("Next", moves),
     ]
 
@@ -98,15 +107,40 @@ def answer(event: Event) -> Text:
     return line(f"The participant answered for {_call(event)}: ", (word, _STYLES[event.event]), detail)
 
 
-def _waiting(run: Detail) -> list[Text]:
-    if (waiting := run.waiting) is None:
-        return []
+def failure_text(failure: Failure) -> str:
+    code = "" if failure.message.startswith(failure.code) else failure.code
+    return ": ".join(filter(None, [failure.step and f'At step "{failure.step}"', code, failure.message]))
+
+
+_AT_DEADLINE = {"signal": "With no signal, the wait fails at", "sleep": "It ends at", "lock": "It gives up at"}
+
+
+def _one_wait(run: Detail, site: Site, waiting: Waiting) -> list[Text]:
     lines = [line(f"  For {waiting.text}")]
+    for lock in waiting.locks:
+        limit, holders = f" (limit {lock.limit})" if lock.limit else "", ", ".join(lock.holders)
+        lines.append(line(f'  "{lock.key}"{limit} is held by {holders}. Runs ahead of this one: {lock.ahead:,}.'))
     if waiting.next_attempt_at:
         lines.append(line(f"  The next attempt is due at {_when(waiting.next_attempt_at)}."))
     if waiting.deadline_at:
-        lines.append(line(f"  With no answer, the run stops at {_when(waiting.deadline_at)}."))
-    if waiting.overdue:
+        then = _AT_DEADLINE.get(waiting.on, "With no answer, the run stops at")
+        lines.append(line(f"  {then} {_when(waiting.deadline_at)}."))
+    if waiting.on == "signal" and waiting.subject:
+        send = command_line(site, "signal", run.id, "--value", "<value as JSON>", then=waiting.subject)
+        lines.append(line("  To send it: ", (send, "bold cyan")))
+    elif waiting.on == "child":
+        lines.append(line("  To see it: ", (command_line(site, "show", waiting.subject), "bold cyan")))
+    return lines
+
+
+def _waiting(run: Detail, site: Site) -> list[Text]:
+    if (waiting := run.waiting) is None:
+        return []
+    waits = [waiting, *waiting.others]
+    lines = [text for one in waits[:MOST_WAITS] for text in _one_wait(run, site, one)]
+    if len(waits) > MOST_WAITS:
+        lines.append(line(f"  And for {len(waits) - MOST_WAITS} more."))
+    if waiting.overdue and waiting.wake_at:
         overdue = (
             f"  Its wake-up is overdue since {_when(waiting.wake_at)}: no orchestrator is running with version "
             f'{run.version} of saga "{run.saga}". Start one.'

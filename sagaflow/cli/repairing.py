@@ -1,4 +1,4 @@
-"""A person's actions on a run: retry, cancel, settle, resolve and abandon."""
+"""A person's actions on a run: retry, cancel, settle, resolve, abandon and signal."""
 
 from typing import Any
 
@@ -73,6 +73,7 @@ async def settle(**arguments: Any) -> Exit:
 @click.command(short_help="State whether a step whose outcome is unknown happened.")
 @click.option("--as", "outcome", type=click.Choice(["done", "not-done"]), required=True, help="What you found.")
 @json_value_option("--result", help="With --as done, the step's result: JSON, @file, or - for standard input.")
+@click.option("--step", type=Utf8(), metavar="NAME", help="Which step, if several are in doubt.")
 @_action_options
 async def resolve(outcome: str, **arguments: Any) -> Exit:
     """State whether a step happened, after its participant has answered "unknown".
@@ -101,7 +102,21 @@ async def abandon(**arguments: Any) -> Exit:
     return await _act("abandon", **arguments)
 
 
-COMMANDS = (retry, cancel, settle, resolve, abandon)
+@click.command(short_help="Send a run the signal that it waits for.")
+@json_value_option("--value", help="The signal's value: JSON, @file, or - for standard input.  [default: null]")
+@_action_options
+@click.argument("name", type=Utf8())
+async def signal(name: str, value: Any, **arguments: Any) -> Exit:
+    """Send the signal NAME to a run. One that comes early is kept, and the first wins.
+
+    \b
+    Example:
+      sagaflow signal transfer-7 approval --value '{"ok": true}'
+    """
+    return await _act("signal", step=name, result=value, **arguments)
+
+
+COMMANDS = (retry, cancel, settle, resolve, abandon, signal)
 
 
 async def _act(verb: str, *, site: Site, id: str, as_json: bool, **fields: Any) -> Exit:

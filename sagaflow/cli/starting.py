@@ -56,7 +56,8 @@ async def start(
         if not handle.recorded:
             tell(
                 f'No orchestrator has recorded run "{handle.id}" yet. The start is safe in its queue, and is checked '
-                f'when one reads it. See that `sagaflow orchestrator` or `sagaflow dev` is running saga "{name}".'
+                f'when one reads it. See that `sagaflow orchestrator` or `sagaflow dev` is running saga "{name}"; '
+                "or, if it is choreographed, its first participant."
             )
             if not wait:
                 if as_json:
@@ -83,7 +84,7 @@ def _print(site: Site, run: "Run[Any]", as_json: bool) -> None:
         return output.print_json({**vars(outline(run)), "recorded": True})
     lines = render.headline(outline(run))
     if failure := run.failure:
-        lines.append(output.line(f'  At step "{failure.step}": {failure.code}: {failure.message}'.removesuffix(": ")))
+        lines.append(output.line("  ", render.failure_text(failure)))
     if run.status != "completed":
         lines.append(output.line("  For more: ", (command_line(site, "show", run.id), "bold cyan")))
     output.print_lines(lines)
