@@ -1,6 +1,7 @@
 """Waiting out a server that is down."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -15,6 +16,7 @@ LONGEST_PAUSE = 1.0
 REMIND_EVERY = 10.0
 
 _last_logged: dict[str, float] = {}
+_failed_at = [-math.inf]
 
 
 async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
@@ -29,9 +31,14 @@ async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
         pause = min(2 * pause, LONGEST_PAUSE)
 
 
+def is_paused() -> bool:
+    """Whether anything in this process has just found a server down."""
+    return time.monotonic() - _failed_at[0] < 2 * LONGEST_PAUSE
+
+
 def _log(problem: str) -> None:
     """Hundreds of tasks may be waiting for the same server."""
-    now = time.monotonic()
+    now = _failed_at[0] = time.monotonic()
     for old in [text for text, at in _last_logged.items() if now - at > REMIND_EVERY]:
         del _last_logged[old]
     if problem not in _last_logged:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from sagaflow.core.errors import ConfigurationError
@@ -26,6 +26,8 @@ class Settings(BaseSettings):
     broker_url: str = Field("", repr=False)
     database_url: str = Field("", repr=False)
     namespace: str = "sagaflow"
+    retention: str = "90d"
+    migrate: str = "yes"
 
     @classmethod
     def load(
@@ -44,6 +46,21 @@ class Settings(BaseSettings):
             )
         return settings
 
+    def retention_seconds(self) -> float | None:
+        if self.retention.lower() == "forever":
+            return None
+        if (seconds := parse_duration(self.retention)) is None or seconds < 3600 or self.retention.isdigit():
+            raise ConfigurationError(
+                f'SAGAFLOW_RETENTION is {self.retention!r}. Give an hour or more, as in 12h or 30d, or "forever".'
+            )
+        return seconds
+
+    def may_migrate(self) -> bool:
+        try:
+            return TypeAdapter(bool).validate_python(self.migrate)
+        except ValidationError:
+            raise ConfigurationError(f'SAGAFLOW_MIGRATE is {self.migrate!r}. Give "yes" or "no".') from None
+
     def sqlite_file(self) -> Path | None:
         """The file that the database URL names, if it is an SQLite URL."""
         if not self.database_url.lower().startswith("sqlite"):
@@ -60,6 +77,12 @@ class Settings(BaseSettings):
 
     def database(self) -> str:
         return _check(self.database_url, "database", ("postgresql", "postgres"), _DATABASE_EXAMPLE)
+
+
+def parse_duration(text: str) -> float | None:
+    """Seconds, from text such as "90", "45s", "15m", "12h" or "30d". None if it is not like that."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", text.strip(), re.ASCII)
+    return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1) if match else None
 
 
 def address(url: str) -> str:

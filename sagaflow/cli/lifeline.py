@@ -64,6 +64,10 @@ class Child:
     def look(self) -> int | None:
         """Take in its news, and return its exit code if it has ended."""
         code = self.process.poll()
+        if code is not None and "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+            from prometheus_client import multiprocess
+
+            multiprocess.mark_process_dead(self.process.pid)  # type: ignore[no-untyped-call]
         with suppress(OSError):
             if self.news is None and (byte := self._socket.recv(1)):
                 self.news = News(byte)

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -105,6 +106,34 @@ def json_value_option(name: str, *, help: str, required: bool = False) -> Callab
         return None if argument is None else read_json(name, argument)
 
     return click.option(name, metavar="JSON", required=required, callback=parse, help=help)
+
+
+def who_options(command: Command) -> Command:
+    by = click.option("--by", type=Utf8(), metavar="NAME", help="Who acts, for the record.  [default: user@host]")
+    return click.option("--why", type=Utf8(), help="The reason, for the record.")(by(command))
+
+
+def confirm_options(command: Command) -> Command:
+    yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on many.")
+    return click.option("--dry-run", is_flag=True, help="Say what it would act on, and do nothing.")(yes(command))
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise click.UsageError(f"{question} There is no terminal to ask on. Add --yes, or --dry-run to look first.")
+    click.confirm(question, abort=True, err=True)
+
+
+class Address(click.ParamType[tuple[str, int]]):
+    name = "HOST:PORT"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, int]:
+        host, _, port = str(value).rpartition(":")
+        if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65536):
+            self.fail(f"{value!r} has no port. Write it as in 127.0.0.1:9100.", param, ctx)
+        return host.strip("[]") or "127.0.0.1", int(port)
 
 
 id_argument = click.argument("id", type=Utf8())

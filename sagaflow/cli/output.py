@@ -43,8 +43,8 @@ def print_lines(lines: Iterable[Text]) -> None:
     _write(capture.get())
 
 
-def print_json(value: object) -> None:
-    _write(json.dumps(to_jsonable_python(value), indent=2) + "\n")
+def print_json(value: object, *, one_line: bool = False) -> None:
+    _write(json.dumps(to_jsonable_python(value), indent=None if one_line else 2) + "\n")
 
 
 def _write(text: str) -> None:

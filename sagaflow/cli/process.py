@@ -15,7 +15,9 @@ from sagaflow.cli.welcome import welcome
 from sagaflow.core.app import App
 from sagaflow.core.errors import ConfigurationError, Unavailable
 from sagaflow.logs import get_logger
+from sagaflow.outage import is_paused
 from sagaflow.runtime.process import serve
+from sagaflow.runtime.tasks import Tasks
 
 CLOSING = 10.0
 """How long after the grace period a process may take to close its connections and lifespans."""
@@ -35,6 +37,7 @@ def run(
     limits: dict[str, int],
     *,
     greet: bool = False,
+    observe: bool = False,
 ) -> None:
     app = load_app(target)
     names = _names(app, target, role)
@@ -44,6 +47,8 @@ def run(
     async def main() -> None:
         loop, ready, stop = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
 
+        pulse = Tasks()
+
         def request_stop() -> None:
             exit_within(grace + CLOSING, Exit.OK)
             with suppress(RuntimeError):  # The loop has closed.
@@ -52,6 +57,16 @@ def run(
 
         async def live() -> None:
             environment = site.environment(may_embed=is_dev, **limits)
+            if observe:
+                from sagaflow.ops.metrics import PULSE, Metrics
+
+                metrics = environment.observer = Metrics()
+
+                async def beat() -> None:
+                    is_up = ready.is_set() and not stop.is_set()
+                    metrics.beat(ready=is_up and environment.transport.is_consuming and not is_paused())
+
+                pulse.every(PULSE, beat)
             async with serve(
                 app, environment, sagas="sagas" in names, participants="participants" in names, grace=grace
             ):

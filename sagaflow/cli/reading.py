@@ -1,28 +1,24 @@
 """The commands that read the database: list and show."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from sagaflow.cli.exits import tell
-from sagaflow.cli.options import Utf8, id_argument, json_option, label_option, with_site
+from sagaflow.cli.filters import filter_options
+from sagaflow.cli.options import id_argument, json_option, with_site
 from sagaflow.cli.site import Site
 
-# Spelt out, because importing the core's enums would load pydantic for `--help`. A test keeps them equal.
-STATUSES = ("pending", "running", "compensating", "stopped", "completed", "compensated", "abandoned")
-REASONS = ("failed", "error", "unknown", "deadline", "compensation_failed", "definition_error")
+if TYPE_CHECKING:
+    from sagaflow.store.runs import Filter
 
 
 @click.command("list", short_help="List runs, newest first.")
-@click.option("--saga", type=Utf8(), metavar="NAME", help="Only runs of this saga.")
-@click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status.")
-@click.option("--reason", type=click.Choice(REASONS), help="Only runs that are stopped for this reason.")
-@click.option("--step", type=Utf8(), metavar="NAME", help="Only runs that are at this step.")
-@label_option("Only runs with this label. Repeat it to ask for several.")
+@filter_options
 @click.option("--limit", type=click.IntRange(1, 1_000_000), metavar="N", default=50, help="The most runs to list.")
 @json_option
 @with_site(broker=False)
-async def list_runs(site: Site, limit: int, as_json: bool, **filters: Any) -> None:
+async def list_runs(site: Site, limit: int, as_json: bool, wanted: "Filter | None") -> None:
     """List runs, newest first. It reads the database, and needs no broker or orchestrator.
 
     \b
@@ -32,17 +28,16 @@ async def list_runs(site: Site, limit: int, as_json: bool, **filters: Any) -> No
     """
     from sagaflow.cli import output, render
     from sagaflow.ops import runs
+    from sagaflow.store.runs import Filter
 
     async with site.store() as store:
-        found = await runs.list_runs(store, limit=limit + 1, **filters)
+        found = await runs.list_runs(store, wanted or Filter(), limit + 1)
     if as_json:
         output.print_json(found[:limit])
     elif found:
         output.print_lines(render.table(found[:limit]))
     else:
-        tell(
-            f'No runs {"match" if any(filters.values()) else "are recorded"} in namespace "{site.settings.namespace}".'
-        )
+        tell(f'No runs {"match" if wanted else "are recorded"} in namespace "{site.settings.namespace}".')
     if len(found) > limit:
         tell(f"There are more than these {limit}. Raise --limit, or add a filter.")
 

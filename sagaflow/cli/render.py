@@ -11,13 +11,13 @@ from sagaflow.cli.pasting import command_line, move_line
 from sagaflow.cli.site import Site
 from sagaflow.core.state import Direction, Failure, Status
 from sagaflow.ops.detail import Detail, Event
-from sagaflow.ops.runs import Outline, Summary
+from sagaflow.ops.runs import Outline, Summary, span
 from sagaflow.ops.waiting import Waiting
 
 LONGEST_VALUE = 120
 MOST_WAITS = 10
 
-_ALARM = "bold red"
+ALARM = "bold red"
 _COLOURS = {
     "green": ("completed", "done", "passed"),
     "yellow": ("compensating", "compensated", "rolling_back", "retrying", "blocked", "not_done"),
@@ -41,8 +41,8 @@ def table(runs: list[Summary]) -> list[Text]:
             _word(run.status),
             run.reason or "-",
             run.step or "-",
-            _local(run.started_at),
-            ("FLAGGED" if run.flags else "", _ALARM),
+            local(run.started_at),
+            ("FLAGGED" if run.flags else "", ALARM),
         ]
         for run in runs
     ]
@@ -52,12 +52,12 @@ def table(runs: list[Summary]) -> list[Text]:
 def headline(run: Outline) -> list[Text]:
     reason = f" ({run.reason}, stop {run.stops})" if run.status is Status.STOPPED else ""
     lines = [line("Run ", (run.id, "bold"), f" of {run.saga} v{run.version} is ", _word(run.status), reason)]
-    lines += [line((f"FLAGGED: {flag}. Check its effects by hand.", _ALARM)) for flag in run.flags]
+    lines += [line((f"FLAGGED: {flag}. Check its effects by hand.", ALARM)) for flag in run.flags]
     return lines
 
 
 def full(run: Detail, site: Site) -> list[Text]:
-    facts = [("Started", _local(run.started_at)), ("Input", _brief(run.input))]
+    facts = [("Started", local(run.started_at)), ("Input", _brief(run.input))]
     facts += [("Label", f"{key}={value}") for key, value in run.labels.items()]
     extras = {
         "Output": None if run.output is None else _brief(run.output),
@@ -145,7 +145,7 @@ def _waiting(run: Detail, site: Site) -> list[Text]:
             f"  Its wake-up is overdue since {_when(waiting.wake_at)}: no orchestrator is running with version "
             f'{run.version} of saga "{run.saga}". Start one.'
         )
-        lines.append(line((overdue, _ALARM)))
+        lines.append(line((overdue, ALARM)))
     return lines
 
 
@@ -173,13 +173,10 @@ def _brief(value: object) -> str:
     return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}... (--json shows it all)"
 
 
-def _local(moment: datetime) -> str:
+def local(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
 
 def _when(moment: datetime) -> str:
     ahead = (moment - datetime.now(UTC)).total_seconds()
-    units = ((86400, "days"), (3600, "h"), (60, "min"))
-    size, unit = next(((size, unit) for size, unit in units if abs(ahead) >= 2 * size), (1, "s"))
-    span = f"{abs(ahead) / size:.0f} {unit}"
-    return f"{_local(moment)} ({f'in {span}' if ahead > 0 else f'{span} ago'})"
+    return f"{local(moment)} ({f'in {span(ahead)}' if ahead > 0 else f'{span(-ahead)} ago'})"

@@ -4,9 +4,19 @@ from typing import Any
 
 import click
 
-from sagaflow.cli.exits import Exit, tell
-from sagaflow.cli.options import Command, Seconds, Utf8, id_argument, json_option, json_value_option, with_site
-from sagaflow.cli.site import Site
+from sagaflow.cli.acting import act
+from sagaflow.cli.exits import Exit
+from sagaflow.cli.filters import filter_options
+from sagaflow.cli.options import (
+    Command,
+    Seconds,
+    Utf8,
+    confirm_options,
+    json_option,
+    json_value_option,
+    who_options,
+    with_site,
+)
 
 _wait_option = click.option("--wait", type=Seconds(), default=5, help="How long to wait for the participant's answer.")
 
@@ -22,9 +32,10 @@ def _action_options(command: Command) -> Command:
             metavar="N",
             help="Act only if the run is still at this stop, as `show` numbers it.  [default: the stop it is at]",
         ),
-        click.option("--by", type=Utf8(), metavar="NAME", help="Who acts, for the history.  [default: user@host]"),
-        click.option("--why", type=Utf8(), help="The reason, for the history."),
-        id_argument,
+        confirm_options,
+        filter_options,
+        who_options,
+        click.argument("id", type=Utf8(), required=False),
     ):
         command = option(command)
     return command
@@ -38,8 +49,9 @@ async def retry(**arguments: Any) -> Exit:
     \b
     Example:
       sagaflow retry order-42 --why "the gateway is back"
+      sagaflow retry --reason deadline --step payments.charge
     """
-    return await _act("retry", **arguments)
+    return await act("retry", **arguments)
 
 
 @click.command(short_help="Roll a run back.")
@@ -52,7 +64,7 @@ async def cancel(**arguments: Any) -> Exit:
     Example:
       sagaflow cancel order-42 --why "the customer called"
     """
-    return await _act("cancel", **arguments)
+    return await act("cancel", **arguments)
 
 
 @click.command(short_help="Ask a participant what became of a silent step.")
@@ -67,18 +79,18 @@ async def settle(**arguments: Any) -> Exit:
     Example:
       sagaflow settle order-42
     """
-    return await _act("settle", **arguments)
+    return await act("settle", **arguments)
 
 
 @click.command(short_help="State whether a step whose outcome is unknown happened.")
 @click.option("--as", "outcome", type=click.Choice(["done", "not-done"]), required=True, help="What you found.")
 @json_value_option("--result", help="With --as done, the step's result: JSON, @file, or - for standard input.")
-@click.option("--step", type=Utf8(), metavar="NAME", help="Which step, if several are in doubt.")
 @_action_options
 async def resolve(outcome: str, **arguments: Any) -> Exit:
     """State whether a step happened, after its participant has answered "unknown".
 
-    The run stays stopped, so that you can then retry or cancel it. A pending cancel goes ahead.
+    The run stays stopped, so that you can then retry or cancel it. A pending cancel goes ahead. If several of
+    its steps are in doubt, say which with --step.
 
     \b
     Examples:
@@ -87,7 +99,7 @@ async def resolve(outcome: str, **arguments: Any) -> Exit:
     """
     if outcome != "done" and arguments["result"] is not None:
         raise click.UsageError("A step that is not done has no result. Leave out --result, or use --as done.")
-    return await _act("resolve", done=outcome == "done", **arguments)
+    return await act("resolve", done=outcome == "done", **arguments)
 
 
 @click.command(short_help="Close a run, leaving its effects as they are.")
@@ -99,48 +111,25 @@ async def abandon(**arguments: Any) -> Exit:
     Example:
       sagaflow abandon order-42 --why "refunded by hand"
     """
-    return await _act("abandon", **arguments)
+    return await act("abandon", **arguments)
 
 
 @click.command(short_help="Send a run the signal that it waits for.")
 @json_value_option("--value", help="The signal's value: JSON, @file, or - for standard input.  [default: null]")
 @_action_options
-@click.argument("name", type=Utf8())
-async def signal(name: str, value: Any, **arguments: Any) -> Exit:
+@click.argument("name", type=Utf8(), required=False)
+async def signal(id: str | None, name: str | None, value: Any, **arguments: Any) -> Exit:
     """Send the signal NAME to a run. One that comes early is kept, and the first wins.
 
     \b
     Example:
       sagaflow signal transfer-7 approval --value '{"ok": true}'
     """
-    return await _act("signal", step=name, result=value, **arguments)
+    if name is None and arguments["wanted"]:
+        id, name = None, id
+    if name is None:
+        raise click.UsageError("Give the run's id and the signal's name, or the name and a filter.")
+    return await act("signal", id=id, step=name, result=value, **arguments)
 
 
 COMMANDS = (retry, cancel, settle, resolve, abandon, signal)
-
-
-async def _act(verb: str, *, site: Site, id: str, as_json: bool, **fields: Any) -> Exit:
-    from sagaflow.cli import output, render
-    from sagaflow.cli.pasting import command_line
-    from sagaflow.core.messages import Verb
-    from sagaflow.core.state import AT_REST
-    from sagaflow.ops.repair import repair
-
-    async with site.store() as store, site.client() as client:
-        result = await repair(store, client, id, Verb(verb), **fields)
-    run, show = result.run, command_line(site, "show", id)
-    if as_json:
-        output.print_json({**render.run_json(run, site), "answer": result.answer})
-    else:
-        lines = [render.answer(result.answer)] if result.answer else []
-        lines += [*render.headline(run), *render.outlook(run, site)]
-        if run.status not in AT_REST:
-            lines += [output.line(), output.line("To follow it: ", (show, "bold cyan"))]
-        output.print_lines(lines)
-    if result.refusal:
-        tell(f'Error: Run "{id}" cannot be cancelled, because {result.refusal}.')
-        return Exit.REFUSED
-    if verb == "settle" and not result.answer:
-        tell(f"The participant has not answered within {fields['wait']:g} s. Its answer will be in `{show}`.")
-        return Exit.TIMEOUT
-    return Exit.OK

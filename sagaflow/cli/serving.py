@@ -1,15 +1,16 @@
 """The commands that run until they are stopped: dev, orchestrator, worker and servers."""
 
+import os
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import click
 
 from sagaflow.cli.exits import Exit, tell
-from sagaflow.cli.options import Command, Seconds, with_site
+from sagaflow.cli.options import Address, Command, Seconds, with_site
 from sagaflow.cli.site import Site
 
 # Spelt out, because importing the runtime's would load pydantic for `--help`. A test keeps them equal.
@@ -46,6 +47,10 @@ def _process_options(grace: float = GRACE) -> Callable[[Command], Command]:
         for option in (
             with_site(log_level="info"),
             click.option("--lifeline", type=int, hidden=True),
+            click.option("--observe", is_flag=True, hidden=True),
+            click.option(
+                "--http", type=Address(), help="Serve /healthz, /readyz and /metrics. The host defaults to loopback."
+            ),
             click.option("--grace", type=Seconds(), default=grace, help="How long running work may take at exit."),
             click.argument("target", metavar="MODULE:APP"),
         ):
@@ -115,30 +120,44 @@ def _serve(
     site: Site,
     grace: float,
     lifeline: int | None,
+    http: tuple[str, int] | None,
+    observe: bool,
     processes: int = 1,
     reload: bool = False,
     greet: bool = False,
     **limits: int,
 ) -> int:
+    from tempfile import TemporaryDirectory
+
     from sagaflow.cli.lifeline import Lifeline
     from sagaflow.cli.shutdown import Shutdown
 
     shutdown = Shutdown()
     options = {"grace": grace, "log-level": click.get_current_context().params["log_level"], **limits}
     for_child = [role, target, *(f"--{name}={value}" for name, value in options.items())]
-    if reload:
-        from sagaflow.cli.reloader import Reloader
+    with ExitStack() as stack:
+        if http:
+            if reload or processes > 1:  # The children keep their metrics in files, which this process adds up.
+                os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(
+                    TemporaryDirectory(prefix="sagaflow-metrics-")
+                )
+                for_child.append("--observe")
+            from sagaflow.cli.probes import serve_probes
 
-        return Reloader(for_child, site.variables(), grace, shutdown).run()
-    if processes > 1:
-        from sagaflow.cli.supervisor import Supervisor
+            stack.enter_context(serve_probes(http, processes, None if role == "worker" else site.settings))
+        if reload:
+            from sagaflow.cli.reloader import Reloader
 
-        return Supervisor(for_child, site.variables(), processes, shutdown).run()
+            return Reloader(for_child, site.variables(), grace, shutdown).run()
+        if processes > 1:
+            from sagaflow.cli.supervisor import Supervisor
 
-    parent = None if lifeline is None else Lifeline(lifeline, shutdown)
-    from sagaflow.cli import process
+            return Supervisor(for_child, site.variables(), processes, shutdown).run()
 
-    process.run(role, target, site, shutdown, grace, parent, limits, greet=greet)
+        parent = None if lifeline is None else Lifeline(lifeline, shutdown)
+        from sagaflow.cli import process
+
+        process.run(role, target, site, shutdown, grace, parent, limits, greet=greet, observe=observe or bool(http))
     return Exit.OK
 
 

@@ -1,15 +1,17 @@
 """The one place where commands reach the servers."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sagaflow.ops.site import Console
     from sagaflow.runtime.client import Client
     from sagaflow.runtime.environment import Environment
     from sagaflow.settings import Settings
+    from sagaflow.store.database import Database
     from sagaflow.store.runs import RunStore
 
 
@@ -41,17 +43,28 @@ class Site:
         return connect(settings, may_embed=may_embed, **limits)
 
     @asynccontextmanager
-    async def store(self) -> AsyncIterator["RunStore"]:
+    async def database(self) -> AsyncIterator["Database"]:
         """For reading. It changes no schema, so a user who may only read can use it."""
         from sagaflow.runtime.backends import database_for_reading
-        from sagaflow.store.runs import RunStore
 
         database = database_for_reading(self.settings)
         try:
             await database.open(migrate=False)
-            yield RunStore(database, self.settings.namespace)
+            yield database
         finally:
             await database.close()
+
+    @asynccontextmanager
+    async def store(self) -> AsyncIterator["RunStore"]:
+        from sagaflow.store.runs import RunStore
+
+        async with self.database() as database:
+            yield RunStore(database, self.settings.namespace)
+
+    def console(self) -> AbstractAsyncContextManager["Console"]:
+        from sagaflow.ops.site import open_console
+
+        return open_console(self.settings)
 
     def client(self) -> "Client":
         from sagaflow.core.errors import Unavailable

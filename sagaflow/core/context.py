@@ -86,6 +86,7 @@ class Context(Generic[State]):
                 at=self._clock(),
                 correlation_id=self.correlation_id,
                 causation_id=self.event_id or key,
+                trace=self._command.trace,
                 data=data,
             )
         )

@@ -32,6 +32,8 @@ Text: TypeAlias = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
 Labels: TypeAlias = Annotated[
     dict[Line, Annotated[str, StringConstraints(max_length=200, pattern=_PRINTABLE)]], Field(max_length=32)
 ]
+Trace: TypeAlias = Annotated[str, StringConstraints(max_length=200)]
+"""A W3C traceparent."""
 Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
 Seconds: TypeAlias = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
 Time: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
-from sagaflow.core.limits import Contract, Count, Labels, Line, Name, Seconds, Text, Time
+from sagaflow.core.limits import Contract, Count, Labels, Line, Name, Seconds, Text, Time, Trace
 from sagaflow.core.payload import Payload
 from sagaflow.core.state import Direction, Failure, Hop, Outcome, Parent, Reason, Status
 from sagaflow.core.step import Retry
@@ -49,6 +49,7 @@ class Event(_Envelope):
     """The id of the event that led to it, the idempotency key of the step that emitted it, or the run's id."""
     round: Annotated[Count, Field(ge=1)] = 1
     """A dead letter has the next round, so that a subscriber tries again when it is replayed."""
+    trace: Trace | None = None
     data: Payload = None
 
 
@@ -72,6 +73,7 @@ class Command(_AboutCall):
     action_key: Line | None = None
     correlation_id: Line | None = None
     """None: the run's id."""
+    trace: Trace | None = None
     event: Event | None = None
     """A subscriber's inbox takes an event as a command. This is that event, less its data."""
     hop: Hop | None = None
@@ -127,6 +129,7 @@ class ChildCommand(_AboutRun):
     input: Payload = None
     labels: Labels = field(default_factory=dict)
     correlation_id: Line
+    trace: Trace | None = None
 
 
 @dataclass(kw_only=True)
@@ -173,6 +176,7 @@ class Start(_Question):
     """It goes to the saga's first participant."""
     correlation_id: Line | None = None
     causation_id: Line | None = None
+    trace: Trace | None = None
 
 
 @dataclass(kw_only=True)

@@ -8,6 +8,7 @@ from pydantic_core import from_json, to_json
 
 from sagaflow.core.errors import DefinitionError, InvalidInput, summarise
 from sagaflow.core.limits import MAX_NESTING, MAX_PAYLOAD, describe
+from sagaflow.core.secrets import reveal, scrub, secret_names
 
 T = TypeVar("T")
 Json: TypeAlias = Any
@@ -35,6 +36,7 @@ class Codec(Generic[T]):
 
     def __init__(self, model: type[T] | None, what: str) -> None:
         self.model = model
+        self.secrets = secret_names(model)
         self._what = what
         self._name = getattr(model, "__name__", repr(model))
         try:
@@ -51,14 +53,22 @@ class Codec(Generic[T]):
             raise self._misfit(error) from None
         try:
             text = self._adapter.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
+            if self.secrets:
+                dumped = self._adapter.dump_python(value, by_alias=True, round_trip=True, warnings=False)
+                text = to_json(reveal(from_json(text), dumped))
             data = from_json(_check_size(text))
             if text.count(b"{") + text.count(b"[") > MAX_NESTING or b"Infinity" in text or b"NaN" in text:
                 check_json(data)
             if (arrived := self._parse(text)) != value:
                 raise InvalidInput(
                     f"{_difference(value, arrived)} would arrive changed. "
-                    "Use types that survive JSON: no secrets, infinities, subclasses or untyped tuples"
+                    "Use types that survive JSON: no infinities, subclasses, or untyped tuples or secrets"
                 )
+        except ValidationError as error:
+            raise InvalidInput(
+                f"{self._what} cannot be sent: in JSON, which has no infinity or NaN, it no longer fits its model "
+                f"({summarise(error)})."
+            ) from None
         except Exception as error:
             raise InvalidInput(f"{self._what} cannot be sent: {describe(error)}.") from None
         return data
@@ -67,7 +77,7 @@ class Codec(Generic[T]):
         try:
             return self._parse(_check_size(to_json(data)))
         except Exception as error:
-            raise self._misfit(error) from None
+            raise InvalidInput(scrub(str(self._misfit(error)), data, self.secrets)) from None
 
     def normalise(self, data: Json) -> Json:
         """JSON from outside, with its defaults filled in once so that every reader sees the same value."""

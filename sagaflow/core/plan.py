@@ -66,6 +66,8 @@ class Plan:
     timeout: float | None = None
     choreographed: bool | None = None
     locking: bool | None = None
+    secrets: tuple[str, ...] | None = None
+    """The names of the fields to mask wherever the run is shown."""
 
     def find(self, call: str) -> PlannedStep | None:
         return self._by_name.get(call.partition("[")[0])

@@ -107,6 +107,7 @@ class Saga(Generic[In, Output]):
         self.input: Codec[In] = Codec(input, f'The input of saga "{name}"')
         self.result: Codec[Output] = Codec(output, f'The output of saga "{name}"')
         self.plan = Plan((), on_failure, on_error, on_deadline, self._timeout(timeout), mode == "choreographed" or None)
+        self.plan = _with_secrets(self.plan, self.input, self.result)
         self.stages: dict[str, Stage] = {}
         self.locks: tuple[LockRule, ...] = ()
         self.triggers: dict[str, Trigger] = {}
@@ -270,8 +271,9 @@ class Saga(Generic[In, Output]):
         if not all(function is None or callable(function) for function in (stage.build, stage.when, stage.require)):
             raise self._error(f'a builder or condition of step "{step.name}" is not a function. Use lambda run: ....')
         checks.check_place(self, step, pivot=pivot)
+        codecs = [getattr(stage.source, side) for side in ("input", "result") if hasattr(stage.source, side)]
         return self._with(
-            plan=replace(self.plan, steps=(*self.plan.steps, step)),
+            plan=_with_secrets(replace(self.plan, steps=(*self.plan.steps, step)), *codecs),
             stages={**self.stages, step.name: stage},
             pivot_name=step.name if pivot else self.pivot_name,
         )
@@ -305,3 +307,8 @@ class Saga(Generic[In, Output]):
 
     def __repr__(self) -> str:
         return f"Saga({self.name!r}, version={self.version}, steps={list(self.stages)})"
+
+
+def _with_secrets(plan: Plan, *codecs: Codec[Any]) -> Plan:
+    names = set(plan.secrets or ()).union(*(codec.secrets for codec in codecs))
+    return replace(plan, secrets=tuple(sorted(names)) or None)

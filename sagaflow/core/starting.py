@@ -20,7 +20,7 @@ def origin_for(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid:
     If the caller's is newer than any here, the run has no plan yet. Raises `InvalidInput`.
     """
     origin = Origin(start.id, uid, start.saga, start.version or 0, now, start.labels, Plan(), start.input)
-    origin.correlation_id, origin.causation_id = start.correlation_id, start.causation_id
+    origin.correlation_id, origin.causation_id, origin.trace = start.correlation_id, start.causation_id, start.trace
     misfit = None
     for version in sorted((v for v in versions if v >= (start.version or max(versions))), reverse=True):
         try:

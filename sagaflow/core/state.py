@@ -119,6 +119,7 @@ class Origin:
     """None: the run's own id."""
     causation_id: str | None = None
     """The event that started it."""
+    trace: str | None = None
 
 
 @dataclass

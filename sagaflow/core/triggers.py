@@ -28,6 +28,7 @@ def command_for(subscription: Subscription, event: Event) -> Command:
         retry=subscription.patience.retry,
         keep=True,
         input=event.data,
+        trace=event.trace,
         event=replace(event, data=None),
     )
 
@@ -46,4 +47,5 @@ def start_for(saga: Saga[Any], event: Event) -> Start | None:
         choreographed=bool(saga.plan.choreographed),
         correlation_id=event.correlation_id,
         causation_id=event.id,
+        trace=event.trace,
     )

@@ -8,6 +8,7 @@ from sagaflow.core.messages import Answer, ChildCommand, Command, Envelope, Even
 from sagaflow.core.payload import Json
 from sagaflow.core.plan import LOCAL, Kind, Patience, PlannedStep
 from sagaflow.core.saga import Saga, Stage
+from sagaflow.core.secrets import mask
 from sagaflow.core.state import (
     MOVING,
     NOT_DONE,
@@ -190,6 +191,7 @@ class Turn:
             keep=step.keep is not None,
             input=self.run.input_of(call.step),
             correlation_id=origin.correlation_id,
+            trace=origin.trace,
         )
         if call.direction is Direction.UNDO:
             action = self.run.calls[call.step, Direction.DO]
@@ -212,6 +214,7 @@ class Turn:
             input=self.run.input_of(call.step),
             labels=origin.labels,
             correlation_id=origin.correlation_id or origin.id,
+            trace=origin.trace,
         )
 
     # Coming to rest
@@ -261,8 +264,9 @@ class Turn:
             id=f"{origin.uid[:40]}-{head.stop_event if head.status is Status.STOPPED else head.status}",
             at=self.now,
             correlation_id=origin.correlation_id or origin.id,
+            trace=origin.trace,
             causation_id=origin.id,
-            data={**data, "output": self.run.inputs.get(OUTPUT)},
+            data={**data, "output": mask(self.run.inputs.get(OUTPUT), origin.plan.secrets)},
         )
         self.messages.append(event)
 

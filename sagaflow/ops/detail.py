@@ -3,9 +3,11 @@
 import time
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from sagaflow.core.payload import Json
 from sagaflow.core.plan import Kind
+from sagaflow.core.secrets import WHOLE, mask
 from sagaflow.core.state import OUTPUT, Direction, Outcome
 from sagaflow.core.turn import Turn
 from sagaflow.ops.advice import Advice, advise
@@ -61,15 +63,19 @@ def detail(stored: Stored, now: float) -> Detail:
         elif kind in (Kind.STEP, Kind.ROLLBACK) and call.outcome is not Outcome.SKIPPED:
             keys.setdefault(call.step, {})[call.direction] = key_of(run, call)
     origin = run.origin
+    # A run with no plan yet does not know which of its fields are secret.
+    hide = partial(mask, names=origin.plan.secrets if origin.plan.steps else [WHOLE])
     return Detail(
         **vars(summary(run)),
-        input=run.origin.input,
-        inputs={name: value for name, value in run.inputs.items() if name != OUTPUT},
+        input=hide(origin.input),
+        inputs={name: hide(value) for name, value in run.inputs.items() if name != OUTPUT},
         results={
-            step: call.result for (step, way), call in run.calls.items() if way is Direction.DO and run.is_done(step)
+            step: hide(call.result)
+            for (step, way), call in run.calls.items()
+            if way is Direction.DO and run.is_done(step)
         },
         keys=keys,
-        output=run.inputs.get(OUTPUT),
+        output=hide(run.inputs.get(OUTPUT)),
         mode="choreographed" if origin.plan.choreographed else "orchestrated",
         parent=origin.parent.id if origin.parent else None,
         children=children,

@@ -1,6 +1,5 @@
 """Queries on the record of runs. They need only the database."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +8,7 @@ from sagaflow.core.errors import NotFound
 from sagaflow.core.keys import idempotency_key, record_key
 from sagaflow.core.state import FINAL, Call, Cancel, Failure, Reason, RunState, Status
 from sagaflow.core.view import Report, Run, StepStatus, report
-from sagaflow.store.runs import RunStore, Stored
+from sagaflow.store.runs import Filter, RunStore, Stored
 
 LOAD_AT_ONCE = 100
 
@@ -75,23 +74,20 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
+def span(seconds: float) -> str:
+    units = ((86400, "days"), (3600, "h"), (60, "min"))
+    size, unit = next(((size, unit) for size, unit in units if seconds >= 2 * size), (1, "s"))
+    return f"{seconds / size:.0f} {unit}"
+
+
 def key_of(run: RunState, call: Call) -> str:
     """The key that its handler is given. A silent participant has not reported it, so it is derived."""
     return call.key or idempotency_key(record_key(run.origin.uid, call.step, call.direction), call.failed_round)
 
 
-async def list_runs(
-    store: RunStore,
-    *,
-    saga: str | None = None,
-    status: str | None = None,
-    reason: str | None = None,
-    step: str | None = None,
-    labels: Mapping[str, str] | None = None,
-    limit: int,
-) -> list[Summary]:
+async def list_runs(store: RunStore, wanted: Filter, limit: int) -> list[Summary]:
     """Newest first."""
-    ids = await store.find(saga=saga, status=status, reason=reason, step=step, labels=labels, limit=limit)
+    ids = await store.find(wanted, limit)
     summaries = []
     for start in range(0, len(ids), LOAD_AT_ONCE):
         batch = ids[start : start + LOAD_AT_ONCE]

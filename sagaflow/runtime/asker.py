@@ -147,15 +147,15 @@ class BrokerAsker(Asker):
     async def check_saga(self, saga: str) -> bool:
         if saga in self._known:
             return self._known[saga]
-        starters = await self._transport.consumers(self._topology.starts(saga))
-        orchestrators = await self._transport.consumers(self._topology.requests(saga))
+        starters = await self._transport.depth(self._topology.starts(saga).queue)
+        orchestrators = await self._transport.depth(self._topology.requests(saga).queue)
         if starters is None and orchestrators is None:
             raise NotFound(
                 f'The broker has no saga "{saga}" in namespace "{self._namespace}". '
                 "Check the name, and that `sagaflow orchestrator` has been started with that saga."
             )
         # An orchestrator passes on a start that is not for it, and a queue may be left from an earlier mode.
-        self._known[saga] = starters is not None and (starters > 0 or orchestrators is None)
+        self._known[saga] = starters is not None and (bool(starters.consumers) or orchestrators is None)
         return self._known[saga]
 
     async def send(self, inquiry: Inquiry) -> None:

@@ -38,6 +38,8 @@ def connect(
         database=database,
         concurrency=concurrency,
         connections=connections,
+        retention=settings.retention_seconds(),
+        migrate=file is not None or settings.may_migrate(),
     )
 
 
@@ -53,7 +55,7 @@ def database_for_reading(settings: Settings) -> Database:
     file = settings.sqlite_file()
     if (default := _default_file(settings)) and default.exists():
         file = default
-    return Sqlite(file) if file else _postgres(settings, CONNECTIONS)
+    return Sqlite(file) if file else _postgres(settings, CONNECTIONS, prepare=False)
 
 
 def _default_file(settings: Settings) -> Path | None:
@@ -67,8 +69,8 @@ def _rabbitmq(settings: Settings, name: str) -> Transport:
     return RabbitMQ(urls, Topology(settings.namespace).dead, name)
 
 
-def _postgres(settings: Settings, connections: int) -> Database:
+def _postgres(settings: Settings, connections: int, *, prepare: bool = True) -> Database:
     url = settings.database()
     from sagaflow.store.postgres import Postgres
 
-    return Postgres(url, connections=connections)
+    return Postgres(url, connections=connections, prepare=prepare)

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
@@ -16,8 +17,10 @@ from sagaflow.core.limits import clip, describe
 from sagaflow.core.messages import Command, Event
 from sagaflow.core.participant import Handler, Participant
 from sagaflow.core.saga import Saga
+from sagaflow.core.secrets import scrub
 from sagaflow.core.triggers import start_for
 from sagaflow.runtime.environment import Outbox
+from sagaflow.store.database import Database
 
 _FAULTS = (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup)
 
@@ -35,7 +38,7 @@ async def call(handler: Handler, command: Command, ctx: Context[Any], threads: E
         else:
             result = await _in_thread(threads, handler.function, arguments)
     except _FAULTS as error:
-        return _interpret(handler, _unless_ours(error), ctx)
+        return _interpret(handler, _unless_ours(error), command, ctx)
     return _returned(handler, None if undo or command.event else result, ctx)
 
 
@@ -55,10 +58,12 @@ async def call_batch(handler: Handler, commands: Sequence[Command], ctx: BatchCo
             raise ValueError(f"the batch handler returned {len(results)} results for {len(commands)} commands")
     except _FAULTS as error:
         fault = _unless_ours(error)
-        return _alone(commands, lambda: _interpret(handler, fault, ctx.items[0]))
+        return _alone(commands, lambda: _interpret(handler, fault, commands[0], ctx.items[0]))
     endings = [
-        _interpret(handler, result, item) if isinstance(result, Failed | TryAgain) else _returned(handler, result, item)
-        for result, item in zip(results, ctx.items, strict=True)
+        _interpret(handler, result, command, item)
+        if isinstance(result, Failed | TryAgain)
+        else _returned(handler, result, item)
+        for result, command, item in zip(results, commands, ctx.items, strict=True)
     ]
     if any(ending.verdict is Verdict.BAD_RESULT for ending in endings):
         return _alone(commands, lambda: endings[0])
@@ -115,7 +120,16 @@ async def _in_thread(threads: Executor, function: Callable[..., Any], arguments:
     return await result if inspect.isawaitable(result) else result
 
 
-def _interpret(handler: Handler, error: BaseException, ctx: Context[Any]) -> Ending:
+def _interpret(handler: Handler, error: BaseException, command: Command, ctx: Context[Any]) -> Ending:
+    names = handler.step.input.secrets | handler.step.result.secrets
+    hide = partial(scrub, data=[command.input, command.result], names=names) if names else None
+    ending = _classify(handler, error) or raised(error, ctx, hide)
+    if hide and ending.message:
+        ending.message = clip(hide(ending.message))
+    return ending
+
+
+def _classify(handler: Handler, error: BaseException) -> Ending | None:
     if isinstance(error, Failed):
         verdict = Verdict.FAILED_FOR_CERTAIN if error.certain else Verdict.FAILED
         return Ending(verdict, code=clip(str(error.code)), message=describe(error, named=False))
@@ -123,12 +137,22 @@ def _interpret(handler: Handler, error: BaseException, ctx: Context[Any]) -> End
         return Ending(Verdict.TRY_AGAIN, code="try_again", message=describe(error), after=error.after)
     if isinstance(error, handler.fails_on):
         return Ending(Verdict.FAILED, code=clip(type(error).__name__), message=describe(error, named=False))
-    return raised(error, ctx)
+    return None
 
 
-def raised(error: BaseException, ctx: Context[Any]) -> Ending:
-    ctx.log.warning("handler raised", exc_info=error)
+def raised(error: BaseException, ctx: Context[Any], hide: Callable[[str], str] | None = None) -> Ending:
+    if hide:
+        ctx.log.warning("handler raised", exception=hide("".join(traceback.format_exception(error))))
+    else:
+        ctx.log.warning("handler raised", exc_info=error)
     return Ending(Verdict.RAISED, code=clip(type(error).__name__), message=describe(error))
+
+
+async def set_up(participant: Participant, database: Database) -> None:
+    if participant.setup:
+        async with database.transaction(exclusive=True) as transaction:
+            await participant.setup(transaction.connection)
+            await transaction.commit()
 
 
 @asynccontextmanager

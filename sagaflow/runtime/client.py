@@ -18,6 +18,7 @@ from sagaflow.core.saga import Saga
 from sagaflow.core.state import FINAL
 from sagaflow.core.step import Signal
 from sagaflow.core.view import Run
+from sagaflow.runtime import tracing
 from sagaflow.runtime.asker import Asker, BrokerAsker, Inquiry
 from sagaflow.runtime.backends import transport_for_client
 from sagaflow.runtime.environment import fresh_id
@@ -74,8 +75,22 @@ class Client:
         by the handle's methods.
         """
         handle = self.handle(saga, fresh_id() if id is None else id)
+        if not tracing.is_on():
+            return await self._start(handle, saga, input, labels, None)
+        with tracing.starting(handle.saga, handle.id) as trace:
+            return await self._start(handle, saga, input, labels, trace)
+
+    async def _start(
+        self,
+        handle: "Handle[In, Output]",
+        saga: Saga[In, Output] | str,
+        input: In,
+        labels: Mapping[str, str] | None,
+        trace: str | None,
+    ) -> "Handle[In, Output]":
         inquiry = self._asker.prepare(
             "start",
+            trace=trace,
             saga=handle.saga,
             id=handle.id,
             version=None if isinstance(saga, str) else saga.version,

@@ -15,7 +15,8 @@ from sagaflow.core.errors import Unavailable
 from sagaflow.core.limits import describe
 from sagaflow.core.messages import ChildCommand, Envelope, Marker, Start
 from sagaflow.core.rules import Event, Grant, Redelivery, Transition, Wake
-from sagaflow.core.state import FINAL, MOVING, RunState
+from sagaflow.core.state import AT_REST, FINAL, MOVING, RunState
+from sagaflow.runtime import tracing
 from sagaflow.runtime.batcher import isolate
 from sagaflow.runtime.environment import Outbox, Resources
 from sagaflow.store.runs import Change, RunStore, moves_locks
@@ -114,6 +115,10 @@ class Conductor:
         if run.head.status in MOVING and run.head.wake_at is not None and run.head.wake_at < run.head.updated_at + SOON:
             self._cache.put(run, size)
         for note in turn.entry.notes if turn.entry else ():
+            if note.event == run.head.status and note.event in AT_REST:
+                self._resources.observer.run_rested(run)
+                if tracing.is_on():
+                    tracing.rested(run)
             if note.event in FINAL:
                 self._log.info(f"run {note.event}", run_id=run.origin.id, saga=run.origin.saga)
             elif note.event in ("stopped", "flagged"):

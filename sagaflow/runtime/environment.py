@@ -9,17 +9,32 @@ from typing import Protocol
 from structlog.typing import FilteringBoundLogger
 
 from sagaflow.core.messages import Envelope
+from sagaflow.core.state import RunState
 from sagaflow.logs import get_logger
 from sagaflow.store.database import Database
 from sagaflow.transport.contract import Transport
 
 CONCURRENCY = 64
 CONNECTIONS = 16
+RETENTION = 90 * 86400.0
 
 
 def fresh_id() -> str:
     """Unique, and in order of time, so that new rows sit together in an index."""
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+class Observer:
+    """Is told what happens, for metrics. This one does nothing."""
+
+    def run_rested(self, run: RunState) -> None:
+        pass
+
+    def handler_ended(self, contract: str, role: str, verdict: str, seconds: float) -> None:
+        pass
+
+    def message_buried(self, queue: str) -> None:
+        pass
 
 
 @dataclass(kw_only=True)
@@ -35,11 +50,16 @@ class Resources:
     clock: Callable[[], float] = time.time
     mint: Callable[[], str] = fresh_id
     log: FilteringBoundLogger = field(default_factory=get_logger)
+    observer: Observer = field(default_factory=Observer)
+    migrate: bool = True
+    """Whether to set up sagaflow's tables and call the participants' `setup`."""
 
 
 @dataclass(kw_only=True)
 class Environment(Resources):
     transport: Transport
+    retention: float | None = RETENTION
+    """Seconds for which finished runs and inbox records are kept. None: for ever."""
 
 
 class Outbox(Protocol):

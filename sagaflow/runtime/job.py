@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,6 +13,7 @@ from sagaflow.core.inbox import Claim, Decision, Ending, Record, Verdict
 from sagaflow.core.messages import Command
 from sagaflow.core.participant import Handler
 from sagaflow.core.state import Outcome
+from sagaflow.runtime import tracing
 from sagaflow.runtime.calling import call, raised
 from sagaflow.runtime.service import Records, Service
 from sagaflow.store.inbox import Write
@@ -87,15 +89,19 @@ class Job:
         return kind(claim.command, claim.failed_round, attempt, service.state, log, self._beat, self._clock)
 
     async def call(self, handler: Handler, ctx: Context[Any]) -> Ending:
-        began, self._task = time.monotonic(), asyncio.current_task()
+        (ending,) = await observed(handler, [self], partial(self._call, handler, ctx))
+        return ending
+
+    async def _call(self, handler: Handler, ctx: Context[Any]) -> list[Ending]:
+        self._task = asyncio.current_task()
         try:
-            return await call(handler, self.command, ctx, self.service.threads)
+            return [await call(handler, self.command, ctx, self.service.threads)]
         except asyncio.CancelledError:
             if not (self._abandoned and self._task and self._task.uncancel() == 0):
                 raise
-            return raised(TimeoutError(f"the handler was {ABANDON_AFTER:g} s past its deadline"), ctx)
+            return [raised(TimeoutError(f"the handler was {ABANDON_AFTER:g} s past its deadline"), ctx)]
         finally:
-            self.took, self._task, self._abandoned = time.monotonic() - began, None, False
+            self._task, self._abandoned = None, False
 
     async def _apply(self, rule: Rule) -> Decision:
         ((decision, record),) = await write_all(self.service.records, [(self, rule)])
@@ -166,6 +172,28 @@ class Job:
             await self._apply(lambda record, now: inbox.renew(record, claim, now, overdue=overdue))
         finally:
             self._tending = False
+
+
+async def observed(handler: Handler, jobs: Sequence[Job], work: Callable[[], Awaitable[list[Ending]]]) -> list[Ending]:
+    """Time a call of a handler, count it and trace it, for each command that it is given."""
+    began = time.monotonic()
+    if not tracing.is_on():
+        endings = await work()
+    else:
+        with ExitStack() as stack:
+            spans = [
+                stack.enter_context(tracing.handling(handler.role, job.command, job.record.attempts + 1))
+                for job in jobs
+            ]
+            endings = await work()
+            for span, ending in zip(spans, endings, strict=True):
+                if ending.verdict is not Verdict.DONE:
+                    tracing.fail(span, ending.message or "")
+    took = (time.monotonic() - began) / len(jobs)
+    for job, ending in zip(jobs, endings, strict=True):
+        job.took = took
+        job.service.resources.observer.handler_ended(handler.step.contract, handler.role, ending.verdict.name, took)
+    return endings
 
 
 async def write_all(records: Records, changes: Sequence[tuple[Job, Rule]]) -> list[tuple[Decision, Record]]:

@@ -7,15 +7,17 @@ from itertools import chain
 from sagaflow.core.app import App
 from sagaflow.core.errors import DefinitionError
 from sagaflow.core.messages import Reply
-from sagaflow.core.plan import Kind
 from sagaflow.core.rules import Message, Redelivery
 from sagaflow.core.versions import compare
 from sagaflow.outage import persist
 from sagaflow.runtime.batcher import Batcher
 from sagaflow.runtime.conductor import Addressed, Conductor, Sent
 from sagaflow.runtime.environment import Environment
+from sagaflow.runtime.feeds import feeds_of_steps, orchestrator_feeds
+from sagaflow.runtime.retention import Pruner
 from sagaflow.runtime.role import Role
 from sagaflow.store.runs import RunStore
+from sagaflow.transport.topology import Feed
 
 BATCH = 512
 PREFETCH = 128
@@ -23,33 +25,25 @@ PREFETCH = 128
 
 class Orchestrator(Role):
     def __init__(self, app: App, environment: Environment) -> None:
-        super().__init__(environment)
-        self._app = app
+        super().__init__(app, environment)
         self._conductor = Conductor(app, environment, self.sender)
         self._batcher = Batcher(self.work, self._apply, limit=BATCH)
 
-    async def start(self) -> None:
-        live = await RunStore(self.environment.database, self.environment.namespace).live()
-        if problems := [version.problem for version in compare(self._app, live) if version.is_changed]:
-            raise DefinitionError("\n".join(problems))
-        await super().start()
+    def feeds(self) -> list[Feed]:
+        return list(orchestrator_feeds(self.app, self.topology))
 
-    async def listen(self) -> None:
-        topology = self.topology
-        for newest in self._app.newest_sagas():
-            name, versions = newest.name, self._app.sagas[newest.name].values()
-            steps = [step for saga in versions for step in saga.plan.steps if step.kind in (Kind.STEP, Kind.ROLLBACK)]
-            for step in steps:
-                await self.environment.transport.declare(topology.commands(step.contract, step.kind is Kind.ROLLBACK))
-            follows = any(saga.plan.choreographed for saga in versions)
-            for hops in (False, True) if follows else (False,):
-                routes = [topology.markers(name, hops), *(topology.replies(name, s.contract, hops) for s in steps)]
-                await self.receiver.listen(list(dict.fromkeys(routes)), self._receive, prefetch=PREFETCH)
-            await self.receiver.listen([topology.requests(name)], self._receive, prefetch=PREFETCH // 4)
-            if not newest.plan.choreographed:
-                await self.listen_for_triggers(newest)
-                if follows:  # Clients that still have the choreographed version send their starts there.
-                    await self.receiver.listen([topology.starts(name)], self._receive, prefetch=PREFETCH // 4)
+    async def prepare(self) -> None:
+        live = await RunStore(self.environment.database, self.environment.namespace).live()
+        if problems := [version.problem for version in compare(self.app, live) if version.is_changed]:
+            raise DefinitionError("\n".join(problems))
+        await self.register(list(dict.fromkeys([*self.feeds(), *feeds_of_steps(self.app, self.topology)])))
+
+    async def listen(self, feed: Feed) -> None:
+        prefetch = PREFETCH if feed.kind in ("replies", "hops") else PREFETCH // 4
+        await self.receiver.listen(feed.routes, self._receive, prefetch=prefetch)
+
+    async def prune(self, pruner: Pruner) -> bool:
+        return await pruner.prune_runs()
 
     async def wake(self) -> bool:
         if events := await self._conductor.due(BATCH):

@@ -4,7 +4,6 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from sagaflow.core import chain, inbox, rules
 from sagaflow.core.app import App
@@ -13,9 +12,8 @@ from sagaflow.core.inbox import Decision
 from sagaflow.core.limits import describe
 from sagaflow.core.messages import Command, Envelope, Pace, Start
 from sagaflow.core.participant import Handler, Participant
-from sagaflow.core.saga import Saga
 from sagaflow.core.state import IN_DOUBT, NOT_DONE
-from sagaflow.runtime.calling import live
+from sagaflow.runtime.calling import live, set_up
 from sagaflow.runtime.environment import Outbox, Resources
 from sagaflow.runtime.job import Job
 from sagaflow.runtime.service import Records, Service
@@ -81,10 +79,8 @@ class Performer:
 
     async def _open(self, participant: Participant) -> None:
         resources = self._resources
-        if participant.setup:
-            async with resources.database.transaction(exclusive=True) as transaction:
-                await participant.setup(transaction.connection)
-                await transaction.commit()
+        if resources.migrate:
+            await set_up(participant, resources.database)
         state = await self._lifespans.enter_async_context(live(participant))
         service = Service(participant, state, self._app.sagas, resources, self._records, self._outbox, self._threads)
         self.services[participant.name] = service
@@ -204,8 +200,3 @@ class Performer:
             await asyncio.sleep(DEFER_START_FOR)
         for publish in [*self._outbox.send(moved.messages), *(self._outbox.reject(*why) for why in moved.rejected)]:
             await publish
-
-
-def first_participant(saga: Saga[Any]) -> str | None:
-    """The one that records the starts of a choreographed saga."""
-    return saga.plan.steps[0].contract.partition(".")[0] if saga.plan.choreographed else None

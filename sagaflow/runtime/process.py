@@ -31,9 +31,13 @@ async def serve(
         app.check()
         roles.append(Worker(app, environment))
     async with AsyncExitStack() as stack:
-        for server in (environment.database, environment.transport):
-            stack.push_async_callback(server.close)
-            await server.open()
+        stack.push_async_callback(environment.database.close)
+        await environment.database.open(migrate=environment.migrate)
+        stack.push_async_callback(environment.transport.close)
+        await environment.transport.open()
+        # Every queue is bound before anything is consumed, so that no event is published ahead of its subscriber.
+        for role in roles:
+            await role.prepare()
         for role in roles:
             stack.push_async_callback(role.close)
             await role.start()

@@ -35,7 +35,9 @@ class Receiver:
 
     async def _take(self, route: Route, handle: Handle, delivery: Delivery) -> None:
         good, bad = [], []
-        for item in wire.decode(delivery.body):
+        for item in (
+            [wire.Unreadable(delivery.body, delivery.problem)] if delivery.problem else wire.decode(delivery.body)
+        ):
             if isinstance(item, wire.Unreadable):
                 bad.append(item)
             elif not _came_by(proper := self._topology.route(item), delivery, route):

@@ -5,46 +5,73 @@ from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any
 
+from sagaflow.core.app import App
 from sagaflow.core.messages import Event
 from sagaflow.core.saga import Saga
+from sagaflow.runtime import retention
 from sagaflow.runtime.calling import trigger
 from sagaflow.runtime.environment import Environment
 from sagaflow.runtime.receiver import Receiver
+from sagaflow.runtime.retention import Pruner
 from sagaflow.runtime.sender import Sender
 from sagaflow.runtime.tasks import Tasks
-from sagaflow.transport.topology import Topology
+from sagaflow.store.site import QueueRow, SiteStore
+from sagaflow.transport.topology import Feed, Topology
 
 POLL = 0.2
 """How often a process looks for runs, or parked commands, whose time has come."""
 
 
 class Role(ABC):
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, app: App, environment: Environment) -> None:
+        self.app = app
         self.environment = environment
         self.topology = Topology(environment.namespace)
         self.work = Tasks()
         """What draining waits for."""
         self.duties = Tasks()
-        self.sender = Sender(environment.transport, self.topology, self.work)
+        self.sender = Sender(environment.transport, self.topology, self.work, environment.observer)
         self.receiver = Receiver(environment.transport, self.topology, self.sender, self.work)
         self.draining = False
 
     @abstractmethod
-    async def listen(self) -> None:
-        """Start consuming."""
+    def feeds(self) -> list[Feed]:
+        """The queues that it consumes."""
+
+    @abstractmethod
+    async def listen(self, feed: Feed) -> None: ...
 
     @abstractmethod
     async def wake(self) -> bool:
         """Take up whatever in the database is due. Return True if there may be more."""
 
-    async def start(self) -> None:
-        await self.listen()
-        self.duties.every(POLL, self._wake_unless_draining)
+    @abstractmethod
+    async def prune(self, pruner: Pruner) -> bool: ...
 
-    async def listen_for_triggers(self, saga: Saga[Any]) -> None:
-        for name in saga.triggers:
-            await self.receiver.listen(
-                [self.topology.trigger(saga.name, name)], partial(self._trigger, saga), prefetch=32
+    async def prepare(self) -> None:
+        await self.register(self.feeds())
+
+    async def register(self, feeds: list[Feed]) -> None:
+        """Make the queues, and note them for `sagaflow queues`."""
+        environment = self.environment
+        own = set(self.feeds())
+        for feed in feeds:
+            if feed.kind in ("events", "triggers") or feed not in own:  # Consuming makes the others.
+                await environment.transport.declare(feed.routes[0])
+        rows = [QueueRow(feed.routes[0].queue, feed.kind, feed.owner, feed.subject) for feed in feeds]
+        await SiteStore(environment.database, environment.namespace).register(rows)
+
+    async def start(self) -> None:
+        for feed in self.feeds():
+            if feed.kind == "triggers":
+                versions = self.app.sagas[feed.subject]
+                await self.receiver.listen(feed.routes, partial(self._trigger, versions[max(versions)]), prefetch=32)
+            else:
+                await self.listen(feed)
+        self.duties.every(POLL, self._wake_unless_draining)
+        if self.environment.retention is not None:
+            self.duties.every(
+                retention.PRUNE_EVERY, partial(self.prune, Pruner(self.environment, self.environment.retention))
             )
 
     async def _trigger(self, saga: Saga[Any], events: list[Event], redelivered: bool) -> bool:

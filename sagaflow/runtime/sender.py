@@ -13,6 +13,7 @@ from sagaflow.core.state import Direction
 from sagaflow.logs import get_logger
 from sagaflow.outage import persist
 from sagaflow.runtime.batcher import Batcher
+from sagaflow.runtime.environment import Observer
 from sagaflow.runtime.tasks import Tasks
 from sagaflow.transport.contract import Transport
 from sagaflow.transport.topology import Route, Topology
@@ -21,7 +22,10 @@ from sagaflow.transport.topology import Route, Topology
 class Sender:
     """Its futures finish when the broker has confirmed. While the broker is down, they wait."""
 
-    def __init__(self, transport: Transport, topology: Topology, tasks: Tasks) -> None:
+    def __init__(
+        self, transport: Transport, topology: Topology, tasks: Tasks, observer: Observer | None = None
+    ) -> None:
+        self._observer = observer or Observer()
         self._transport = transport
         self._topology = topology
         self._tasks = tasks
@@ -44,6 +48,7 @@ class Sender:
     async def bury(self, body: bytes, route: Route, reason: str) -> None:
         """Keep a message in dead letters, with where it was going and why it could not be used."""
         get_logger().error("message moved to dead letters", queue=route.queue, reason=reason)
+        self._observer.message_buried(route.queue)
         headers = {
             "sagaflow-reason": clip(reason),
             "sagaflow-queue": route.queue,

@@ -1,7 +1,6 @@
 """Running a transactional handler, for one command or a batch, in one transaction with the inbox records."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from sagaflow.core.state import Outcome
 from sagaflow.outage import persist
 from sagaflow.runtime.batcher import Batcher
 from sagaflow.runtime.calling import call_batch, raised
-from sagaflow.runtime.job import ABANDON_AFTER, Job, write_all
+from sagaflow.runtime.job import ABANDON_AFTER, Job, observed, write_all
 from sagaflow.runtime.tasks import Tasks
 from sagaflow.store.database import Escaped
 from sagaflow.store.inbox import InboxStore
@@ -83,9 +82,5 @@ async def _call(handler: Handler, jobs: list[Job], tx: Any) -> list[Ending]:
         return [await first.call(handler, ctx)]
     log = first.service.resources.log.bind(step=handler.step.contract)
     batch = BatchContext(tx, first.service.state, log, [job.context(Context) for job in jobs])
-    began = time.monotonic()
     async with asyncio.timeout(first.command.deadline + ABANDON_AFTER):
-        endings = await call_batch(handler, [job.command for job in jobs], batch)
-    for job in jobs:
-        job.took = (time.monotonic() - began) / len(jobs)
-    return endings
+        return await observed(handler, jobs, partial(call_batch, handler, [job.command for job in jobs], batch))

@@ -12,10 +12,14 @@ from sagaflow.core.participant import Subscription
 from sagaflow.core.triggers import command_for
 from sagaflow.runtime.batcher import Batcher
 from sagaflow.runtime.environment import Environment
-from sagaflow.runtime.performer import Performer, first_participant
+from sagaflow.runtime.feeds import participant_feeds
+from sagaflow.runtime.performer import Performer
+from sagaflow.runtime.receiver import Handle
+from sagaflow.runtime.retention import Pruner
 from sagaflow.runtime.role import Role
 from sagaflow.runtime.tasks import Tasks
 from sagaflow.store.inbox import InboxStore, Write
+from sagaflow.transport.topology import Feed
 
 TEND_EVERY = 0.05
 WAKE_BATCH = 256
@@ -36,33 +40,38 @@ class _Batched:
 
 class Worker(Role):
     def __init__(self, app: App, environment: Environment) -> None:
-        super().__init__(environment)
+        super().__init__(app, environment)
         self._store = InboxStore(environment.database, environment.namespace)
-        self._app = app
         self._performer = Performer(app, environment, _Batched(self.work, self._store), self.sender)
         self._woken: dict[str, set[str]] = {}
         """For each step, the records that were found due and are being dealt with."""
 
-    async def listen(self) -> None:
+    def feeds(self) -> list[Feed]:
+        participants = self.app.participants.values()
+        return [
+            feed for participant in participants for feed in participant_feeds(self.app, participant, self.topology)
+        ]
+
+    async def start(self) -> None:
         await self._performer.open()
+        self._woken = {contract: set() for contract, _ in self._performer.lanes}
         self.duties.every(TEND_EVERY, self._tend)
-        topology, listen = self.topology, self.receiver.listen
-        if any(saga.plan.choreographed for saga in self._app.all_sagas()):
+        if any(saga.plan.choreographed for saga in self.app.all_sagas()):
             address = self._performer.address = secrets.token_hex(8)
-            await listen([topology.answers(address)], self._learn, prefetch=100)
-        for (contract, urgent), lane in self._performer.lanes.items():
-            self._woken[contract] = set()
-            participant = lane.service.participant
-            # No more than it can start at once, so that a worker does not hoard slow work.
-            if (subscription := participant.subscriptions.get(contract)) is None:
-                await listen([topology.commands(contract, urgent)], self._receive, prefetch=lane.size)
-            elif not urgent:
-                route = topology.subscription(participant.name, subscription.event)
-                await listen([route], partial(self._receive_events, subscription), prefetch=lane.size)
-        for saga in self._app.newest_sagas():
-            if first_participant(saga) in self._app.participants:
-                await listen([topology.starts(saga.name)], self._receive_starts, prefetch=32)
-                await self.listen_for_triggers(saga)
+            await self.receiver.listen([self.topology.answers(address)], self._learn, prefetch=100)
+        await super().start()
+
+    async def listen(self, feed: Feed) -> None:
+        if feed.kind == "starts":
+            return await self.receiver.listen(feed.routes, self._receive_starts, prefetch=32)
+        lane = self._performer.lanes[feed.subject, feed.kind == "undo"]
+        subscription = lane.service.participant.subscriptions.get(feed.subject)
+        handle: Handle = partial(self._receive_events, subscription) if subscription else self._receive
+        # No more than it can start at once, so that a worker does not hoard slow work.
+        await self.receiver.listen(feed.routes, handle, prefetch=lane.size)
+
+    async def prune(self, pruner: Pruner) -> bool:
+        return await pruner.prune_inbox()
 
     async def drain(self) -> None:
         self._performer.draining = True

@@ -100,7 +100,7 @@ def check_schema(where: str, version: int, known: int) -> None:
     if version < known:
         raise ConfigurationError(
             f"The database at {where} has {'old' if version else 'no'} sagaflow tables. "
-            "Check that this is the orchestrator's database, and start the orchestrator on it."
+            "Check that this is the right database, and run `sagaflow migrate` or start the orchestrator on it."
         )
     if version > known:
         raise ConfigurationError(

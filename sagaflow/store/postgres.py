@@ -61,12 +61,17 @@ class _Transaction:
 class Postgres:
     """Handlers have a pool of their own, so that they cannot starve the writes that keep leases alive."""
 
-    def __init__(self, url: str, *, connections: int = 16) -> None:
-        self._url = url
-        self._own = self._pool(3, _BaseConnection)
-        self._handlers = self._pool(connections, _HandlerConnection)
+    _own: "asyncpg.Pool[asyncpg.Record]"
+    _handlers: "asyncpg.Pool[asyncpg.Record]"
 
-    def _pool(self, size: int, kind: Any) -> "asyncpg.Pool[asyncpg.Record]":
+    def __init__(self, url: str, *, connections: int = 16, prepare: bool = True) -> None:
+        """Without `prepare`, each query is planned for its own arguments, as searches need."""
+        self._url = url
+        self._connections = connections
+        self._prepare = prepare
+        self._pools: list[asyncpg.Pool[asyncpg.Record]] = []
+
+    def _pool(self, size: int, kind: Any, *, prepare: bool) -> "asyncpg.Pool[asyncpg.Record]":
         async def no_reset(_connection: object) -> None:
             """commit_handler.sql resets the session, which saves a round trip."""
 
@@ -76,19 +81,32 @@ class Postgres:
             max_size=size,
             reset=no_reset,
             connection_class=kind,
+            statement_cache_size=100 if prepare else 0,
             timeout=CONNECT_TIMEOUT,
             server_settings={"application_name": "sagaflow"},
         )
 
     async def open(self, *, migrate: bool = True) -> None:
-        await self._own
-        await self._handlers
         scripts = migrations("postgres")
-        async with self._connection(self._own) as connection:
-            with self._faults():
+        with self._faults():
+            connection = await asyncpg.connect(self._url, timeout=CONNECT_TIMEOUT, statement_cache_size=0)
+            try:
+                # A pooler such as PgBouncer gives out a process id of its own, and may lose prepared statements.
+                is_direct = connection.get_server_pid() == await connection.fetchval("SELECT pg_backend_pid()")
                 version = await self._version(connection)
                 if version < len(scripts) and migrate:
-                    version = await self._migrate(connection, scripts)
+                    version = await self._migrate(connection)
+            except asyncpg.InsufficientPrivilegeError as error:
+                raise ConfigurationError(
+                    f"This user may not set up or read sagaflow's tables at {address(self._url)}: {error}. "
+                    "Run `sagaflow migrate --grant USER` as a user who may."
+                ) from None
+            finally:
+                with suppress(Exception):
+                    await connection.close(timeout=2)
+        self._own = await self._pool(3, _BaseConnection, prepare=self._prepare and is_direct)
+        self._handlers = await self._pool(self._connections, _HandlerConnection, prepare=self._prepare and is_direct)
+        self._pools += [self._own, self._handlers]
         check_schema(address(self._url), version, len(scripts))
 
     async def _version(self, connection: Any) -> int:
@@ -96,18 +114,16 @@ class Postgres:
             return 0
         return int(await connection.fetchval("SELECT max(version) FROM sagaflow.migrations"))
 
-    async def _migrate(self, connection: Any, scripts: list[str]) -> int:
+    async def _migrate(self, connection: Any) -> int:
         async with connection.transaction(isolation="read_committed"):
             await connection.execute(statement("postgres", "lock_schema"))
             version = await self._version(connection)
-            for script in scripts[version:]:
-                version += 1
+            if script := upgrade_script(version):
                 await connection.execute(script)
-                await connection.execute("INSERT INTO sagaflow.migrations (version) VALUES ($1)", version)
-        return version
+        return max(version, len(migrations("postgres")))
 
     async def close(self) -> None:
-        for pool in (self._own, self._handlers):
+        for pool in self._pools:
             with suppress(TimeoutError, asyncpg.InterfaceError):
                 await asyncio.wait_for(pool.close(), 2)  # If it is cut short, it terminates the connections.
 
@@ -115,6 +131,11 @@ class Postgres:
         async with self._connection(self._own) as connection:
             with self._faults():
                 return await _Transaction(connection).fetch(name, *args)
+
+    async def run_script(self, script: str) -> None:
+        async with self._connection(self._own) as connection:
+            with self._faults():
+                await connection.execute(script)
 
     async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
         async with self._connection(self._own) as connection:
@@ -186,3 +207,13 @@ class Postgres:
                 f"The database at {address(self._url)} cannot be used: {describe(error)}. "
                 "Check that it is running, and that the URL and its user's rights are right."
             ) from None
+
+
+def upgrade_script(version: int, grant: Sequence[str] = ()) -> str:
+    """The SQL that brings a schema of that version up to date, and lets these roles use it."""
+    steps = [
+        f"{script}\nINSERT INTO sagaflow.migrations (version) VALUES ({number});\n"
+        for number, script in enumerate(migrations("postgres")[version:], version + 1)
+    ]
+    roles = ['"' + role.replace('"', '""') + '"' for role in grant]
+    return "\n".join([*steps, *(statement("postgres", "grant_use").format(role=role) for role in roles)])

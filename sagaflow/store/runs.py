@@ -1,16 +1,19 @@
 """The orchestrator's record of runs: a small head that is replaced, and a journal that only grows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from sagaflow.core.state import FINAL, Entry, Head, Lock, Note, RunState, restore
+from sagaflow.core.plan import Kind
+from sagaflow.core.state import FINAL, Direction, Entry, Head, Lock, Note, RunState, restore
 from sagaflow.core.versions import Live
 from sagaflow.store.database import Database, Row
 from sagaflow.store.locks import LockChanges, line_of
 
+_COMMANDED = (Kind.STEP, Kind.ROLLBACK)
 _HEAD = TypeAdapter(Head)
 _ENTRY = TypeAdapter(Entry)
 _ENTRIES = TypeAdapter(list[Entry])
@@ -21,6 +24,21 @@ class Stored(NamedTuple):
     history: list[Note]
     size: int
     """Of its journal, in characters."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """Runs match if they meet every condition that is given."""
+
+    saga: str | None = None
+    status: str | None = None
+    reason: str | None = None
+    step: str | None = None
+    labels: Mapping[str, str] | None = None
+    started_before: float | None = None
+    started_after: float | None = None
+    live: bool = False
+    """Only runs that have not ended."""
 
 
 class Change(NamedTuple):
@@ -80,19 +98,12 @@ class RunStore:
     async def live(self) -> list[Live]:
         return [Live(*row) for row in await self._database.fetch("count_live_runs", self._namespace)]
 
-    async def find(
-        self,
-        *,
-        saga: str | None = None,
-        status: str | None = None,
-        reason: str | None = None,
-        step: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        limit: int,
-    ) -> list[str]:
+    async def find(self, wanted: Filter, limit: int) -> list[str]:
         """The ids of matching runs, newest first."""
-        wanted = to_json(labels).decode() if labels else None
-        return _ids(await self._database.fetch("list_runs", self._namespace, saga, status, reason, step, wanted, limit))
+        labels = to_json(wanted.labels).decode() if wanted.labels else None
+        conditions = (wanted.saga, wanted.status, wanted.reason, wanted.step, labels)
+        more = (limit, wanted.started_before, wanted.started_after, wanted.live)
+        return _ids(await self._database.fetch("list_runs", self._namespace, *conditions, *more))
 
 
 def moves_locks(change: Change) -> bool:
@@ -119,6 +130,20 @@ def _row(run: RunState, entry: Entry | None) -> tuple[Any, ...]:
         step.name if step and head.status not in FINAL else None,
         head.wake_at,
         origin.plan.shape,
+        origin.parent and origin.parent.id,
+        head.updated_at if head.status in FINAL else None,
+        _awaiting(run) if head.flights else None,
         _HEAD.serializer.to_json(head, exclude_none=True).decode(),
         entry and _ENTRY.serializer.to_json(entry, exclude_none=True).decode(),
     )
+
+
+def _awaiting(run: RunState) -> str | None:
+    """For counting commands, which packs hide from the broker's own figures."""
+    head, queues = run.head, dict[tuple[str, bool], list[float]]()
+    for name, flight in head.flights.items():
+        if (step := run.origin.plan.find(name)) and step.kind in _COMMANDED:
+            urgent = flight.settling or head.direction is Direction.UNDO
+            queues.setdefault((step.contract, urgent), []).append(run.calls[name, head.direction].sent_at)
+    rows = [(contract, int(urgent), len(times), min(times)) for (contract, urgent), times in queues.items()]
+    return to_json(rows).decode() if rows else None

@@ -1,8 +1,8 @@
 """What the runtime needs of a transport."""
 
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from sagaflow.transport.topology import Route
 
@@ -15,6 +15,16 @@ class Delivery:
     redelivered: bool
     ack: Callable[[], Coroutine[Any, Any, None]]
     """Never raises. If the connection has gone, the message is delivered again."""
+    headers: Mapping[str, Any]
+    problem: str | None = None
+    """Why it cannot be used, whatever its body."""
+
+
+class Depth(NamedTuple):
+    """None where this user may not look."""
+
+    ready: int | None
+    consumers: int | None
 
 
 class Consumer(Protocol):
@@ -29,13 +39,22 @@ class Transport(Protocol):
     async def close(self) -> None:
         """Deliveries that were not acked go back to their queues."""
 
-    async def consumers(self, route: Route) -> int | None:
-        """How many the route's queue has, as far as is known. None if it has not been declared."""
+    @property
+    def is_consuming(self) -> bool:
+        """Whether every consumer is receiving."""
+
+    async def depth(self, queue: str) -> Depth | None:
+        """None if the queue has not been declared."""
+
+    def browse(self, queue: str, limit: int) -> AsyncGenerator[Delivery, None]:
+        """The queue's first messages. Those that are not acked before the generator is closed stay in it."""
 
     async def declare(self, route: Route) -> None:
         """Make the route ahead of its first use."""
 
-    async def publish(self, route: Route, body: bytes, headers: Mapping[str, str] | None = None) -> None:
+    async def publish(
+        self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True
+    ) -> None:
         """Declare the route if need be, and return once its queue holds the message.
 
         Raises `Unavailable` if that is not certain. It may wait for as long as the broker refuses to read.

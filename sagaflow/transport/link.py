@@ -17,6 +17,7 @@ from yarl import URL
 from sagaflow.core.errors import Unavailable
 from sagaflow.core.limits import describe
 from sagaflow.settings import address
+from sagaflow.transport.frames import TolerantTransport
 
 CONNECT_TIMEOUT = 5
 HEARTBEAT = 7
@@ -60,7 +61,12 @@ class Link:
         url = URL(text)
         with self.faults():
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                return await aio_pika.connect(url.with_query({"heartbeat": HEARTBEAT, "name": self._name, **url.query}))
+                connection = aio_pika.Connection(
+                    url.with_query({"heartbeat": HEARTBEAT, "name": self._name, **url.query})
+                )
+                connection.kwargs["transport_factory"] = TolerantTransport()
+                await connection.connect()
+                return connection
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

@@ -7,14 +7,16 @@ such as the command line, can send one. Consumers in the publishing process are 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from pydantic_core import from_json
+
 from sagaflow.outage import persist
-from sagaflow.store.sqlite import Sqlite
-from sagaflow.transport.contract import Delivery
+from sagaflow.store.sqlite import Sqlite, is_running
+from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.topology import Route
 
 POLL = 0.05
@@ -62,6 +64,8 @@ class Local:
     async def open(self) -> None:
         if self._visitor:
             await self._database.open(migrate=False)
+        elif self._bells[0] is self._news:  # Not a sibling, so this process has just taken the file over.
+            await self._database.fetch("clear_consumed")
         await self._look()
         self._inherited = self._newest  # An earlier process may have been at work on any of these.
         self._pump = asyncio.create_task(self._run())
@@ -75,16 +79,33 @@ class Local:
         if self._visitor:
             await self._database.close()
 
-    async def consumers(self, route: Route) -> int | None:
-        return 0 if await self._database.fetch("find_queue", route.queue) else None
+    @property
+    def is_consuming(self) -> bool:
+        return self._pump is not None
+
+    async def depth(self, queue: str) -> Depth | None:
+        """Messages count as ready until they are acked."""
+        ((consumed, messages),) = await self._database.fetch("find_queue", queue)
+        path = self._database.path
+        return None if consumed is None else Depth(messages, int(bool(consumed and path and is_running(path))))
+
+    async def browse(self, queue: str, limit: int) -> AsyncGenerator[Delivery, None]:
+        async def ack(id: int) -> None:
+            await self._database.fetch("delete_messages", [id], 0)
+
+        for id, exchange, key, body, headers in await self._database.fetch("read_messages", queue, 0, limit):
+            yield Delivery(body, exchange, key, False, partial(ack, id), from_json(headers or "{}"))
 
     async def declare(self, route: Route) -> None:
         if route.durable and route.queue and route not in self._declared:
             await self._database.fetch("bind_queue", route.exchange, route.key, route.queue)
             self._declared.add(route)
 
-    async def publish(self, route: Route, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        await self.declare(route)
+    async def publish(
+        self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True
+    ) -> None:
+        if declare:
+            await self.declare(route)
         expires_at = None if route.durable else time.time() + TRANSIENT_FOR
         await self._database.fetch("add_message", route.queue, route.exchange, route.key, expires_at, headers, body)
         for bell in self._bells:
@@ -100,6 +121,7 @@ class Local:
     ) -> _Consumer:
         for route in routes:
             await self.declare(route)
+        await self._database.fetch("mark_consumed", routes[0].queue)
         consumer = _Consumer(receive, prefetch)
         self._queues.setdefault(routes[0].queue, _Queue()).consumers.append(consumer)
         self._news.set()
@@ -121,7 +143,7 @@ class Local:
                 rows = await self._database.fetch("read_messages", name, queue.cursor, room)
                 queue.has_more = len(rows) == room
                 for row in rows:
-                    self._deliver(queue, *row)
+                    self._deliver(queue, *row[:4])
         await self._delete_acked()
 
     async def _look(self) -> None:
@@ -137,7 +159,7 @@ class Local:
             return
         queue.cursor = id
         consumer.room -= 1
-        consumer.receive(Delivery(body, exchange, key, id <= self._inherited, partial(self._ack, consumer, id)))
+        consumer.receive(Delivery(body, exchange, key, id <= self._inherited, partial(self._ack, consumer, id), {}))
 
     async def _ack(self, consumer: _Consumer, id: int) -> None:
         consumer.room += 1

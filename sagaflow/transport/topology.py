@@ -5,7 +5,7 @@ answer for it.
 """
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sagaflow.core.messages import Answer, ChildReport, Command, Envelope, Event, Marker, Pace, Query, Reply, Start
 from sagaflow.core.state import Direction
@@ -20,6 +20,18 @@ class Route(NamedTuple):
     """If not, the queue lives as long as its consumer's connection, and messages for it may be dropped."""
     bounded: bool = False
     """It may never have a consumer, so when it is full its oldest messages are dropped."""
+    topic: bool = False
+
+
+class Feed(NamedTuple):
+    """A queue, who consumes it, and the routes into it."""
+
+    kind: Literal["do", "undo", "events", "starts", "triggers", "requests", "replies", "hops"]
+    owner: str | None
+    """A participant, or None for the orchestrator."""
+    subject: str
+    """The contract of a step or subscription, or the name of a saga."""
+    routes: tuple[Route, ...]
 
 
 def is_urgent(command: Command) -> bool:
@@ -51,7 +63,7 @@ class Topology:
         if isinstance(envelope, Start) and envelope.choreographed:
             return self.starts(envelope.saga)
         if isinstance(envelope, Query) and envelope.chained:
-            return self.markers(envelope.saga, True)
+            return self.repeats(envelope.saga)
         return self.requests(envelope.saga)
 
     def _commands(self, contract: str, urgent: bool) -> Route:
@@ -72,10 +84,14 @@ class Topology:
 
     def starts(self, saga: str) -> Route:
         """Of a choreographed saga, which its first participant consumes."""
-        return self.requests(saga)._replace(key=f"start:{saga}", queue=f"{self._prefix}.starts.{saga}")
+        return Route(f"{self._prefix}.starts.{saga}", saga, f"{self._prefix}.starts.{saga}")
+
+    def repeats(self, saga: str) -> Route:
+        """A first participant's way to ask the orchestrator about a run whose start has been repeated."""
+        return self.markers(saga, True)._replace(exchange=self.starts(saga).exchange)
 
     def events(self, name: str) -> Route:
-        return Route(f"{self._prefix}.events", name, "")
+        return Route(f"{self._prefix}.events", name, "", topic=True)
 
     def subscription(self, participant: str, name: str) -> Route:
         return self.events(name)._replace(queue=f"{self._prefix}.events.{participant}.{name}")

@@ -14,7 +14,7 @@ from sagaflow.core.messages import Start
 from sagaflow.runtime.backends import connect
 from sagaflow.store.database import Escaped
 from sagaflow.store.inbox import InboxStore, Write
-from sagaflow.store.runs import Change, RunStore
+from sagaflow.store.runs import Change, Filter, RunStore
 from tests.core.driver import Driver, reply_to, three_steps
 from tests.runtime.support import until
 
@@ -53,10 +53,11 @@ async def test_runs_are_found_by_wake_up_version_label_and_namespace(site):
     assert await store.due([("order", 1)], 2000, 10) == ["2", "1"]
     assert await store.due([("order", 1)], 2000, 1) == ["2"]
     assert await store.due([("order", 2)], 2000, 10) == []
-    assert await store.find(limit=10) == ["3", "1", "2"]
-    assert await store.find(labels={"a": "x"}, status="running", step="shop.reserve", limit=10) == ["1", "2"]
-    assert await store.find(labels={"a": "x", "b": "'y\""}, limit=10) == ["2"]
-    assert await store.find(reason="failed", limit=10) == await RunStore(database, "two").find(limit=10) == []
+    assert await store.find(Filter(), 10) == ["3", "1", "2"]
+    assert await store.find(Filter(labels={"a": "x"}, status="running", step="shop.reserve"), 10) == ["1", "2"]
+    assert await store.find(Filter(labels={"a": "x", "b": "'y\""}), 10) == ["2"]
+    assert await store.find(Filter(started_after=1001.5, started_before=2000, live=True), 10) == ["1"]
+    assert await store.find(Filter(reason="failed"), 10) == await RunStore(database, "two").find(Filter(), 10) == []
 
 
 async def test_record_has_one_winner_for_each_revision_and_wakes_when_due(site):
@@ -111,10 +112,10 @@ async def test_transaction_that_a_handler_has_spoilt_cannot_be_committed(site, m
 
 async def test_messages_wait_in_order_within_the_prefetch_and_return_unless_acked(site):
     first, route, got = await opened(site), site.topology.requests("order"), []
-    assert await first.transport.consumers(route) is None
+    assert await first.transport.depth(route.queue) is None
     for body in (b"1", b"2", b"3", b"4"):
         await first.transport.publish(route, body)
-    assert await first.transport.consumers(route) == 0
+    assert await first.transport.depth(route.queue) == (4, 0)
     await first.transport.consume([route], got.append, prefetch=2)
     await until(lambda: len(got) == 2)
     await got[0].ack()

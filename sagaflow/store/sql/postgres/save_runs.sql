@@ -1,19 +1,25 @@
 -- Rows come sorted by id, so that two orchestrators lock them in the same order.
 WITH given AS (
     SELECT * FROM unnest(
-        $2::text[], $3::text[], $4::text[], $5::int[], $6::text[], $7::float8[], $8::int[],
-        $9::text[], $10::text[], $11::text[], $12::float8[], $13::text[], $14::text[], $15::text[]
+        $2::text[], $3::text[], $4::text[], $5::int[], $6::text[], $7::float8[], $8::int[], $9::text[], $10::text[],
+        $11::text[], $12::float8[], $13::text[], $14::text[], $15::float8[], $16::text[], $17::text[], $18::text[]
     ) AS given (
-        id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, shape, head, entry
+        id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, shape, parent_id,
+        ended_at, awaiting, head, entry
     )
 ), saved AS (
-    INSERT INTO sagaflow.runs AS runs
-        (namespace, id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, shape, head)
-    SELECT $1, id, uid, saga, version, labels::jsonb, started_at, revision, status, reason, step, wake_at, shape, head
+    INSERT INTO sagaflow.runs AS runs (
+        id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, shape, parent_id,
+        ended_at, awaiting, head, namespace
+    )
+    SELECT
+        id, uid, saga, version, labels::jsonb, started_at, revision, status, reason, step, wake_at, shape, parent_id,
+        ended_at, awaiting, head, $1
     FROM given
     ON CONFLICT (id, namespace) DO UPDATE
-        SET revision = excluded.revision, status = excluded.status, reason = excluded.reason,
-            step = excluded.step, wake_at = excluded.wake_at, shape = excluded.shape, head = excluded.head
+        SET revision = excluded.revision, status = excluded.status, reason = excluded.reason, step = excluded.step,
+            wake_at = excluded.wake_at, shape = excluded.shape, ended_at = excluded.ended_at,
+            awaiting = excluded.awaiting, head = excluded.head
         WHERE runs.revision = excluded.revision - 1 AND runs.uid = excluded.uid
     RETURNING id
 ), journalled AS (

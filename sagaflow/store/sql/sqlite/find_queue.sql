@@ -1,1 +1,1 @@
-SELECT 1 FROM sagaflow_bindings WHERE queue = $1 LIMIT 1
+SELECT max(consumed), (SELECT count(*) FROM sagaflow_messages WHERE queue = $1) FROM sagaflow_bindings WHERE queue = $1

@@ -7,5 +7,8 @@ WHERE namespace = $1
     AND ($6 IS NULL OR NOT EXISTS (
         SELECT key, value FROM json_each($6) EXCEPT SELECT key, value FROM json_each(labels)
     ))
+    AND ($8 IS NULL OR started_at < $8)
+    AND ($9 IS NULL OR started_at > $9)
+    AND (NOT $10 OR ended_at IS NULL)
 ORDER BY started_at DESC, id
 LIMIT $7

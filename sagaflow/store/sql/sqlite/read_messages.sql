@@ -1,1 +1,1 @@
-SELECT id, exchange, key, body FROM sagaflow_messages WHERE queue = $1 AND id > $2 ORDER BY id LIMIT $3
+SELECT id, exchange, key, body, headers FROM sagaflow_messages WHERE queue = $1 AND id > $2 ORDER BY id LIMIT $3

@@ -25,13 +25,18 @@ CREATE TABLE sagaflow.runs (
     step       text,
     wake_at    double precision,
     shape      text NOT NULL,
+    parent_id  text COLLATE "C",
+    ended_at   double precision,
+    awaiting   text, -- JSON: [contract, 1 if urgent, commands, first sent] for each queue that it waits on
     head       text NOT NULL,
     PRIMARY KEY (id, namespace),
     CONSTRAINT only_a_stopped_run_has_a_reason CHECK ((status = 'stopped') = (reason IS NOT NULL))
 ) WITH (fillfactor = 80);
 CREATE INDEX runs_due ON sagaflow.runs (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX runs_newest ON sagaflow.runs (started_at);
-CREATE INDEX runs_live ON sagaflow.runs (status) WHERE status NOT IN ('completed', 'compensated', 'abandoned');
+CREATE INDEX runs_ended ON sagaflow.runs (ended_at) INCLUDE (namespace, status, started_at) WHERE ended_at IS NOT NULL;
+CREATE INDEX runs_labelled ON sagaflow.runs USING gin (labels jsonb_path_ops) WHERE labels IS NOT NULL;
+CREATE INDEX runs_live ON sagaflow.runs (status, started_at) WHERE ended_at IS NULL;
 
 -- What each transition added: inputs, outcomes and history. Rows are only appended.
 CREATE TABLE sagaflow.journal (
@@ -63,14 +68,37 @@ CREATE TABLE sagaflow.inbox (
     contract  text COLLATE "C" NOT NULL,
     revision  integer NOT NULL,
     wake_at   double precision,
+    sent_at   double precision NOT NULL,
     record    text NOT NULL
 );
+CREATE INDEX inbox_oldest ON sagaflow.inbox (sent_at);
 CREATE INDEX inbox_due ON sagaflow.inbox (contract, wake_at) WHERE wake_at IS NOT NULL;
 
 -- Inbox records of steps first sent before this time may have been deleted.
 CREATE TABLE sagaflow.watermarks (
     namespace     text COLLATE "C" PRIMARY KEY,
     pruned_before double precision NOT NULL
+);
+
+-- The queues that processes on this database have used, since AMQP cannot list them.
+CREATE TABLE sagaflow.queues (
+    namespace text NOT NULL,
+    name      text NOT NULL,
+    kind      text NOT NULL,
+    owner     text,
+    subject   text NOT NULL,
+    PRIMARY KEY (namespace, name)
+);
+
+-- Actions on many runs, and on dead letters. An action on one run is in that run's history.
+CREATE TABLE sagaflow.audits (
+    namespace text NOT NULL,
+    id        text PRIMARY KEY,
+    at        double precision NOT NULL,
+    actor     text NOT NULL,
+    what      text NOT NULL,
+    why       text,
+    outcome   text
 );
 
 CREATE FUNCTION sagaflow.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$ BEGIN

@@ -15,11 +15,15 @@ CREATE TABLE sagaflow_runs (
     step       text,
     wake_at    real,
     shape      text NOT NULL,
+    parent_id  text,
+    ended_at   real,
+    awaiting   text,
     head       text NOT NULL,
     PRIMARY KEY (id, namespace),
     CONSTRAINT only_a_stopped_run_has_a_reason CHECK ((status = 'stopped') = (reason IS NOT NULL))
 );
 CREATE INDEX sagaflow_runs_due ON sagaflow_runs (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX sagaflow_runs_ended ON sagaflow_runs (ended_at);
 CREATE INDEX sagaflow_runs_newest ON sagaflow_runs (started_at);
 
 CREATE TABLE sagaflow_journal (
@@ -28,6 +32,10 @@ CREATE TABLE sagaflow_journal (
     entry    text NOT NULL,
     PRIMARY KEY (uid, revision)
 );
+
+CREATE TRIGGER sagaflow_journal_goes_with_its_run AFTER DELETE ON sagaflow_runs BEGIN
+    DELETE FROM sagaflow_journal WHERE uid = old.uid;
+END;
 
 CREATE TABLE sagaflow_locks (
     ticket    integer PRIMARY KEY,
@@ -49,16 +57,29 @@ CREATE TABLE sagaflow_inbox (
     contract  text NOT NULL,
     revision  integer NOT NULL,
     wake_at   real,
+    sent_at   real NOT NULL,
     record    text NOT NULL
 );
+CREATE INDEX sagaflow_inbox_oldest ON sagaflow_inbox (sent_at);
 CREATE INDEX sagaflow_inbox_due ON sagaflow_inbox (contract, wake_at) WHERE wake_at IS NOT NULL;
 
 CREATE TABLE sagaflow_watermarks (namespace text PRIMARY KEY, pruned_before real NOT NULL);
+
+CREATE TABLE sagaflow_queues (
+    namespace text NOT NULL, name text NOT NULL, kind text NOT NULL, owner text, subject text NOT NULL,
+    PRIMARY KEY (namespace, name)
+);
+
+CREATE TABLE sagaflow_audits (
+    namespace text NOT NULL, id text PRIMARY KEY, at real NOT NULL, actor text NOT NULL, what text NOT NULL,
+    why text, outcome text
+);
 
 CREATE TABLE sagaflow_bindings (
     exchange text NOT NULL,
     key      text NOT NULL,
     queue    text NOT NULL,
+    consumed integer NOT NULL DEFAULT 0,
     PRIMARY KEY (exchange, key, queue)
 );
 

@@ -1,0 +1,62 @@
+"""The options that choose runs, for `list` and for the actions."""
+
+import functools
+import time
+from typing import Any
+
+import click
+
+from sagaflow.cli.options import Command, Utf8, label_option
+
+# Spelt out, because importing the core's enums would load pydantic for `--help`. A test keeps them equal.
+STATUSES = ("pending", "running", "compensating", "stopped", "completed", "compensated", "abandoned")
+REASONS = ("failed", "error", "unknown", "deadline", "compensation_failed", "definition_error")
+_FIELDS = ("saga", "status", "reason", "step", "labels", "started_before", "started_after")
+
+
+def _ago(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float | None:
+    if age is None:
+        return None
+    from sagaflow.settings import parse_duration
+
+    if (seconds := parse_duration(age)) is None:
+        raise click.BadParameter(f"{age!r} is not an age. Write it as in 90s, 15m, 12h or 30d.")
+    return time.time() - seconds
+
+
+def _name(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
+    if name == "":  # From an unset shell variable, it would otherwise widen the choice.
+        raise click.BadParameter("It is empty. Give a name, or leave the option out.")
+    return name
+
+
+def filter_options(command: Command) -> Command:
+    """Give the command the argument `wanted`: a Filter, or None if no option was given."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> Any:
+        from sagaflow.store.runs import Filter
+
+        given = {name: arguments.pop(name) or None for name in _FIELDS}
+        return command(wanted=Filter(**given) if any(given.values()) else None, **arguments)
+
+    decorated: Command = run
+    for option in (
+        click.option(
+            "--newer-than", "started_after", metavar="AGE", callback=_ago, help="Only runs that started since."
+        ),
+        click.option(
+            "--older-than",
+            "started_before",
+            metavar="AGE",
+            callback=_ago,
+            help="Only runs that started before, as in 15m.",
+        ),
+        label_option("Only runs with this label. Repeat it to ask for several."),
+        click.option("--step", type=Utf8(), metavar="NAME", callback=_name, help="Only runs that are at this step."),
+        click.option("--reason", type=click.Choice(REASONS), help="Only runs that are stopped for this reason."),
+        click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status."),
+        click.option("--saga", type=Utf8(), metavar="NAME", callback=_name, help="Only runs of this saga."),
+    ):
+        decorated = option(decorated)
+    return decorated

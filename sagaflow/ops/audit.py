@@ -1,0 +1,29 @@
+"""Recording an action that is not in any one run's history."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from sagaflow.core.limits import clip
+from sagaflow.ops.site import Console
+from sagaflow.runtime.environment import fresh_id
+from sagaflow.store.site import Audit
+
+
+@asynccontextmanager
+async def audited(
+    console: Console, what: str, by: str, why: str | None, outcome: Callable[[], str]
+) -> AsyncIterator[str]:
+    """Gives the record's id. The record is written first, so an action that is cut short still has one."""
+    entry = Audit(fresh_id()[-12:], time.time(), _text(by), _text(what), why and _text(why), None)
+    await console.site.audit(entry)
+    ending = "cut short: "
+    try:
+        yield entry.id
+        ending = ""
+    finally:
+        await console.site.audit(entry._replace(outcome=ending + outcome()))
+
+
+def _text(text: str) -> str:
+    return clip(text).replace("\0", "\\0")

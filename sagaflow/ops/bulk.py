@@ -1,0 +1,107 @@
+"""One action on every run that matches a filter."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple
+
+from sagaflow.core.errors import InvalidInput, NotFound, Refused
+from sagaflow.core.messages import Verb
+from sagaflow.core.state import Cancel, Status
+from sagaflow.core.view import Run
+from sagaflow.ops.audit import audited
+from sagaflow.ops.runs import LOAD_AT_ONCE, moment
+from sagaflow.ops.site import Console
+from sagaflow.runtime.client import Client
+from sagaflow.store.runs import Filter, RunStore
+
+MOST_RUNS = 1_000_000
+AT_ONCE = 200
+
+
+class Target(NamedTuple):
+    id: str
+    saga: str
+    stop: int | None
+    """The stop that it was at when it was chosen. If it has moved on by its turn, it is left alone."""
+
+
+@dataclass
+class Outcome:
+    audit: str = ""
+    applied: int = 0
+    refused: int = 0
+    examples: list[str] = field(default_factory=list)
+    """Why the first few were refused."""
+
+    def __str__(self) -> str:
+        return f"{self.applied:,} applied, {self.refused:,} refused"
+
+
+async def choose(store: RunStore, verb: Verb, wanted: Filter) -> list[Target]:
+    """The matching runs that the action could apply to, oldest first."""
+    only_stopped = verb in (Verb.RETRY, Verb.RESOLVE) and not wanted.status
+    ids = await store.find(replace(wanted, live=True, status="stopped" if only_stopped else wanted.status), MOST_RUNS)
+    ids.reverse()
+    targets = []
+    for start in range(0, len(ids), LOAD_AT_ONCE):
+        loaded = await store.load(batch := ids[start : start + LOAD_AT_ONCE])
+        for run in (loaded[id].run for id in batch if id in loaded):
+            is_stopped = run.head.status is Status.STOPPED
+            # One that has moved on since the search is not what the filter asked for.
+            if run.head.status == (wanted.status or run.head.status) and run.head.reason == (
+                wanted.reason or run.head.reason
+            ):
+                targets.append(Target(run.origin.id, run.origin.saga, run.head.stops if is_stopped else None))
+    return targets
+
+
+def by_saga(targets: list[Target]) -> str:
+    return ", ".join(f"{count:,} of {saga}" for saga, count in Counter(t.saga for t in targets).most_common())
+
+
+async def apply(
+    console: Console,
+    client: Client,
+    verb: Verb,
+    wanted: Filter,
+    targets: list[Target],
+    *,
+    by: str,
+    why: str | None = None,
+    advance: Callable[[], object] = lambda: None,
+    **details: Any,
+) -> Outcome:
+    """`details` are those of `Handle.act`. It gives up at the first request that no orchestrator answers."""
+    outcome, remaining = Outcome(), iter(targets)
+    what = f"{verb} {len(targets):,} runs with {describe_filter(wanted)}"
+    async with audited(console, what, by, why, outcome.__str__) as outcome.audit:
+        reason = f"{why or 'one of many'} (audit {outcome.audit})"
+
+        async def work() -> None:
+            for id, saga, stop in remaining:
+                try:
+                    stop = None if verb is Verb.SIGNAL else stop
+                    run: Run[Any] = await client.handle(saga, id).act(verb, stop=stop, by=by, why=reason, **details)
+                    if verb is Verb.CANCEL and run.cancel is Cancel.REFUSED:
+                        raise Refused(f'Run "{id}" is past the point where it can be cancelled.')
+                    outcome.applied += 1
+                except (Refused, InvalidInput, NotFound) as error:
+                    outcome.refused += 1
+                    outcome.examples = [*outcome.examples, str(error)][:5]
+                advance()
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(AT_ONCE):
+                    group.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    return outcome
+
+
+def describe_filter(wanted: Filter) -> str:
+    given = {name: value for name, value in asdict(wanted).items() if value}
+    times = {name: f"{moment(given[name]):%Y-%m-%dT%H:%M:%SZ}" for name in given if name.startswith("started")}
+    return ", ".join(f"{name}={value}" for name, value in (given | times).items()) or "any state"

@@ -1,0 +1,118 @@
+"""Messages that could not be used. Looking takes none away: each goes back unless it is replayed or discarded."""
+
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+from pydantic_core import from_json
+
+from sagaflow.core import wire
+from sagaflow.core.errors import Refused
+from sagaflow.core.limits import clip
+from sagaflow.core.secrets import mask
+from sagaflow.ops.audit import audited
+from sagaflow.ops.site import Console
+from sagaflow.transport.contract import Delivery
+from sagaflow.transport.topology import Route
+
+LOOK_AT = 1000
+_PAYLOADS = ("input", "result", "data", "output", "hop", "run")
+
+
+@dataclass(kw_only=True)
+class DeadLetter:
+    id: str
+    """Made from its content, so copies share it."""
+    reason: str
+    queue: str
+    exchange: str
+    key: str
+    size: int
+    about: str | None
+    """What its envelopes are, and of which run, if they can be read."""
+    envelopes: list[Any] | None
+    """With their payloads masked, since a message does not say which fields are secret."""
+    body: bytes | None = None
+
+
+async def count(console: Console) -> int:
+    depth = await console.transport.depth(console.topology.dead.queue)
+    return (depth and depth.ready) or 0
+
+
+async def read(console: Console, limit: int = LOOK_AT) -> list[DeadLetter]:
+    """Oldest first."""
+    async with aclosing(console.transport.browse(console.topology.dead.queue, limit)) as deliveries:
+        return [_letter(delivery) async for delivery in deliveries]
+
+
+async def find(console: Console, id: str, *, reveal: bool = False) -> DeadLetter | None:
+    async with aclosing(console.transport.browse(console.topology.dead.queue, await count(console))) as deliveries:
+        async for delivery in deliveries:
+            if (letter := _letter(delivery)).id == id:
+                letter.body = delivery.body if reveal else None
+                return letter
+    return None
+
+
+async def clear(
+    console: Console, wanted: Callable[[DeadLetter], bool], *, replay: bool, what: str, by: str, why: str | None
+) -> list[DeadLetter]:
+    """Discard the wanted letters, or send them where they were going and remove each once that is confirmed."""
+    done: list[DeadLetter] = []
+    limit = await count(console)  # A replayed letter that fails again comes back, behind these.
+    async with (
+        audited(
+            console, f"{'replay' if replay else 'discard'} dead letters: {what}", by, why, lambda: f"{len(done)} done"
+        ),
+        aclosing(console.transport.browse(console.topology.dead.queue, limit)) as deliveries,
+    ):
+        async for delivery in deliveries:
+            if not wanted(letter := _letter(delivery)):
+                continue
+            if replay:
+                await _replay(console, letter, delivery.body)
+            await delivery.ack()
+            done.append(letter)
+    return done
+
+
+async def _replay(console: Console, letter: DeadLetter, body: bytes) -> None:
+    # Anyone who may bury a message can write its headers, and a replay has the operator's rights.
+    if not letter.exchange.startswith(f"{console.settings.namespace}."):
+        raise Refused(f"Dead letter {letter.id} did not come by an exchange of this namespace. Discard it.")
+    await console.transport.publish(Route(letter.exchange, letter.key, letter.queue), body, declare=False)
+
+
+def _letter(delivery: Delivery) -> DeadLetter:
+    reason, queue, exchange, key = (clip(str(value)) for value in _origin(delivery.headers))
+    digest = sha256(f"{exchange}\n{key}\n{reason}\n".encode() + delivery.body).hexdigest()[:12]
+    items = wire.decode(delivery.body)
+    readable = [item for item in items if not isinstance(item, wire.Unreadable)]
+    about = None
+    if readable:
+        first = readable[0]
+        names = [first.type, *(getattr(first, field, None) for field in ("name", "id", "step"))]
+        about = " ".join(filter(None, names)) + (f" and {len(items) - 1} more" if len(items) > 1 else "")
+    return DeadLetter(
+        id=digest,
+        reason=delivery.problem or reason,
+        queue=queue,
+        exchange=exchange,
+        key=key,
+        size=len(delivery.body),
+        about=about,
+        envelopes=[mask(from_json(wire.encode(item)), _PAYLOADS) for item in readable] or None,
+    )
+
+
+def _origin(headers: Mapping[str, Any]) -> tuple[object, ...]:
+    match headers:
+        case {"sagaflow-reason": reason}:
+            return reason, *(headers.get(f"sagaflow-{name}", "") for name in ("queue", "exchange", "routing-key"))
+        case {"x-death": [{"reason": reason, "queue": queue, "exchange": exchange, "routing-keys": [key, *_]}, *_]}:
+            often = "it was delivered too often, each time to a consumer that was then lost"
+            return often if reason == "delivery_limit" else f"the broker set it aside: {reason}", queue, exchange, key
+    return "it was put there with no reason", "", "", ""

@@ -1,0 +1,150 @@
+"""Checking a deployment from outside, with the fix for each fault."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+
+from sagaflow.core.app import App
+from sagaflow.core.errors import SagaflowError
+from sagaflow.core.versions import compare
+from sagaflow.ops.queues import queue_health
+from sagaflow.ops.site import Console
+from sagaflow.runtime.backends import database_for_reading, transport_for_client
+from sagaflow.runtime.feeds import all_feeds
+from sagaflow.settings import Settings, address
+from sagaflow.store.database import Database
+from sagaflow.store.sqlite import Sqlite
+from sagaflow.transport.contract import Transport
+from sagaflow.transport.rabbitmq import RabbitMQ
+from sagaflow.transport.topology import Topology
+
+ALARM_AFTER = 3.0
+
+
+@dataclass
+class Finding:
+    check: str
+    ok: bool
+    text: str
+    """For a fault: what is wrong, and what to do."""
+
+
+async def examine(settings: Settings, app: App | None = None) -> AsyncIterator[Finding]:
+    """Checks that rest on a server that has failed are left out."""
+    async with AsyncExitStack() as stack:
+        database: Database | None
+        try:
+            stack.push_async_callback((database := database_for_reading(settings)).close)
+            await database.open(migrate=False)
+            yield Finding("schema", True, "sagaflow's tables are up to date")
+            for finding in [] if isinstance(database, Sqlite) else await _postgres(database):
+                yield finding
+        except SagaflowError as error:
+            database = None
+            yield Finding("database", False, str(error))
+        try:
+            for url in settings.brokers() if not isinstance(database, Sqlite) else ():
+                yield await _node(url, Topology(settings.namespace))
+            stack.push_async_callback((transport := transport_for_client(settings)).close)
+            await transport.open()
+            yield (alarms := await _alarms(transport, Topology(settings.namespace)))
+            if database:
+                async for finding in _deployment(Console(settings, database, transport), app, may_declare=alarms.ok):
+                    yield finding
+        except SagaflowError as error:
+            yield Finding("broker", False, str(error))
+
+
+def _finding(check: str, ok: bool, fine: str, fault: str) -> Finding:
+    return Finding(check, ok, fine if ok else fault)
+
+
+async def _postgres(database: Database) -> list[Finding]:
+    ((version, number, fsync, commit, encoding, is_standby, clock),) = await database.fetch("read_settings")
+    skew = abs(clock - time.time())
+    return [
+        _finding(
+            "database",
+            number >= 150000,
+            f"PostgreSQL {version}",
+            f"PostgreSQL {version} is too old. Upgrade to 15 or later.",
+        ),
+        _finding(
+            "primary",
+            not is_standby,
+            "it accepts writes",
+            "It is a standby. Point SAGAFLOW_DATABASE_URL at the primary.",
+        ),
+        _finding(
+            "durability",
+            "off" not in (fsync, commit),
+            "commits are flushed to disk",
+            f"fsync is {fsync} and synchronous_commit is {commit}, so a crash can undo a step that was reported done. "
+            "Turn both on.",
+        ),
+        _finding(
+            "encoding",
+            encoding in ("UTF8", "SQL_ASCII"),
+            f"it stores {encoding}",
+            f"It stores {encoding}, so some runs' text cannot be saved. Use a database with ENCODING 'UTF8'.",
+        ),
+        _finding(
+            "clock",
+            skew < 2,
+            "it agrees with this machine's",
+            f"It is {skew:.0f} s from this machine's. Run NTP on both.",
+        ),
+    ]
+
+
+async def _node(url: str, topology: Topology) -> Finding:
+    node = RabbitMQ([url], topology.dead, "sagaflow doctor")
+    try:
+        version = await node.version()
+    except SagaflowError as error:
+        return Finding("broker", False, str(error))
+    finally:
+        await node.close()
+    is_new = [int(part) for part in version.split(".")[:2] if part.isdigit()] >= [3, 13]
+    what = f"RabbitMQ {version} at {address(url)}"
+    return _finding("broker", is_new, what, f"{what} is too old. Upgrade to 3.13 or later.")
+
+
+async def _alarms(transport: Transport, topology: Topology) -> Finding:
+    """A broker under an alarm stops reading from a connection once that has published."""
+    try:
+        async with asyncio.timeout(ALARM_AFTER):
+            for _ in range(2):
+                await transport.publish(topology.answers("doctor"), b"{}")
+    except TimeoutError:
+        fix = "Free memory or disk on its nodes: `rabbitmq-diagnostics alarms` says which."
+        return Finding("alarms", False, f"The broker is not taking messages, so it has a memory or disk alarm. {fix}")
+    return Finding("alarms", True, "the broker is taking messages")
+
+
+async def _deployment(console: Console, app: App | None, *, may_declare: bool) -> AsyncIterator[Finding]:
+    faults = []
+    for feed in all_feeds(app, console.topology) if app else ():
+        route = feed.routes[0]
+        if await console.transport.depth(route.queue) is None:
+            who = f'the worker for "{feed.owner}"' if feed.owner else "the orchestrator"
+            faults.append(f"Queue {route.queue} is missing. Start {who}, or import `sagaflow permissions`.")
+        elif may_declare:
+            try:
+                await console.transport.declare(route)
+            except SagaflowError as error:
+                faults.append(f"{error} Empty and delete queue {route.queue}, so that it is made as sagaflow needs it.")
+    health = await queue_health(console, count_dead=False)
+    faults += [queue.warning for queue in health.queues if queue.warning]
+    for fault in faults:
+        yield Finding("queues", False, fault)
+    if not faults:
+        yield Finding("queues", True, f"{len(health.queues)} known, and none has work that nobody consumes")
+    some = f"There are {health.dead_letters:,}. See `sagaflow dead-letters`."
+    yield _finding("dead letters", not health.dead_letters, "there are none", some)
+    if app:
+        app.check()
+        problems = [version.problem for version in compare(app, await console.runs.live()) if version.problem]
+        yield _finding("versions", not problems, "the app can finish every live run", " ".join(problems))

@@ -1,0 +1,113 @@
+"""RabbitMQ definitions under which each service can do its own part, and nothing else."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from sagaflow.core.app import App
+from sagaflow.runtime.feeds import all_feeds, commanded, first_participant
+from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
+from sagaflow.transport.topology import Feed, Route, Topology
+
+_RUN_EVENTS = "Run(Completed|Compensated|Abandoned|Stopped)"
+
+
+@dataclass
+class _Rights:
+    consumes: set[str] = field(default_factory=set)
+    publishes: set[Route] = field(default_factory=set)
+    has_address: bool = False
+    """It makes a transient queue, for answers or for its neighbours' pace."""
+    events: str | None = None
+    """The names of the events that it may publish."""
+
+
+def definitions(app: App, namespace: str, vhost: str) -> dict[str, Any]:
+    """Users are left out, since importing them would reset their passwords."""
+    topology = Topology(namespace)
+    feeds, answers, events = all_feeds(app, topology), topology.answers("any"), topology.events("any")
+    rights = _rights(app, topology, feeds)
+    routes = [*(route for feed in feeds for route in feed.routes), answers, events, topology.dead]
+    routes += [route._replace(queue="") for own in rights.values() for route in own.publishes]
+    needed = list(dict.fromkeys(parts(routes, topology.dead)))
+    common = {"vhost": vhost, "durable": True, "auto_delete": False}
+    address = re.escape(answers.queue.removesuffix("any")) + ".+"
+
+    def pattern(names: set[str], *more: str) -> str:
+        return f"^({'|'.join([*map(re.escape, sorted(names)), *more])})$" if names or more else "^$"
+
+    permissions = []
+    for user, own in rights.items():
+        transient = [address] * own.has_address
+        permissions.append(
+            {
+                "user": f"{namespace}.{user}",
+                "vhost": vhost,
+                "configure": pattern(set(), *transient),
+                "write": pattern({route.exchange for route in own.publishes}, *transient),
+                "read": pattern(own.consumes | ({answers.exchange} if transient else set()), *transient),
+            }
+        )
+    everything = f"^{re.escape(namespace)}\\."
+    permissions.append(
+        {"user": f"{namespace}.operator", "vhost": vhost, **dict.fromkeys(("configure", "write", "read"), everything)}
+    )
+    return {
+        "exchanges": [
+            {"name": p.name, "type": p.type, **common, "arguments": {}} for p in needed if isinstance(p, Exchange)
+        ],
+        "queues": [{"name": p.name, **common, "arguments": dict(p.arguments)} for p in needed if isinstance(p, Queue)],
+        "bindings": [
+            {
+                "vhost": vhost,
+                "source": p.exchange,
+                "routing_key": p.key,
+                "destination": p.queue,
+                "destination_type": "queue",
+                "arguments": {},
+            }
+            for p in needed
+            if isinstance(p, Binding)
+        ],
+        "permissions": permissions,
+        "topic_permissions": [
+            {
+                "user": f"{namespace}.{user}",
+                "vhost": vhost,
+                "exchange": events.exchange,
+                "write": own.events,
+                "read": "^$",
+            }
+            for user, own in rights.items()
+            if own.events
+        ],
+    }
+
+
+def _rights(app: App, topology: Topology, feeds: list[Feed]) -> dict[str, _Rights]:
+    shared = {topology.dead, topology.events("any")}
+    orchestrator = _Rights(publishes={*shared, topology.answers("any")}, events=f"^{_RUN_EVENTS}$")
+    client = _Rights(has_address=True)
+    services: dict[str, _Rights] = {}
+    for feed in feeds:
+        if feed.owner is None:
+            own = orchestrator
+        else:
+            replies = topology.replies("any", f"{feed.owner}.any")
+            own = services.setdefault(feed.owner, _Rights(publishes={*shared, replies}, events=f"^(?!{_RUN_EVENTS}$)"))
+        own.consumes.add(feed.routes[0].queue)
+    for saga in app.all_sagas():
+        commands = {topology.commands(step.contract, False) for step in commanded(saga)}
+        entrances = {topology.requests(saga.name), *[topology.starts(saga.name)] * bool(saga.plan.choreographed)}
+        client.publishes |= entrances
+        orchestrator.publishes |= {topology.markers(saga.name), *commands, *entrances}
+        if first := first_participant(saga):
+            # The price of a choreography: its participants command one another, and speak for the run.
+            for step in commanded(saga):
+                own = services[step.contract.partition(".")[0]]
+                own.publishes |= {*commands, topology.answers("any")}
+                own.has_address, own.events = True, ".*"
+            is_mixed = not all(version.plan.choreographed for version in app.sagas[saga.name].values())
+            services[first].publishes |= entrances if is_mixed else {topology.starts(saga.name)}
+    owners = {"orchestrator": orchestrator, "client": client} if app.sagas else {}
+    return owners | {f"service.{name}": own for name, own in sorted(services.items())}

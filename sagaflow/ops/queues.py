@@ -1,0 +1,63 @@
+"""Where work is waiting, and whether anyone is there to take it."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from sagaflow.ops import dead_letters
+from sagaflow.ops.site import Console
+
+
+@dataclass(kw_only=True)
+class QueueHealth:
+    queue: str
+    kind: str
+    participant: str | None
+    """None for the orchestrator's queues."""
+    subject: str
+    """The step, the subscription or the saga."""
+    outstanding: int | None
+    """Commands with no outcome yet: queued, running or waiting for a retry. A message may hold many."""
+    oldest_seconds: float | None
+    ready: int | None
+    """Messages that no consumer has taken. None if the queue is missing, or this user may not look."""
+    consumers: int | None
+    dead_letters: int
+    warning: str | None
+
+
+@dataclass(kw_only=True)
+class Queues:
+    queues: list[QueueHealth]
+    dead_letters: int
+    """In all. Only the first thousand are counted under their queues."""
+
+
+async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
+    """`count_dead` looks at dead letters to tell whose they are, which briefly hides them from others who look."""
+    waiting = {console.topology.commands(o.contract, o.urgent).queue: o for o in await console.site.outstanding()}
+    dead = await dead_letters.count(console)
+    letters = await dead_letters.read(console) if dead and count_dead else []
+    buried, now, found = Counter(letter.queue for letter in letters), time.time(), []
+    for row in await console.site.queues():
+        depth, work = await console.transport.depth(row.name), waiting.get(row.name)
+        if depth is None and work is None:
+            continue  # Of a step or saga that has been retired.
+        health = QueueHealth(
+            queue=row.name,
+            kind=row.kind,
+            participant=row.owner,
+            subject=row.subject,
+            outstanding=(work.commands if work else 0) if row.kind in ("do", "undo") else None,
+            oldest_seconds=max(now - work.oldest, 0) if work else None,
+            ready=depth.ready if depth else None,
+            consumers=depth.consumers if depth else 0,
+            dead_letters=buried[row.name],
+            warning=None,
+        )
+        if health.consumers == 0 and (health.outstanding or health.ready):
+            who = f'a worker for "{row.owner}"' if row.owner else f'an orchestrator for "{row.subject}"'
+            health.warning = f"Work is waiting in {row.name} and nothing is consuming it. Start {who}."
+        found.append(health)
+    found.sort(key=lambda health: (health.participant is None, health.participant, health.subject, health.kind))
+    return Queues(queues=found, dead_letters=dead)

@@ -1,0 +1,3 @@
+GRANT USAGE ON SCHEMA sagaflow TO {role};
+GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA sagaflow TO {role};
+REVOKE INSERT, UPDATE, DELETE ON sagaflow.migrations FROM {role};

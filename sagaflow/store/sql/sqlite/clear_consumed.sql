@@ -1,0 +1,1 @@
+UPDATE sagaflow_bindings SET consumed = 0
