@@ -144,7 +144,7 @@ def _signal(turn: Turn, action: Action) -> None:
         raise InvalidInput(f'Saga "{action.saga}" has no signal "{name}". It has: {", ".join(waits) or "none"}.')
     value = _checked(turn, name, action.result, needed=False)
     call = run.calls.get((name, Direction.DO))
-    if run.inputs.get(name) or (call and call.code == "rejected" and turn.head.status is not Status.STOPPED):
+    if _has_signal(turn, name) or (call and call.code == "rejected" and turn.head.status is not Status.STOPPED):
         return
     if action.request == turn.head.last_request != "0":
         return
@@ -155,6 +155,16 @@ def _signal(turn: Turn, action: Action) -> None:
     turn.note("signal", Call(name, Direction.DO, turn.now), action.why, action.by)
     turn.head.last_request = action.request
     advance(turn)
+
+
+def _has_signal(turn: Turn, name: str) -> bool:
+    """One that was taken unchecked, and proves not to fit its model, does not count as the first."""
+    if signal := turn.run.inputs.get(name):
+        try:
+            _checked(turn, name, signal[0], needed=False)
+        except InvalidInput:
+            return turn.run.is_done(name)
+    return bool(signal)
 
 
 _VERBS = {

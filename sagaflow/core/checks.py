@@ -10,6 +10,8 @@ from sagaflow.core.plan import Kind, PlannedStep
 if TYPE_CHECKING:
     from sagaflow.core.saga import Saga
 
+_SECOND_USE = {Kind.WAIT: "Declare a second Signal with another name", Kind.SLEEP: "Give one sleep another name="}
+
 
 def refusal(saga: "Saga[Any]", problem: str) -> DefinitionError:
     return DefinitionError(f'Saga "{saga.name}": {problem}')
@@ -20,11 +22,12 @@ def check_place(saga: "Saga[Any]", step: PlannedStep, *, pivot: bool) -> None:
     plan, name = saga.plan, step.name
     last = plan.steps[-1] if plan.steps else None
     if name in saga.stages:
-        raise refusal(saga, f'step "{name}" is used twice. Give one use a name, as in step.named("second").')
+        fix = _SECOND_USE.get(step.kind, 'Give one use a name, as in step.named("second")')
+        raise refusal(saga, f'step "{name}" is used twice. {fix}.')
     if pivot and saga.pivot_name:
-        raise refusal(
-            saga, f'"{saga.pivot_name}" and "{name}" are both pivots. Keep the first, and use .step() for the rest.'
-        )
+        child = " A child's pivot counts as its parent's." if step.kind is Kind.CHILD else ""
+        fix = f"Keep the first, and use .step() for the rest.{child}"
+        raise refusal(saga, f'"{saga.pivot_name}" and "{name}" are both pivots. {fix}')
     if len(plan.steps) >= MAX_STEPS:
         raise refusal(saga, f"it has more than {MAX_STEPS} steps. Split it into several sagas.")
     if step.parallel is not None:

@@ -5,7 +5,8 @@ It answers with its state, numbered by its revision, so that reports may be lost
 
 from typing import Any
 
-from sagaflow.core.advance import advance, cancel, resume_if_nobody_is_needed, roll_back
+from sagaflow.core import rollback
+from sagaflow.core.advance import advance, cancel, resume_if_nobody_is_needed
 from sagaflow.core.limits import clip
 from sagaflow.core.messages import ChildCommand, ChildReport, Reply
 from sagaflow.core.plan import Kind, Plan
@@ -57,7 +58,7 @@ def on_child_command(turn: Turn, command: ChildCommand) -> None:
     cause = Failure("", _BY_PARENT, f'its parent "{command.parent.id}" rolls back')
     if command.direction is Direction.UNDO and head.status is Status.COMPLETED:
         head.cause, head.watchers = cause, ()
-        roll_back(turn)
+        rollback.begin(turn)
         advance(turn)
     elif is_retry and head.status is Status.STOPPED:
         turn.note("retry", by="its parent")
@@ -117,12 +118,14 @@ def on_child_report(turn: Turn, report: ChildReport) -> None:
             reply.code, reply.message = failure.code if failure else None, said
         return on_outcome(turn, call, reply)
     flight = head.flights.get(call.step)
-    if flight and head.status not in FINAL and report.status not in FINAL and (report.reason or flight.stuck):
-        if report.reason != flight.stuck or said != old.message:
-            call.message = said
-            turn.note("child", turn.put(call), said)
-        flight.stuck = report.reason
+    if flight is None or head.status in FINAL or report.status in FINAL:
+        return
+    if report.reason != flight.stuck or (report.reason and said != old.message):
+        call.message, flight.stuck = said, report.reason
+        turn.note("child", turn.put(call), said)
         resume_if_nobody_is_needed(turn)
+    elif call != old:
+        turn.put(call)  # Its revision fences off the report of a stop that it has overtaken.
 
 
 def _outcome(report: ChildReport, direction: Direction) -> Outcome | None:

@@ -6,36 +6,46 @@ and there is no deadlock. It also means that runs queued behind a stopped run ta
 """
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from sagaflow.core.errors import InvalidInput
 from sagaflow.core.limits import MAX_LOCKS, Line
+from sagaflow.core.plan import Kind
 from sagaflow.core.saga import Saga
 from sagaflow.core.state import Lock, Status
 from sagaflow.core.turn import Turn
 
+Number = TypeVar("Number", int, float)
+
 _KEYS = TypeAdapter(list[Line])
 
 
-def take(turn: Turn, saga: Saga[Any]) -> bool:
+def take(turn: Turn) -> bool:
     """Whether the run has all its locks. If not, it is now pending."""
     head = turn.head
-    if head.wanted is None:
-        head.wanted = _wanted(turn, saga)
     held = head.locks or ()
     for exclusive in (True, False):
-        wanted = [lock for lock in head.wanted if (lock.limit is None) == exclusive]
-        if wanted and not any((lock.limit is None) == exclusive for lock in held):
+        needed = [lock for lock in head.wanted or () if (lock.limit is None) == exclusive]
+        if needed and not any((lock.limit is None) == exclusive for lock in held):
             # No two turns have one revision, and within a turn the stops tell one request from the next.
             epoch = head.queued = 2 * (turn.run.revision + head.stops) + exclusive
-            head.status, head.locks = Status.PENDING, (*held, *(replace(lock, epoch=epoch) for lock in wanted))
-            timeouts = [lock.timeout for lock in wanted if lock.timeout and not head.stops]
-            head.lock_until = turn.now + min(timeouts) if timeouts else None
-            turn.note("queued", text=f"for {names(wanted)}")
+            head.status, head.locks = Status.PENDING, (*held, *(replace(lock, epoch=epoch) for lock in needed))
+            timeout = None if _has_begun(turn) else _least(*(lock.timeout for lock in needed))
+            head.lock_until = timeout and turn.now + timeout
+            turn.note("queued", text=f"for {names(needed)}")
             return False
     return True
+
+
+def _has_begun(turn: Turn) -> bool:
+    """A run that queues again after a stop has done work, which a long line is no reason to undo."""
+    return any(turn.planned(name).kind is not Kind.ROLLBACK for name, _ in turn.run.calls)
+
+
+def _least(*numbers: Number | None) -> Number | None:
+    return min(filter(None, numbers), default=None)
 
 
 def on_grant(turn: Turn, epoch: int) -> bool:
@@ -45,6 +55,7 @@ def on_grant(turn: Turn, epoch: int) -> bool:
         return False
     turn.note("locked", text=names([lock for lock in head.locks or () if lock.epoch == epoch]))
     head.queued = head.lock_until = None
+    head.resuming = head.resuming or "onward"  # The timers of anything in flight stood still in the line.
     turn.resume()
     return True
 
@@ -53,7 +64,8 @@ def names(locks: list[Lock]) -> str:
     return ", ".join(f'"{lock.key}"' for lock in locks[:5]) + (" and more" if len(locks) > 5 else "")
 
 
-def _wanted(turn: Turn, saga: Saga[Any]) -> tuple[Lock, ...]:
+def wanted(turn: Turn, saga: Saga[Any]) -> tuple[Lock, ...]:
+    """Where two rules give one key, the stricter limit and time-out hold."""
     found: dict[tuple[str, bool], Lock] = {}
     for rule in saga.locks:
         given = rule.keys(turn.data().input)
@@ -63,7 +75,11 @@ def _wanted(turn: Turn, saga: Saga[Any]) -> tuple[Lock, ...]:
             raise InvalidInput(
                 f"{given!r:.200} cannot name a lock. Give text of 1 to 200 characters, a list of such, or None."
             ) from None
-        found |= {(key, rule.limit is None): Lock(key, rule.limit, rule.timeout) for key in keys}
+        for key in keys:
+            other = found.get((key, rule.limit is None), Lock(key))
+            found[key, rule.limit is None] = Lock(
+                key, _least(rule.limit, other.limit), _least(rule.timeout, other.timeout)
+            )
     if len(found) > MAX_LOCKS:
         raise InvalidInput(f"The run asks for {len(found):,} locks and the limit is {MAX_LOCKS}. Use coarser keys.")
     return tuple(found.values())

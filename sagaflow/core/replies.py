@@ -4,10 +4,11 @@
 run's status, but moves a stopped run only if that was waiting for nothing else.
 """
 
-from sagaflow.core.advance import failure_of, resume_if_nobody_is_needed, rolls_back, stop_at
+from sagaflow.core.advance import resume_if_nobody_is_needed
 from sagaflow.core.messages import Reply
 from sagaflow.core.plan import Kind
 from sagaflow.core.state import FINAL, IN_DOUBT, MOVING, NOT_DONE, Call, Cancel, Direction, Outcome, Status, clone
+from sagaflow.core.troubles import failure_of, rolls_back, stop_at
 from sagaflow.core.turn import Turn
 
 
@@ -89,8 +90,8 @@ def _learn(turn: Turn, call: Call, reply: Reply) -> Call | None:
     call.outcome, call.resolved_by = reply.outcome, None
     if reply.outcome is Outcome.DONE:
         call.result = reply.result
-    elif reply.outcome is Outcome.FAILED:
-        call.failed_round = call.round
+    elif reply.outcome is Outcome.FAILED and turn.planned(call.step).kind is not Kind.CHILD:
+        call.failed_round = call.round  # For a child it would change the id, which must still find the failed run.
     turn.note(reply.outcome.value, call, reply.message)
     return call
 

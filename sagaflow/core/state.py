@@ -141,7 +141,7 @@ class Call:
     resolved_by: str | None = None
     """Set while the outcome rests on a person's word."""
     child_revision: int | None = None
-    """Of the last report from its child run."""
+    """Reports from its child run that have a lower revision are stale."""
 
 
 @dataclass

@@ -120,7 +120,9 @@ class Turn:
         """Open a new round, which fences off every command of the rounds before."""
         head, nothing_happened = self.head, old.outcome in NOT_DONE
         call = Call(old.step, old.direction, self.now if nothing_happened else old.sent_at, old.round + 1)
-        call.failed_round, call.key, call.child_revision = old.failed_round, old.key, old.child_revision
+        call.failed_round, call.key = old.failed_round, old.key
+        # A new round changes the child, so whatever it has reported so far is stale.
+        call.child_revision = old.child_revision and old.child_revision + 1
         if old.outcome is Outcome.FAILED or (nothing_happened and self.planned(old.step).kind is Kind.CHILD):
             call.failed_round, call.key, call.child_revision = old.round, None, None
         head.ended = tuple(name for name in head.ended if name != old.step)
@@ -234,6 +236,13 @@ class Turn:
             self._keep_locks(exclusive=True)
         head.status = Status.RUNNING if head.direction is Direction.DO else Status.COMPENSATING
         head.reason = head.failure = None
+
+    def pick_up(self) -> bool:
+        """Start the timers afresh if the run's clock has stood still. Returns whether a retry is to be carried out."""
+        resuming, self.head.resuming = self.head.resuming, None
+        if resuming:
+            self.restart_timers()
+        return resuming == "retry"
 
     def end(self, status: Status, text: str | None = None) -> None:
         self.head.status, self.head.reason = status, None

@@ -34,7 +34,7 @@ class Version:
         what = f'Saga "{self.saga}", version {self.version}'
         if self.is_changed:
             return (
-                f"{what}: its steps have changed, and {runs} on the old list of steps have not ended. "
+                f"{what}: its steps have changed, and the old list of steps is still in use by {runs}. "
                 "Keep the old definition in the app, and give the new one a higher version=."
             )
         if self.state == "missing":

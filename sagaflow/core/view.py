@@ -166,10 +166,12 @@ class RunData(Generic[In]):
 
     def get(self, step: Source[Out]) -> Out | None:
         """Like `run[step]`, but None for a step that was skipped, failed, or has not been reached."""
-        return self[step] if self._done(step.step_name) else None
+        return self[step] if self._done(step.step_name) or self._find(f"{step.step_name}[0]") else None
 
     def all(self, step: Source[Out]) -> list[Out]:
         """The results of the items of an `each` that were done, in the order of the items."""
+        if self._done(step.step_name):
+            raise KeyError(f'Step "{step.step_name}" has a single result in run "{self.id}". Use run[step].')
         names = takewhile(self._find, (f"{step.step_name}[{index}]" for index in count()))
         return [step.result.decode(found.result) for name in names if (found := self._done(name))]
 
