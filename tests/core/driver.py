@@ -6,11 +6,11 @@ from itertools import count
 
 from pydantic import BaseModel, TypeAdapter
 
-from sagaflow import Saga, Step
+from sagaflow import Run, Saga, Signal, Step
 from sagaflow.core import inbox, rules, wire
 from sagaflow.core.inbox import Ending, Record, Verdict
 from sagaflow.core.keys import idempotency_key
-from sagaflow.core.messages import Action, Answer, Command, Marker, Reply, Start, Verb
+from sagaflow.core.messages import Action, Answer, Command, Event, Marker, Reply, Start, Verb
 from sagaflow.core.state import Entry, Head, Outcome, Status, restore
 from sagaflow.core.view import report
 
@@ -23,10 +23,16 @@ class Receipt(BaseModel):
     ref: str
 
 
+class Approval(BaseModel):
+    ok: bool
+
+
 reserve = Step("shop.reserve", Order, Receipt)
 charge = Step("shop.charge", Order, Receipt)
 ship = Step("shop.ship", Order, Receipt)
 email = Step("shop.email", Order, Receipt, irreversible="mail cannot be unsent")
+reject = Step("shop.reject", Order)
+approval = Signal("approval", Approval)
 
 RESULT = {"ref": "r1"}
 DEADLINE = 60
@@ -43,6 +49,14 @@ def three_steps(**options):
 
 def with_pivot(**options):
     return blank(**options).step(reserve).pivot(charge).step(ship)
+
+
+def lines(count):
+    return lambda run: [Order(n=n) for n in range(count)]
+
+
+def broken(_):
+    raise ValueError("a bug")
 
 
 def over_the_wire(envelope):
@@ -120,7 +134,8 @@ class Driver:
             self.reply("done")
 
     def load(self, *sagas):
-        self.definitions = {"order": {saga.version: saga for saga in sagas}}
+        self.name = sagas[0].name
+        self.definitions = {self.name: {saga.version: saga for saga in sagas}}
 
     def apply(self, *events):
         before = repr(self.run)
@@ -140,6 +155,13 @@ class Driver:
     def reply(self, outcome, to=None, **fields):
         return self.apply(over_the_wire(reply_to(to or self.command, outcome, **fields)))
 
+    def answer(self, step, outcome="done", **fields):
+        """Reply to the last command for this step, named as in `trail`."""
+        return self.reply(outcome, next(c for c in reversed(self.commands) if c.step == f"shop.{step}"), **fields)
+
+    def signal(self, ok=True, **fields):
+        return self.act("signal", **{"step": "approval", "result": {"ok": ok}, **fields})
+
     def work(self, *verdicts):
         """Pass the last command through its inbox, and the last reply back."""
         return self.apply(self.inbox.attempts(self.command, *verdicts).reply)
@@ -147,14 +169,14 @@ class Driver:
     def act(self, verb, **fields):
         """Act as a person who has just looked at the run. Returns the answer."""
         stop = self.run.head.stops if self.run.head.status is Status.STOPPED else None
-        fields = {"stop": stop, "request": f"q{next(self._requests)}", "saga": "order", **fields}
-        sent = self.apply(Action(id="o1", client="cli", verb=Verb(verb), by="ann", **fields))
+        fields = {"stop": stop, "request": f"q{next(self._requests)}", "saga": self.name, **fields}
+        sent = self.apply(Action(id=self.run.origin.id, client="cli", verb=Verb(verb), by="ann", **fields))
         return next(m for m in sent if isinstance(m, Answer) and m.request == fields["request"])
 
     def wait(self, seconds, *, markers=True):
         """Let time pass under a punctual orchestrator. Markers come straight back, unless told not to."""
         end, sent = self.now + seconds, []
-        known = self.run.origin.version in self.definitions["order"]  # The store offers no other runs.
+        known = self.run.origin.version in self.definitions[self.name]  # The store offers no other runs.
         while known and (wake_at := self.run.head.wake_at) is not None and wake_at <= end:
             self.now = max(self.now, wake_at)
             for message in self.apply(rules.Wake()):
@@ -163,9 +185,17 @@ class Driver:
         self.now = end
         return sent
 
+    def all_sent(self, kind):
+        return [message for message in self.sent if isinstance(message, kind)]
+
     @property
     def commands(self):
-        return [message for message in self.sent if isinstance(message, Command)]
+        return self.all_sent(Command)
+
+    @property
+    def events(self):
+        """Their names, without copies."""
+        return list({event.id: event.name for event in self.all_sent(Event)}.values())
 
     @property
     def command(self):
@@ -184,6 +214,12 @@ class Driver:
     @property
     def report(self):
         return report(self.run)
+
+    @property
+    def view(self):
+        """The run as a client sees it."""
+        saga = self.definitions[self.name][self.run.origin.version]
+        return Run(self.report, saga.input, saga.result)
 
     @property
     def state(self):

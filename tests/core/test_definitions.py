@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from sagaflow import App, DefinitionError, Participant, Retry, Saga, Step
+from sagaflow import App, DefinitionError, Participant, Retry, RunStopped, Saga, Signal, Step
 from sagaflow.core.limits import MAX_STEPS
-from tests.core.driver import Order, Receipt, blank, charge, email, reserve, ship, three_steps
+from tests.core.driver import Order, Receipt, approval, blank, charge, email, lines, reject, reserve, ship, three_steps
 
 
 async def act(cmd, ctx):
@@ -32,6 +32,14 @@ def shop(*steps):
     return participant
 
 
+def child(**options):
+    return Saga("pay", Order, **options)
+
+
+def chain():
+    return blank(mode="choreographed")
+
+
 REFUSED = {
     "irreversible too early": (lambda: blank().step(email).step(charge), "Make it the pivot"),
     "irreversible before the pivot": (lambda: blank().step(email).pivot(charge), "move it after the pivot"),
@@ -54,7 +62,7 @@ REFUSED = {
     "unknown option": (lambda: blank().step(charge, timeout=5), "It takes .*deadline"),
     "kept pivot": (lambda: blank().pivot(charge, keep="why"), "no option 'keep'"),
     "unknown policy": (lambda: blank(on_deadline="compensate"), 'Use "stop" or "settle"'),
-    "version 0": (lambda: blank(version=0), "Count from 1"),
+    "version 0": (lambda: blank(version=0), "whole number from 1"),
     "zero deadline": (lambda: blank().step(charge, deadline=0), "positive number"),
     "deadline is not a number": (lambda: blank(deadline=float("nan")), "positive number"),
     "retry is a number": (lambda: blank().step(charge, retry=3), "Write it as Retry"),
@@ -74,6 +82,56 @@ REFUSED = {
     "decorator without its step": (lambda: shop().action(act), r"@shop.action\(step\)"),
     "fails_on is not a type": (lambda: shop().action(charge, fails_on=ValueError()), "exception types"),
     "lifespan is a value": (lambda: Participant("shop", lifespan=generator(1, 2)), "without calling it"),
+    "unknown mode": (lambda: blank(mode="danced"), 'Use "orchestrated" or "choreographed"'),
+    "zero run timeout": (lambda: blank(timeout=0), "positive number"),
+    "unknown step policy": (lambda: blank().step(charge, on_failure="skip"), 'or "continue"'),
+    "condition is a value": (lambda: blank().step(charge, when=True), "Use lambda run"),
+    "conditional pivot": (lambda: blank().pivot(charge, parallel="g"), "no option 'parallel'"),
+    "rollback after the pivot": (lambda: blank().pivot(charge).step(ship, on_failure="compensate"), "Move it earlier"),
+    "split group": (lambda: blank().step(charge, parallel="g").step(ship).step(reserve, parallel="g"), "together"),
+    "bad group name": (lambda: blank().step(charge, parallel=True), "cannot name a parallel group"),
+    "irreversible in a group": (lambda: blank().step(charge, parallel="g").step(email, parallel="g"), "Run it alone"),
+    "irreversible fan-out": (lambda: blank().each(email, lines(2)), "Run it alone"),
+    "fan-out without items": (lambda: blank().each(charge, None), "Pass a function"),
+    "items are a list": (lambda: blank().each(charge, [Order()]), "Use lambda run"),
+    "no concurrency": (lambda: blank().each(charge, lines(2), concurrency=0), "from 1 to 256"),
+    "huge concurrency": (lambda: blank().each(charge, lines(2), concurrency=257), "from 1 to 256"),
+    "wait for a name": (lambda: blank().wait("approval"), "Declare it as Signal"),
+    "wait twice": (lambda: blank().wait(approval).wait(approval), "Declare a second Signal"),
+    "require is a value": (lambda: blank().wait(approval, require=True), "not a function"),
+    "bad signal name": (lambda: Signal("a b"), "cannot name a signal"),
+    "negative sleep": (lambda: blank().sleep(-1), "positive number"),
+    "sleep named twice": (lambda: blank().sleep(1, name="nap").sleep(1, name="nap"), "another name="),
+    "on_rollback with a result": (lambda: blank().on_rollback(charge), "no result"),
+    "on_rollback after the pivot": (lambda: blank().pivot(charge).on_rollback(reject), "Move it earlier"),
+    "returns without a model": (lambda: blank().returns(plain), "needs an output model"),
+    "model without returns": (lambda: App(sagas=[Saga("s", Order, Receipt).step(charge)]), r"Add \.returns"),
+    "lock on a value": (lambda: blank().lock("stock"), "takes a function"),
+    "limit of none at all": (lambda: blank().lock(str, limit=0), "whole number"),
+    "empty child": (lambda: blank().step(child()), "has no steps"),
+    "child with a deadline": (lambda: blank().step(child().step(charge), deadline=5), "Remove deadline="),
+    "child with a lock": (lambda: blank().step(child().lock(str).step(charge)), "Lock in the parent"),
+    "choreographed child": (lambda: blank().step(child(mode="choreographed").step(charge)), "must be orchestrated"),
+    "pivot in both": (lambda: blank().pivot(ship).step(child().pivot(charge)), "counts as its parent's"),
+    "pivot after a child's": (lambda: blank().step(child().pivot(charge)).pivot(ship), "Keep the first"),
+    "irreversible child too early": (lambda: blank().step(child().step(email)).step(ship), "Make it the pivot"),
+    "child's pivot in a fan-out": (lambda: blank().each(child().pivot(charge), lines(2)), "Run it alone"),
+    "optional pivot": (lambda: blank().step(child().pivot(charge), on_failure="continue"), "Remove on_failure"),
+    "two different children": (
+        lambda: App(sagas=[blank().step(child().step(charge)), child().step(ship)]),
+        "another version",
+    ),
+    "chain with a lock": (lambda: chain().lock(str), 'mode="orchestrated"'),
+    "chain with a group": (lambda: chain().step(charge, parallel="g"), 'mode="orchestrated"'),
+    "chain with a fan-out": (lambda: chain().each(charge, lines(2)), 'mode="orchestrated"'),
+    "chain with a wait": (lambda: chain().wait(approval), 'mode="orchestrated"'),
+    "chain with a sleep": (lambda: chain().sleep(1), 'mode="orchestrated"'),
+    "chain with a child": (lambda: chain().step(child().step(charge)), 'mode="orchestrated"'),
+    "event is not a model": (lambda: blank().starts_on(int), "Use a pydantic model"),
+    "event of another model": (lambda: blank().starts_on(RunStopped), "builds the input"),
+    "same event twice": (lambda: blank().starts_on(Order).starts_on(Order), "once"),
+    "empty batch": (lambda: shop().batch(charge, size=0), "from 1 to 1000"),
+    "subscriber's retry is a number": (lambda: shop().on(Order, retry=3), "Write it as Retry"),
 }
 
 
@@ -94,7 +152,7 @@ def test_bad_definition_is_refused_with_the_fix(define, fix):
     ids=["pivot", "after the pivot", "last", "stop saga"],
 )
 def test_irreversible_step_is_accepted_where_no_failure_would_roll_it_back(define):
-    assert define().uses("shop.email")
+    assert "shop.email" in define().stages
 
 
 def test_step_count_is_limited():
@@ -135,6 +193,25 @@ def test_compensation_without_an_action_is_refused_at_start():
     participant.compensation(charge)(undo)
     with pytest.raises(DefinitionError, match="but no action"):
         app.check()
+
+
+def test_compensation_alone_is_accepted_for_on_rollback_but_not_for_a_step():
+    participant = shop()
+    participant.compensation(reject)(undo)
+    App(sagas=[blank().on_rollback(reject)], participants=[participant]).check()
+    with pytest.raises(DefinitionError, match="but no action"):
+        App(sagas=[blank().step(reject)], participants=[participant]).check()
+
+
+def test_step_after_an_irreversible_one_that_may_be_skipped_needs_a_compensation():
+    saga = blank(on_failure="stop").step(email, when=bool).step(charge)
+    with pytest.raises(DefinitionError, match="no compensation"):
+        App(sagas=[saga], participants=[shop(charge, email)]).check()
+
+
+def test_app_loads_the_children_of_its_sagas():
+    pay = child().step(charge)
+    assert list(App(sagas=[blank().step(pay).step(pay.named("tip"))]).sagas) == ["order", "pay"]
 
 
 def test_handler_stays_an_ordinary_function():

@@ -10,88 +10,84 @@ from hypothesis import HealthCheck, Phase, event, note, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from sagaflow import Retry, Step
-from sagaflow.core.inbox import LEASE, replied, reply_from
-from sagaflow.core.messages import Action, Command, Verb
-from sagaflow.core.rules import Redelivery
-from sagaflow.core.state import AT_REST, FINAL, IN_DOUBT, NOT_DONE, Direction, Outcome, Status
-from tests.core.driver import RESULT, Order, Receipt, blank
-from tests.core.world import BEHAVIOURS, World
+from sagaflow import App
+from sagaflow.core.inbox import LEASE, replied
+from sagaflow.core.keys import idempotency_key, record_key
+from sagaflow.core.messages import Action, Command, Reply, Verb
+from sagaflow.core.plan import Kind
+from sagaflow.core.state import AT_REST, FINAL, IN_DOUBT, Direction, Outcome, Status
+from tests.core.driver import RESULT
+from tests.core.promises import Auditor
+from tests.core.sagas import CHAINED, KEYS, LANGUAGE, PLAIN, sagas
+from tests.core.workers import BEHAVIOURS
+from tests.core.world import World
 
-EXAMPLES = int(os.environ.get("SAGAFLOW_TEST_EXAMPLES", "400"))
-DO, UNDO = Direction
+EXAMPLES = int(os.environ.get("SAGAFLOW_TEST_EXAMPLES", "150"))
 
 pick = st.integers(0, 7)
 rarely = st.sampled_from([False, False, False, True])
 behaviours = st.sampled_from(["succeed"] * 3 + ["fail", "raise_after_effect", *BEHAVIOURS])
-verbs = st.sampled_from([Verb.RETRY, Verb.SETTLE, Verb.CANCEL] * 4 + [Verb.ABANDON])
+verbs = st.sampled_from([Verb.RETRY, Verb.SETTLE, Verb.CANCEL] * 4 + [Verb.RETRY] * 4 + [Verb.ABANDON])
 
 
 @st.composite
-def worlds(draw):
-    on_failure = draw(st.sampled_from(["compensate", "compensate", "stop"]))
-    saga = blank(
-        on_failure=on_failure,
-        on_error=draw(st.sampled_from(["stop", "compensate"])),
-        on_deadline=draw(st.sampled_from(["stop", "settle"])),
-        deadline=draw(st.sampled_from([5, 25])),
-        retry=Retry(draw(st.sampled_from([1, 2, 3, None]))),
-    )
-    size, pivoted, transactional, reconciling = draw(st.integers(1, 4)), False, set(), set()
-    for place in range(size):
-        kinds = ["plain"] * 4 + ["keep"] + ["pivot"] * (not pivoted)
-        kind = draw(st.sampled_from(kinds + ["irreversible"] * (pivoted or on_failure == "stop" or place == size - 1)))
-        step = Step(f"shop.s{place}", Order, Receipt, **{kind: "why"} if kind in ("keep", "irreversible") else {})
-        saga, pivoted = (saga.pivot(step), True) if kind == "pivot" else (saga.step(step), pivoted)
-        transactional |= {(step.name, way) for way in Direction if draw(rarely)}
-        reconciling |= {step.name} if draw(rarely) else set()
-    return World(saga, transactional, reconciling)
+def worlds(draw, kinds, **options):
+    saga = draw(sagas(kinds, **options))
+    contracts = sorted({step.contract for each in App(sagas=[saga]).all_sagas() for step in each.plan.steps})
+    transactional = {(contract, way) for contract in contracts for way in Direction if draw(rarely)}
+    return World(saga, transactional, {contract for contract in contracts if draw(rarely)})
 
 
 def choose(items, index):
     return items[-1 - index % len(items)]
 
 
-class Promises(RuleBasedStateMachine):
+class System(RuleBasedStateMachine):
     """The person in this machine resolves truthfully."""
 
     world = None
 
-    @initialize(world=worlds(), done=st.integers(0, 2), behaviour=st.none() | behaviours, settles=st.integers(0, 2))
-    def start(self, world, done, behaviour, settles):
+    def begin(self, world, inputs=(0,)):
+        self.world, self.auditor, self.actions, self.requests = world, Auditor(world), [], count(1)
+        note(repr(([v[1].plan for v in world.definitions.values()], world.transactional, world.reconciling)))
+        for n in inputs:
+            world.start(n)
+
+    def head_start(self, done, behaviour, settles):
         """Chance alone seldom pauses a worker past its lease and then settles, so many histories begin there."""
-        self.world, self.actions, self.requests, self.final = world, [], count(1), None
-        self.lies = set()
-        note(repr((world.run.origin.plan, world.transactional, world.reconciling)))
-        self.ordinary_progress(["succeed"] * min(done, len(world.run.origin.plan.steps) - 1))
+        self.ordinary_progress(["succeed"] * min(done, len(self.world.saga.plan.groups) - 1))
         for _ in range(settles):
             self.worker_starts_and_pauses(behaviour)
-            world.driver.now += LEASE
-            world.orchestrate(self.action(Verb.SETTLE))
-            world.flush()
+            self.world.now += LEASE
+            for run in self.live():
+                self.act(run, Verb.SETTLE)
+            self.world.flush()
 
     # The network and the orchestrator
 
     @precondition(lambda self: self.world.network)
     @rule(index=pick, fate=st.sampled_from(["arrives", "arrives", "lost", "crash", "crash and redelivery"]))
     def one_message(self, index, fate):
+        """With no orchestrator, only the broker's redelivery stands between a crash and a lost run."""
         world = self.world
         message = world.network.pop(index % len(world.network))
         if fate != "lost":
             world.deliver(message, crash=fate != "arrives")
-        if fate == "crash and redelivery":
-            world.look(message) if isinstance(message, Command) else world.orchestrate(message, Redelivery())
+        if fate == "crash and redelivery" or (fate != "arrives" and not world.listening):
+            world.deliver(message, again=True)
 
     @precondition(lambda self: self.world.past)
     @rule(index=st.integers(0, 30))
     def old_message_again(self, index):
         self.world.deliver(choose(self.world.past, index))
 
-    @rule()
-    def replies_in_one_batch(self):
-        network = self.world.network
-        self.world.network = [message for message in network if isinstance(message, Command)]
-        self.world.orchestrate(*(message for message in network if not isinstance(message, Command)))
+    @rule(index=pick)
+    def replies_in_one_batch(self, index):
+        world = self.world
+        if replies := [message for message in world.network if isinstance(message, Reply)]:
+            batch = [reply for reply in replies if reply.id == choose(replies, index).id]
+            world.network = [message for message in world.network if message not in batch]
+            world.orchestrate(batch[0].id, *batch)
 
     @rule(behaviours=st.lists(behaviours, min_size=1, max_size=3))
     def ordinary_progress(self, behaviours):
@@ -116,13 +112,16 @@ class Promises(RuleBasedStateMachine):
     @precondition(lambda self: self.world.work)
     @rule(index=pick, behaviour=behaviours, dies=st.sampled_from([None] * 4 + ["at once", "before commit", "after"]))
     def worker_goes_on(self, index, behaviour, dies):
-        work = choose(self.world.work, index)
+        world = self.world
+        work = choose(world.work, index)
         if not work.ending and dies != "at once":
-            self.world.call_handler(work, behaviour)
+            world.call_handler(work, behaviour)
         if dies in ("at once", "before commit"):
-            self.world.work.remove(work)
+            world.work.remove(work)
         else:
-            self.world.commit(work, crash=dies == "after")
+            world.commit(work, crash=dies == "after")
+        if dies and not world.listening:
+            world.network.append(work.claim.command)
 
     @precondition(lambda self: self.world.work)
     @rule(index=pick, overdue=st.booleans())
@@ -134,14 +133,15 @@ class Promises(RuleBasedStateMachine):
     def worker_notes_its_reply_late(self, index):
         """Its write may have lost a race, so the record may be newer than the reply."""
         message = choose(self.world.past, index)
-        if isinstance(message, Command):
+        if isinstance(message, Command) and self.world.listening:
             self.world.carry_out(message, replied(self.world.truth(message).record))
 
     # Time
 
     @rule(seconds=st.sampled_from([1, LEASE, 100]), crash=rarely)
     def time_jumps(self, seconds, crash):
-        self.world.driver.now += seconds
+        self.world.now += seconds
+        self.world.offer_grants()
         self.world.wake(crash=crash)
 
     @rule(ticks=st.integers(1, 6), cut_off=st.booleans())
@@ -158,138 +158,179 @@ class Promises(RuleBasedStateMachine):
 
     # A person
 
-    def action(self, verb, **fields):
-        head = self.world.run.head
-        stop = head.stops if head.status is Status.STOPPED else None
-        request = f"q{next(self.requests)}"
-        return Action(saga="order", id="o1", request=request, verb=verb, by="ann", stop=stop, **fields)
+    def live(self):
+        return [run for run in self.world.runs.values() if run.head.status not in FINAL]
 
-    @precondition(lambda self: self.world.run.head.status is Status.STOPPED)
-    @rule(verb=verbs, crash=rarely)
-    def person_answers_a_stop(self, verb, crash):
-        self.actions.append(self.action(verb))
-        self.world.orchestrate(self.actions[-1], crash=crash)
+    def stopped(self):
+        return [run for run in self.world.runs.values() if run.head.status is Status.STOPPED]
 
-    @rule(verb=verbs, delayed=st.booleans())
-    def person_acts_at_any_time(self, verb, delayed):
-        self.actions.append(self.action(verb))
+    def doubts(self):
+        calls = [(run, run.calls[name, run.head.direction]) for run in self.stopped() for name in run.head.ended]
+        return [(run, call) for run, call in calls if call.outcome in IN_DOUBT]
+
+    def waits(self):
+        return [(run, step.name) for run in self.live() for step in run.origin.plan.steps if step.kind is Kind.WAIT]
+
+    def act(self, run, verb, *, delayed=False, crash=False, **fields):
+        stop = run.head.stops if run.head.status is Status.STOPPED else None
+        about = {"saga": run.origin.saga, "id": run.origin.id, "request": f"q{next(self.requests)}"}
+        self.actions.append(Action(**about, verb=verb, by="ann", stop=stop, **fields))
         if not delayed:
-            self.world.orchestrate(self.actions[-1])
+            self.world.orchestrate(run.origin.id, self.actions[-1], crash=crash)
+
+    @precondition(stopped)
+    @rule(index=pick, verb=verbs, crash=rarely)
+    def person_answers_a_stop(self, index, verb, crash):
+        self.act(choose(self.stopped(), index), verb, crash=crash)
+
+    @precondition(lambda self: self.world.runs)
+    @rule(index=pick, verb=verbs, delayed=st.booleans())
+    def person_acts_at_any_time(self, index, verb, delayed):
+        self.act(choose(list(self.world.runs.values()), index), verb, delayed=delayed)
 
     @precondition(lambda self: self.actions)
     @rule(index=pick)
     def old_action_arrives(self, index):
-        action, before = choose(self.actions, index), self.world.run
-        self.world.orchestrate(action)
-        if action.stop not in (None, before.head.stops):
-            assert self.world.run is before
+        action = choose(self.actions, index)
+        before = self.world.runs[action.id]
+        self.world.orchestrate(action.id, action)
+        if action.stop not in (None, before.head.stops) and action.verb is not Verb.SIGNAL:
+            assert self.world.runs[action.id] is before
 
-    def in_doubt(self):
-        run = self.world.run
-        return run.head.status is Status.STOPPED and run.call and run.call.outcome in IN_DOUBT
+    @precondition(waits)
+    @rule(index=pick, no=rarely, crash=rarely)
+    def person_signals(self, index, no, crash):
+        self.signal(*choose(self.waits(), index), ok=not no, crash=crash)
 
-    @precondition(in_doubt)
-    @rule()
-    def person_resolves(self):
+    def signal(self, run, name, *, ok=True, crash=False):
+        self.auditor.approvals |= {(run.origin.id, name)} if ok else set()
+        self.act(run, Verb.SIGNAL, step=name, result={"ok": ok}, crash=crash)
+
+    @precondition(doubts)
+    @rule(index=pick)
+    def person_resolves(self, index):
         """To be sure of "not done", they must see to it that no worker is still about to do the step."""
-        world, call = self.world, self.world.run.call
-        truth = world.truth(call)
-        key = reply_from(truth.record, world.driver.command).key
+        run, call = choose(self.doubts(), index)
+        truth = self.world.truths[run.origin.id, call.step, call.direction]
+        key = idempotency_key(record_key(run.origin.uid, call.step, call.direction), truth.record.failed_round)
         truth.dead_keys |= {key} - set(truth.effects)
-        self.resolve(bool(truth.effects))
-
-    def resolve(self, done):
-        self.actions.append(self.action(Verb.RESOLVE, done=done, result=RESULT))
-        self.world.orchestrate(self.actions[-1])
+        self.act(run, Verb.RESOLVE, step=call.step, done=bool(truth.effects), result=RESULT)
 
     # The promises
 
-    def trusted(self):
-        """A kept step may fail with its effect standing, and a person's mistake is their own."""
-        return [s for s in self.world.run.origin.plan.steps if not s.keep and s.name not in self.lies]
-
-    def effects_happen_once_and_in_order(self):
-        world, steps = self.world, self.trusted()
-        for place, step in enumerate(steps):
-            assert all(len(world.truths[step.name, way].effects) <= 1 for way in Direction)
-            if world.happened(step.name):
-                assert all(world.happened(earlier.name) for earlier in steps[:place])
-
-    def only_done_steps_are_undone_in_reverse_and_never_past_an_irreversible_one(self):
-        world, steps = self.world, self.trusted()
-        if world.run.head.direction is UNDO:
-            assert not any(step.irreversible and world.happened(step.name) for step in steps)
-        for place, step in enumerate(steps):
-            if (step.name, UNDO) in world.run.calls:
-                assert world.happened(step.name)
-                assert all(world.happened(s.name) == world.happened(s.name, UNDO) for s in steps[place + 1 :])
-
-    def what_the_run_takes_for_known_is_true(self):
-        trusted = {step.name for step in self.trusted()}
-        for (step, way), call in self.world.run.calls.items():
-            if step in trusted and (call.outcome is Outcome.DONE or call.outcome in NOT_DONE):
-                assert self.world.happened(step, way) == (call.outcome is Outcome.DONE)
-        assert not [flag for flag in self.world.run.head.flags for step in trusted if f'"{step}"' in flag]
-
-    def end_states_are_honest_and_last(self):
-        world, head = self.world, self.world.run.head
-        assert self.final in (None, head.status)
-        self.final = head.status if head.status in FINAL else None
-        assert head.status in AT_REST or head.wake_at is not None
-        for step in self.trusted():
-            done, undone = world.happened(step.name), world.happened(step.name, UNDO)
-            assert head.status is not Status.COMPLETED or (done and not undone)
-            assert head.status is not Status.COMPENSATED or done == undone
-
     @invariant()
     def check_promises(self):
-        self.effects_happen_once_and_in_order()
-        self.only_done_steps_are_undone_in_reverse_and_never_past_an_irreversible_one()
-        self.what_the_run_takes_for_known_is_true()
-        self.end_states_are_honest_and_last()
+        self.auditor.check()
 
     def teardown(self):
-        """Once the faults end, the run comes to rest, and a person can always bring it to an end."""
-        if self.world is None:
+        """Once the faults end, every run comes to rest, and a person can always bring it to an end."""
+        if (world := self.world) is None:
             return
-        for _ in range(20):
-            self.world.calm_down()
+        if not world.listening:
+            world.calm_down()
             self.check_promises()
-            if self.final:
-                return event(f"{self.final}{', flagged' if self.world.run.head.flags else ''}")
-            assert self.world.run.head.status is Status.STOPPED
-            self.person_resolves() if self.in_doubt() else self.world.orchestrate(self.action(Verb.RETRY))
-        raise AssertionError(f"no end: {self.world.run}")
+            assert world.hop.head.status in AT_REST
+            world.listen()
+        world.network += [start for start in world.starts if start.id not in world.runs]
+        for _ in range(40):
+            world.calm_down()
+            self.check_promises()
+            self.auditor.whatever_has_not_ended_waits_for_a_person()
+            if not self.live():
+                return event(" ".join(sorted({run.head.status for run in world.runs.values()})))
+            for run, name in self.waits():
+                self.signal(run, name)
+            if self.doubts():
+                self.person_resolves(0)
+            elif stopped := self.stopped():
+                self.act(stopped[0], Verb.RETRY)
+        raise AssertionError(f"no end: {self.live()}")
 
 
-class Mistakes(Promises):
+opening = {"done": st.integers(0, 2), "behaviour": st.none() | behaviours, "settles": st.integers(0, 2)}
+
+
+class Steps(System):
+    @initialize(world=worlds(PLAIN), **opening)
+    def start(self, world, **opening):
+        self.begin(world)
+        self.head_start(**opening)
+
+
+class Language(System):
+    @initialize(world=worlds(LANGUAGE), **opening)
+    def start(self, world, **opening):
+        self.begin(world)
+        self.head_start(**opening)
+
+
+class Locks(System):
+    inputs = st.lists(st.integers(0, len(KEYS) - 1), min_size=3, max_size=4)
+
+    @initialize(world=worlds(PLAIN + LANGUAGE, locking=True, most=2), inputs=inputs, **opening)
+    def start(self, world, inputs, **opening):
+        self.begin(world, inputs)
+        self.head_start(**opening)
+
+
+class Chains(System):
+    @initialize(world=worlds(CHAINED, mode="choreographed"), alone=rarely, **opening)
+    def start(self, world, alone, **opening):
+        world.listening = not alone
+        self.begin(world)
+        self.head_start(**opening)
+
+    @precondition(lambda self: not self.world.listening)
+    @rule(now=rarely)
+    def orchestrator_is_started(self, now):
+        if now:
+            self.world.listen()
+
+    @rule(behaviours=st.lists(behaviours, min_size=1, max_size=3), stop_first=st.booleans(), verb=st.none() | verbs)
+    def chain_runs_ahead_of_the_record(self, behaviours, stop_first, verb):
+        """Its hops are held up, so deadlines and people act on a record that is out of date."""
+        world, hops = self.world, []
+        for behaviour in behaviours:
+            queued, world.network = world.network, []
+            for message in queued:
+                world.deliver(message) if isinstance(message, Command) else hops.append(message)
+            world.finish_work(behaviour)
+        hops, world.network = hops + world.network, []
+        for _ in range(6 * stop_first):
+            if not self.stopped():
+                self.time_passes(1, cut_off=True)
+        for run in self.live() if verb else ():
+            self.act(run, verb)
+        world.network += reversed(hops)
+
+
+class Mistakes(System):
     """The person in this machine guesses. Every other step must still keep the promises."""
 
-    @initialize(world=worlds(), done=st.integers(0, 2), behaviour=st.none() | behaviours, guess=st.booleans())
+    @initialize(world=worlds(PLAIN), done=opening["done"], behaviour=opening["behaviour"], guess=st.booleans())
     def start(self, world, done, behaviour, guess):
-        super().start(world, done, behaviour, settles=1)
         self.guesses = {}
-        if self.in_doubt():
-            self.person_guesses(guess)
+        self.begin(world)
+        self.head_start(done, behaviour, settles=1)
+        if self.doubts():
+            self.person_guesses(0, guess)
 
-    @precondition(Promises.in_doubt)
-    @rule(done=st.booleans())
-    def person_guesses(self, done):
-        call = self.world.run.call
-        self.lies.add(call.step)
-        self.guesses[call.step, call.direction, call.round] = done
-        self.resolve(done)
+    @precondition(System.doubts)
+    @rule(index=pick, done=st.booleans())
+    def person_guesses(self, index, done):
+        run, call = choose(self.doubts(), index)
+        self.auditor.lies.add((run.origin.id, call.step))
+        self.guesses[run.origin.id, call.step, call.direction, call.round] = done
+        self.act(run, Verb.RESOLVE, step=call.step, done=done, result=RESULT)
 
     @invariant()
     def check_promises(self):
+        """A guess that a participant contradicts is flagged."""
         super().check_promises()
-        self.contradicted_guess_is_flagged()
-
-    def contradicted_guess_is_flagged(self):
-        run = self.world.run
-        for (step, way, number), done in self.guesses.items():
+        for (id, step, way, number), done in self.guesses.items():
+            run = self.world.runs[id]
             if run.calls[step, way].round == number:  # A retry withdraws "not done".
-                heard = {(o, n) for s, w, o, n in self.world.heard if (s, w) == (step, way)}
+                heard = {(outcome, n) for *about, outcome, n in self.world.heard if about == [id, step, way]}
                 if (Outcome.FAILED, number) in heard if done else any(o is Outcome.DONE for o, _ in heard):
                     assert any(f'"{step}"' in flag for flag in run.head.flags)
 
@@ -303,5 +344,8 @@ def case_of(machine, examples):
     return case
 
 
-TestPromises = case_of(Promises, EXAMPLES)
+TestSteps = case_of(Steps, EXAMPLES * 2 // 3)
+TestLanguage = case_of(Language, EXAMPLES)
+TestLocks = case_of(Locks, EXAMPLES // 2)
+TestChains = case_of(Chains, EXAMPLES)
 TestMistakes = case_of(Mistakes, EXAMPLES // 2)

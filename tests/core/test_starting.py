@@ -70,12 +70,21 @@ def test_reused_id_meets_neither_the_old_replies_nor_the_old_keys():
     assert key_of(old.inbox.receive(old.command).claim) != key_of(new.inbox.receive(new.command).claim)
 
 
-@pytest.mark.parametrize(("asked", "taken"), [(None, 4), (2, 2), (1, 4)])
-def test_run_takes_the_callers_version_if_it_is_loaded_and_else_the_newest(asked, taken):
+@pytest.mark.parametrize(("asked", "taken"), [(None, 4), (2, 4), (1, 4)])
+def test_new_run_takes_the_newest_version(asked, taken):
     run = Driver(start=False)
     run.load(three_steps(version=2), three_steps(version=4))
     run.start(version=asked)
     assert (run.state, run.report.version) == ("running", taken)
+
+
+@pytest.mark.parametrize(("asked", "taken"), [(1, 2), (2, 2), (3, None), (None, None)])
+def test_input_that_the_newest_version_refuses_goes_to_an_older_one_but_not_older_than_the_callers(asked, taken):
+    run = Driver(start=False)
+    newest = Saga("order", Receipt, version=3).step(Step("shop.file", Receipt))
+    run.load(three_steps(), three_steps(version=2), newest)
+    run.start(version=asked)
+    assert (run.run and run.report.version, len(run.rejected)) == (taken, taken is None)
 
 
 def test_run_finishes_on_the_steps_and_policies_that_it_started_with():
@@ -106,7 +115,19 @@ def test_pending_run_has_its_defaults_filled_in_once():
 def test_pending_run_whose_input_proves_invalid_stops():
     run = pending(input={"n": "x"})
     run.load(three_steps(version=2))
-    assert (run.wait(1), run.state) == ([], "stopped: definition_error")
+    run.wait(1)
+    assert (run.trail, run.state) == ([], "stopped: definition_error")
+
+
+def test_repeated_marker_does_not_strand_a_run_that_waits_for_its_version():
+    run = pending()
+    run.load(three_steps(version=2))
+    [marker] = run.wait(1, markers=False)
+    run.load(three_steps())
+    run.apply(marker, marker)
+    run.load(three_steps(version=2))
+    run.wait(1)
+    assert run.trail == ["do reserve"]
 
 
 @pytest.mark.parametrize(("verb", "state"), [("cancel", "compensated"), ("abandon", "abandoned")])
@@ -147,22 +168,23 @@ def test_process_that_lacks_the_code_does_not_accept_an_unchecked_result():
 def test_starter_hears_that_the_run_is_recorded_and_then_that_it_is_at_rest(outcome, status):
     run = Driver(start=False)
     assert run.start(client="cli")[0].run is None
-    [answer] = run.reply(outcome)
-    assert answer.run.status == status
-    assert run.apply(Redelivery()) == [answer]
+    answer, event = run.reply(outcome)
+    assert (answer.run.status, event.name) == (status, f"Run{status.title()}")
+    assert run.apply(Redelivery()) == [answer, event]
 
 
 def test_waiting_for_a_run_that_has_ended_is_answered_at_once_with_typed_results():
     saga = three_steps()
     [answer] = query(Driver(saga, done=3), wait=True)
-    assert Run(answer.run, saga.input)[charge] == Receipt(ref="r1")
+    assert Run(answer.run, saga.input, saga.result)[charge] == Receipt(ref="r1")
 
 
 def test_only_the_latest_waiters_are_kept():
     run = Driver()
     for request in range(100):
         query(run, str(request), wait=True)
-    assert [answer.request for answer in run.reply("failed")] == [str(n) for n in range(100 - MAX_WATCHERS, 100)]
+    *answers, _ = run.reply("failed")
+    assert [answer.request for answer in answers] == [str(n) for n in range(100 - MAX_WATCHERS, 100)]
 
 
 def test_query_for_an_unknown_run_says_so():

@@ -127,7 +127,7 @@ def test_answer_too_large_for_a_message_drops_the_results_and_says_so():
     report = Driver(done=3).report
     report.steps = [replace(report.steps[1], result={"ref": "x" * MAX_PAYLOAD})] * 9
     [answer] = wire.decode(wire.encode(Answer(client="c", request="q", run=report)))
-    run = Run(answer.run, three_steps().input)
+    run = Run(answer.run, three_steps().input, three_steps().result)
     assert run.status == "completed"
     with pytest.raises(NotFound, match="too large"):
         run[charge]
