@@ -56,10 +56,18 @@ async def _administer(url: str, statement: str) -> None:
 def _routes(topology: Topology) -> Iterator[Route]:
     """AMQP cannot list what a broker has, so the names are worked out from the shop."""
     for name, versions in app.sagas.items():
-        yield from (topology.requests(name), topology.markers(name))
+        yield from (
+            topology.requests(name),
+            topology.starts(name),
+            topology.markers(name),
+            topology.markers(name, True),
+        )
+        yield from (topology.trigger(name, event) for saga in versions.values() for event in saga.triggers)
         for contract in {step.contract for saga in versions.values() for step in saga.plan.steps}:
             yield topology.replies(name, contract)
             yield from (topology.commands(contract, urgent) for urgent in (False, True))
+    for name, participant in app.participants.items():
+        yield from (topology.subscription(name, each.event) for each in participant.subscriptions.values())
     yield from (topology.answers("any"), topology.dead)
 
 

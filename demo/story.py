@@ -1,19 +1,19 @@
-"""The demo itself: orders through two crashes, a silent step and its repair, a timeline, and the audit."""
+"""The demo itself: orders through two crashes, a silent step and its repair, timelines, events, and the audit."""
 
 import asyncio
 import re
 import shlex
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from demo import DemoError
-from demo.customers import MERCHANT, MERCHANT_ID, ORDERS, REFUNDED
+from demo.customers import MERCHANT, MERCHANT_ID, MODES, ORDERS, REFUNDED
 from demo.fleet import POLL, Fleet
 from sagaflow import Client, Run, Status
 from sagaflow.core.inbox import LEASE
@@ -21,7 +21,7 @@ from sagaflow.runtime.backends import database_for_reading, transport_for_client
 from workers.audit import audit
 from workers.contracts import Merchant, Order
 from workers.gateway import open_gateway
-from workers.orders import place_order, provision_merchant
+from workers.orders import provision_merchant
 
 PATIENCE = 90
 """Seconds after which the demo gives up, so that a fault cannot hang it."""
@@ -36,7 +36,8 @@ async def tell(console: Console, fleet: Fleet) -> bool:
             async with story.client, aclosing(story):
                 await story.take_orders()
                 merchant = await story.repair_merchant()
-                await story.show_refund()
+                await story.show_refunds()
+                await story.show_events()
                 return await story.audit(merchant)
     except TimeoutError:
         raise DemoError(f"It had not finished after {PATIENCE} s.") from None
@@ -64,7 +65,7 @@ class Story:
             self._say(f"pid {pid:<7} sagaflow {' '.join(command)}")
 
     async def take_orders(self) -> None:
-        self._chapter(f"{len(ORDERS)} orders, and two crashes on the way")
+        self._chapter(f"{len(ORDERS)} orders, orchestrated and choreographed, and two crashes on the way")
         ids, half = list(ORDERS), len(ORDERS) // 2
         columns = ("  orders ended", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
         # Off a terminal there is no bar, and the lines in between tell the progress.
@@ -78,8 +79,11 @@ class Story:
             await self.client.start(provision_merchant, MERCHANT, id=MERCHANT_ID)  # It goes silent meanwhile.
             self._say(f"A charge that the dead worker had claimed is taken over when its {LEASE:g} s lease ends.")
             await self._until(lambda: not self._under_way())
-        for outcome, count in Counter(_outcome(order.result()) for order in self._orders).most_common():
-            self._say(f"{count:>4} {outcome}")
+        runs = [order.result() for order in self._orders]
+        for saga in MODES:
+            self._say(saga.name)
+            for outcome, count in Counter(_outcome(run) for run in runs if run.saga == saga.name).most_common():
+                self._say(f"{count:>6} {outcome}")
 
     async def repair_merchant(self) -> Run[Merchant]:
         self._chapter("A step goes silent")
@@ -92,24 +96,32 @@ class Story:
         self._say(f'\nRun "{run.id}" is {run.status}.')
         return run
 
-    async def show_refund(self) -> None:
-        self._chapter("An order that could not be shipped is undone in reverse")
-        await self._sagaflow("show", REFUNDED)
+    async def show_refunds(self) -> None:
+        self._chapter("An order that could not be shipped is undone in reverse, with or without an orchestrator")
+        for id in REFUNDED:
+            await self.client.handle(ORDERS[id].saga, id).wait()  # The record of a choreography can lag.
+            await self._sagaflow("show", id)
+
+    async def show_events(self) -> None:
+        self._chapter("Services react to each other's events, with no saga")
+        while True:
+            async with self._tables() as tables:
+                if delivery := await tables.fetchrow("SELECT sku, quantity FROM incoming"):
+                    break
+            self._fleet.check()
+            await asyncio.sleep(POLL)
+        sku, quantity = delivery
+        self._say(f"inventory emitted SoldOut for the last {sku}, and purchasing answered with Reordered.")
+        self._say(f"inventory now expects {quantity} more.")
 
     async def audit(self, merchant: Run[Merchant]) -> bool:
         self._chapter("Audit of the services' own records")
         runs: list[Run[Any]] = [merchant, *(order.result() for order in self._orders)]
-        database = database_for_reading(self._fleet.settings)
-        try:
-            await database.open(migrate=False)
-            async with database.transaction() as transaction:
-                tables = transaction.connection
-                with open_gateway(self._fleet.gateway_path) as gateway:
-                    problems = [*_surprises(runs), *await audit(tables, gateway, runs)]
-                    entries = Counter(entry.kind for entry in gateway.statement())
-                counts = {name: await tables.fetchval(f"SELECT count(*) FROM {name}") for name in ("parcels", "mail")}
-        finally:
-            await database.close()
+        async with self._tables() as tables:
+            with open_gateway(self._fleet.gateway_path) as gateway:
+                problems = [*_surprises(runs), *await audit(tables, gateway, runs)]
+                entries = Counter(entry.kind for entry in gateway.statement())
+            counts = {name: await tables.fetchval(f"SELECT count(*) FROM {name}") for name in ("parcels", "mail")}
         self._say(
             f"{entries['charge']} charges, {entries['refund']} refunds, {counts['parcels']} parcels, "
             f"{counts['mail']} mails, {entries['account']} merchant account"
@@ -120,8 +132,19 @@ class Story:
             self._say(f"Audit passed: stock, money, parcels and mail agree with all {len(runs)} runs.", "bold green")
         return not problems
 
+    @asynccontextmanager
+    async def _tables(self) -> AsyncIterator[Any]:
+        database = database_for_reading(self._fleet.settings)
+        try:
+            await database.open(migrate=False)
+            async with database.transaction() as transaction:
+                yield transaction.connection
+        finally:
+            await database.close()
+
     async def _place(self, ids: list[str], on_end: Callable[[], None]) -> None:
-        for handle in await asyncio.gather(*(self.client.start(place_order, ORDERS[id][0], id=id) for id in ids)):
+        starts = (self.client.start(ORDERS[id].saga, ORDERS[id].order, id=id) for id in ids)
+        for handle in await asyncio.gather(*starts):
             self._orders.append(asyncio.create_task(handle.wait()))
             self._orders[-1].add_done_callback(lambda _: on_end())
 
@@ -166,7 +189,7 @@ def _outcome(run: Run[Any]) -> str:
 def _surprises(runs: Iterable[Run[Any]]) -> Iterable[str]:
     """The books also balance if every run fails, so the audit alone would pass a shop that sells nothing."""
     for run in runs:
-        code = ORDERS[run.id][1] if run.id in ORDERS else None
+        code = ORDERS[run.id].code if run.id in ORDERS else None
         status = Status.COMPENSATED if code else Status.COMPLETED
         if (run.status, run.failure and run.failure.code) != (status, code):
             yield f'run "{run.id}" should be {status}{f" for {code}" if code else ""}, but is {_outcome(run)}'

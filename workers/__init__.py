@@ -1,5 +1,5 @@
-"""An example shop: two sagas and four services.
+"""An example shop.
 
-Each of `orders`, `inventory`, `payments`, `shipping` and `notifications` is deployed by itself, and they share
-only `contracts`. `shop` holds them all, for one process.
+`orders` has the sagas, and each service is a module that is deployed by itself. They share `contracts`, and the
+definition of the choreographed saga. `shop` holds them all, for one process.
 """

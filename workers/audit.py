@@ -28,7 +28,7 @@ class Book(NamedTuple):
 
 
 async def audit(connection: Connection, gateway: Gateway, runs: Iterable[Run[Any]]) -> list[str]:
-    """One line for each discrepancy. `runs` are all the runs that the shop has had, with typed inputs."""
+    """One line for each discrepancy. `runs` are all the shop's orders and merchants. It does not cover top-ups."""
     by_id = {run.id: run for run in runs}
     problems = [problem for book in await _books(connection, gateway) for problem in _compare(book, by_id)]
     counts = await connection.fetch(

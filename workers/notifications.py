@@ -7,6 +7,7 @@ from typing import Any
 
 from sagaflow import App, Participant, TxContext
 from workers.contracts import Mail, send_mail
+from workers.orders import place_order_choreographed
 
 
 async def create_tables(tx: Any) -> None:
@@ -36,4 +37,4 @@ async def queue_mail(cmd: Mail, ctx: TxContext) -> None:
     )
 
 
-app = App(participants=[notifications])
+app = App(sagas=[place_order_choreographed], participants=[notifications])

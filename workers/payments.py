@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from sagaflow import App, Context, Failed, Participant
 from workers.contracts import Account, Charge, OpenAccount, Receipt, charge, open_account
 from workers.gateway import Declined, Gateway, open_gateway
+from workers.orders import place_order_choreographed
 
 payments = Participant("payments", lifespan=open_gateway)
 
@@ -56,4 +57,4 @@ def find_account(cmd: OpenAccount, ctx: Context[Gateway]) -> Account:
         return Account(id=ctx.state.find_or_void(ctx.idempotency_key).key)
 
 
-app = App(participants=[payments])
+app = App(sagas=[place_order_choreographed], participants=[payments])

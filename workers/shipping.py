@@ -4,6 +4,7 @@ from typing import Any
 
 from sagaflow import App, Failed, Participant, TxContext
 from workers.contracts import Label, Pickup, Place, Ship, book_pickup, ship
+from workers.orders import place_order_choreographed
 
 CARRIERS = [("DE", "Rheinpost"), ("FR", "Colis Bleu"), ("GB", "Albion Freight"), ("US", "Prairie Express")]
 
@@ -72,4 +73,4 @@ async def remove_pickup(cmd: Place, pickup: Pickup, ctx: TxContext) -> None:
     await ctx.tx.execute("DELETE FROM pickups WHERE id = $1", pickup.id)
 
 
-app = App(participants=[shipping])
+app = App(sagas=[place_order_choreographed], participants=[shipping])

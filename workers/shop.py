@@ -1,10 +1,16 @@
 """The whole shop in one app, for development and tests."""
 
 from sagaflow import App
+from workers import orders
 from workers.inventory import inventory
 from workers.notifications import notifications
-from workers.orders import place_order, provision_merchant
 from workers.payments import payments
+from workers.purchasing import purchasing
+from workers.sales import sales
 from workers.shipping import shipping
+from workers.wallets import wallets
 
-app = App(sagas=[place_order, provision_merchant], participants=[inventory, payments, shipping, notifications])
+app = App(
+    sagas=orders.app.all_sagas(),
+    participants=[inventory, payments, shipping, notifications, purchasing, sales, wallets],
+)

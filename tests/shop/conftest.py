@@ -3,17 +3,25 @@ from contextlib import AsyncExitStack
 import asyncpg
 import pytest
 
+from sagaflow import App
 from sagaflow.runtime.backends import connect
 from sagaflow.runtime.process import serve
 from tests.runtime.support import Site
 from workers.audit import audit
 from workers.contracts import Merchant, Order
 from workers.gateway import PATH_VARIABLE, open_gateway
-from workers.orders import place_order, provision_merchant
+from workers.orders import place_order, place_order_choreographed, provision_merchant
 from workers.shop import app
 
 ORDER = Order(email="a@example.com", sku="mug", quantity=2, card="card_ok", address="1 High St", country="GB")
+LAST_ITEM = ORDER.model_copy(update={"sku": "samovar", "quantity": 1})
 MERCHANT = Merchant(name="Pots", email="pots@example.com", bank="bank_ok", address="2 Kiln Rd", country="GB")
+
+
+def part_of_shop(*sagas):
+    """These sagas and their participants. Each queue and table that is left out saves a test time."""
+    names = {stage.source.participant for saga in sagas for stage in saga.stages.values()}
+    return App(sagas=sagas, participants=[each for name, each in app.participants.items() if name in names])
 
 
 class Shop:
@@ -24,13 +32,13 @@ class Shop:
         self.db = db
         self.gateway = gateway
 
-    async def order(self, **changes):
-        return await self._finish(place_order, ORDER.model_copy(update=changes))
+    async def order(self, saga=place_order, **changes):
+        return await self.finish(saga, ORDER.model_copy(update=changes))
 
     async def provision(self, **changes):
-        return await self._finish(provision_merchant, MERCHANT.model_copy(update=changes))
+        return await self.finish(provision_merchant, MERCHANT.model_copy(update=changes))
 
-    async def _finish(self, saga, input):
+    async def finish(self, saga, input):
         return await (await self.client.start(saga, input)).wait(30)
 
     async def act(self, verb, merchant_run):
@@ -51,6 +59,22 @@ class Shop:
         return await audit(self.db, self.gateway, runs)
 
 
+async def books_balance(world, runs):
+    problems = await audit(world.db, world.state("payments"), runs)
+    assert not problems, "; ".join(problems)
+
+
+@pytest.fixture(params=[place_order, place_order_choreographed], ids=["orchestrated", "choreographed"])
+def saga(request):
+    return request.param
+
+
+@pytest.fixture
+def fresh_gateway(monkeypatch):
+    """Each harness, and each schedule, gets an empty ledger."""
+    monkeypatch.setenv(PATH_VARIABLE, ":memory:")
+
+
 @pytest.fixture
 def gateway(tmp_path, monkeypatch):
     """Its ledger is the one that the payments service opens."""
@@ -60,10 +84,16 @@ def gateway(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def shop(broker_url, database_url, namespace, gateway):
+def sagas():
+    """What `shop` runs. A test that needs others parametrises this."""
+    return [place_order, provision_merchant]
+
+
+@pytest.fixture
+async def shop(sagas, broker_url, database_url, namespace, gateway):
     async with AsyncExitStack() as stack:
         site = await Site(stack, broker_url, database_url, namespace).open()
-        await stack.enter_async_context(serve(app, connect(site.settings), grace=0))
+        await stack.enter_async_context(serve(part_of_shop(*sagas), connect(site.settings), grace=0))
         db = await asyncpg.connect(database_url)
         stack.push_async_callback(db.close)
         yield Shop(site.client, db, gateway)

@@ -14,14 +14,17 @@ from sagaflow.transport.topology import Topology
 from tests.processes import ROOT
 
 STORY = (
-    "255 completed",
-    "15 compensated: out_of_stock",
-    "15 compensated: declined",
+    "place_order\n     136 completed",
+    "place_order_choreographed\n     119 completed",
+    "8 compensated: out_of_stock",
+    "7 compensated: declined",
     "is stopped (deadline",
     "$ sagaflow settle merchant-1",
     "$ sagaflow retry merchant-1",
     'Run "merchant-1" is completed',
     "undo payments.charge",
+    "Run order-34 of place_order_choreographed v1 is compensated",
+    "inventory now expects 100 more",
     "270 charges, 15 refunds, 255 parcels, 256 mails, 1 merchant account",
     "Audit passed",
 )
@@ -81,7 +84,14 @@ def assert_nothing_is_left(broker_url, database_url, tmp_path):
 
         topology = Topology(name)
         async with await aio_pika.connect(broker_url) as broker:
-            for route in (topology.dead, topology.markers("place_order"), topology.commands("payments.charge", True)):
+            for route in (
+                topology.dead,
+                topology.markers("place_order"),
+                topology.commands("payments.charge", True),
+                topology.starts("place_order_choreographed"),
+                topology.markers("place_order_choreographed", True),
+                topology.subscription("purchasing", "SoldOut"),
+            ):
                 with pytest.raises(aio_pika.exceptions.ChannelNotFoundEntity):
                     await (await broker.channel()).get_queue(route.queue)
                 with pytest.raises(aio_pika.exceptions.ChannelNotFoundEntity):

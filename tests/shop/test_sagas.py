@@ -8,7 +8,7 @@ from tests.runtime.support import until
 from workers import inventory, shipping
 from workers.contracts import charge, open_account, ship
 from workers.gateway import CLOSED_BANK, DECLINED_CARD, SILENT_BANK
-from workers.orders import provision_merchant
+from workers.orders import place_order, place_order_choreographed, provision_merchant
 
 
 async def test_order_takes_stock_and_money_then_ships_and_mails(shop):
@@ -39,8 +39,9 @@ async def test_failed_order_leaves_nothing_behind(shop, changes, step, code, led
     assert await shop.audit(run) == []
 
 
-async def test_competing_orders_do_not_oversell(shop):
-    runs = await asyncio.gather(*(shop.order(quantity=300) for _ in range(10)))
+@pytest.mark.parametrize("sagas", [[place_order], [place_order_choreographed]], ids=["orchestrated", "choreographed"])
+async def test_competing_orders_do_not_oversell(shop, sagas):
+    runs = await asyncio.gather(*(shop.order(sagas[0], quantity=300) for _ in range(10)))
     assert Counter(run.status for run in runs) == {Status.COMPLETED: 3, Status.COMPENSATED: 7}
     assert await shop.available("mug") == 100
     assert await shop.audit(*runs) == []

@@ -6,21 +6,17 @@ import pytest
 
 from sagaflow import Reason, Status
 from sagaflow.testing import Harness, Violation, explore
-from tests.shop.conftest import MERCHANT, ORDER
+from tests.shop.conftest import LAST_ITEM, MERCHANT, ORDER, books_balance, part_of_shop
 from workers import inventory
-from workers.audit import audit
-from workers.contracts import charge, open_account, reserve, send_mail
-from workers.gateway import DECLINED_CARD, PATH_VARIABLE
+from workers.contracts import Reordered, SoldOut, charge, open_account, reserve, send_mail
+from workers.gateway import DECLINED_CARD
 from workers.orders import place_order, provision_merchant
 from workers.shop import app
 
+pytestmark = pytest.mark.usefixtures("fresh_gateway")
+
+ORDERING = part_of_shop(place_order, provision_merchant)
 UNSHIPPABLE = ORDER.model_copy(update={"country": "AQ"})
-
-
-@pytest.fixture(autouse=True)
-def fresh_gateway(monkeypatch):
-    """Each harness, and each schedule, gets an empty ledger."""
-    monkeypatch.setenv(PATH_VARIABLE, ":memory:")
 
 
 @pytest.fixture
@@ -29,13 +25,8 @@ async def h(fresh_gateway):
         yield harness
 
 
-async def books_balance(world, runs):
-    problems = await audit(world.db, world.state("payments"), runs)
-    assert not problems, "; ".join(problems)
-
-
-async def test_order_runs_every_step_in_order(h):
-    run = await (await h.start(place_order, ORDER)).wait()
+async def test_order_runs_every_step_in_order(h, saga):
+    run = await (await h.start(saga, ORDER)).wait()
     assert (run.status, run[charge].cents) == (Status.COMPLETED, 1700)
     assert h.trace == ["inventory.reserve", "payments.charge", "shipping.ship", "notifications.send_mail"]
     await books_balance(h, [run])
@@ -49,8 +40,8 @@ async def test_order_runs_every_step_in_order(h):
     ],
     ids=["declined", "no carrier"],
 )
-async def test_failed_order_is_undone_in_reverse(h, order, undone):
-    run = await (await h.start(place_order, order)).wait()
+async def test_failed_order_is_undone_in_reverse(h, saga, order, undone):
+    run = await (await h.start(saga, order)).wait()
     assert (run.status, h.undone) == (Status.COMPENSATED, undone)
     await books_balance(h, [run])
 
@@ -93,22 +84,19 @@ async def test_merchant_resumes_with_the_same_account_once_there_is_a_carrier(h)
 
 
 async def test_books_balance_after_any_two_faults_in_an_order():
-    assert (await explore(app, ORDER, invariant=books_balance, faults=2, freezes=True)).complete
+    assert (await explore(ORDERING, ORDER, invariant=books_balance, faults=2, freezes=True)).complete
 
 
-async def test_books_balance_after_any_fault_in_a_refund():
-    assert (await explore(app, UNSHIPPABLE, invariant=books_balance, faults=1, freezes=True)).complete
+async def test_books_balance_after_any_fault_in_a_refund(saga):
+    assert (await explore(part_of_shop(saga), UNSHIPPABLE, invariant=books_balance, faults=1, freezes=True)).complete
 
 
 async def test_books_balance_after_any_fault_in_provisioning():
-    assert (await explore(app, MERCHANT, invariant=books_balance, faults=1, freezes=True)).complete
+    assert (await explore(ORDERING, MERCHANT, invariant=books_balance, faults=1, freezes=True)).complete
 
 
 async def test_last_item_is_sold_at_most_once_after_any_fault():
     buyers = set()
-
-    async def one_left(world):
-        await world.db.execute("UPDATE stock SET received = 1, available = 1 WHERE sku = 'mug'")
 
     async def sold_at_most_once(world, runs):
         completed = [run.id for run in runs if run.status is Status.COMPLETED]
@@ -116,9 +104,21 @@ async def test_last_item_is_sold_at_most_once_after_any_fault():
         buyers.update(completed)
         await books_balance(world, runs)
 
-    order = ORDER.model_copy(update={"quantity": 1})
-    assert (await explore(app, order, order, setup=one_left, invariant=sold_at_most_once, faults=1)).complete
+    assert (await explore(ORDERING, LAST_ITEM, LAST_ITEM, invariant=sold_at_most_once, faults=1)).complete
     assert buyers == {"run-1", "run-2"}
+
+
+async def test_selling_out_leads_to_one_reorder_after_any_fault(saga):
+    reordered = set()
+
+    async def reordered_once_if_sold_out(world, runs):
+        sold_out = len(world.events(SoldOut))
+        assert sold_out == world.ran.count("inventory.reserve")
+        assert len(world.events(Reordered)) == await world.db.fetchval("SELECT count(*) FROM purchases") <= sold_out
+        reordered.add(await world.db.fetchval("SELECT count(*) FROM incoming"))
+
+    assert (await explore(app, (saga, LAST_ITEM), invariant=reordered_once_if_sold_out, faults=1)).complete
+    assert reordered == {0, 1}
 
 
 async def test_audit_catches_a_release_that_forgets_the_stock():
@@ -126,5 +126,5 @@ async def test_audit_catches_a_release_that_forgets_the_stock():
         world.stub(reserve, inventory.reserve_stock, compensation=lambda *_: None)
 
     with pytest.raises(Violation, match="reservations: .* is compensated") as found:
-        await explore(app, ORDER, setup=break_release, invariant=books_balance, faults=1)
+        await explore(ORDERING, ORDER, setup=break_release, invariant=books_balance, faults=1)
     assert len(found.value.faults) == 1
