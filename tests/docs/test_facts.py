@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 import sagaflow
 from sagaflow import Participant, Saga, SagaflowError, Step, testing
-from sagaflow.core import inbox, limits, timers, turn, wire
+from sagaflow.core import chain, inbox, limits, timers, turn, wire
 from sagaflow.core.messages import Envelope
 from sagaflow.core.state import Outcome
 from sagaflow.runtime import client, job, performer
@@ -79,6 +79,13 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         ("architecture", f"sent again after {turn.FIRST_RESEND:g} s"),
         ("architecture", f"more than {timers.LATE:g} s late"),
         ("architecture", f"under {performer.QUICK * 1000:g} ms"),
+        ("choreography", f"holds {rabbitmq.BOUNDED_BYTES >> 30} GiB"),
+        ("choreography", f"grows past {chain.MAX_HOP >> 20} MiB"),
+        ("language", f"`.each` | {limits.MAX_ITEMS:,}, and {limits.MAX_MESSAGE >> 20} MiB"),
+        ("language", f"`concurrency` | {limits.MAX_CONCURRENCY} |"),
+        ("language", f"Locks of one run | {limits.MAX_LOCKS} |"),
+        ("language", f"of a handler | {limits.MAX_EVENTS} |"),
+        ("language", f"`size` | {limits.MAX_BATCH:,} |"),
         ("reference", f"`{RABBITMQ.version_variable}` | `{RABBITMQ.default_version}`"),
         ("reference", f"`{POSTGRES.version_variable}` | `{POSTGRES.default_version}`"),
         ("wire", f"up to {wire.PACK_SIZE} envelopes and {wire.PACK_BYTES >> 10} KiB"),
@@ -109,16 +116,21 @@ def test_routes_and_queue_arguments_are_as_listed():
     topology = Topology("NS")
     routes = [
         topology.requests("SAGA"),
+        topology.starts("SAGA"),
         topology.commands("PARTICIPANT.STEP", False),
         topology.commands("PARTICIPANT.STEP", True),
         topology.replies("SAGA", "PARTICIPANT.STEP"),
+        topology.replies("SAGA", "PARTICIPANT.STEP", True),
         topology.markers("SAGA"),
+        topology.markers("SAGA", True),
+        topology.subscription("PARTICIPANT", "EVENT"),
+        topology.trigger("SAGA", "EVENT"),
         topology.answers("CLIENT"),
         topology.dead,
     ]
     listed = [(exchange, key, queue.split(",")[0]) for _, exchange, key, queue in table("docs/wire.md", "Carries")]
     assert listed == [route[:3] for route in routes]
-    for column, route in enumerate((routes[0], topology.dead), 1):
+    for column, route in enumerate((routes[0], topology.dead, topology.markers("SAGA", True)), 1):
         arguments = rabbitmq.RabbitMQ([], topology.dead)._arguments(route)
         stated = {row[0]: row[column] for row in table("docs/wire.md", "Argument") if row[column]}
         assert stated == {name: str(value) for name, value in arguments.items()}
