@@ -2,13 +2,17 @@
 PYTHON ?= python3
 INSTALLED := .venv/.installed
 
-.PHONY: demo test bench lint
+.PHONY: demo test test-deploy bench lint
 
 demo: $(INSTALLED)
 	.venv/bin/python -m demo
 
 test: $(INSTALLED)
-	.venv/bin/python -m pytest
+	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile
+
+# These need Chromium, PgBouncer, promtool and docker-compose, which .ci/tools installs.
+test-deploy: $(INSTALLED)
+	.venv/bin/python -m pytest tests/deploy
 
 bench: $(INSTALLED)
 	.venv/bin/python -m benchmarks

@@ -37,7 +37,7 @@ def filter_options(command: Command) -> Command:
     def run(**arguments: Any) -> Any:
         from sagaflow.store.runs import Filter
 
-        given = {name: arguments.pop(name) or None for name in _FIELDS}
+        given: dict[str, Any] = {name: arguments.pop(name) or None for name in _FIELDS}
         return command(wanted=Filter(**given) if any(given.values()) else None, **arguments)
 
     decorated: Command = run

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sagaflow.cli import reading
+from sagaflow.cli import filters
 from sagaflow.cli.exits import Exit
 from sagaflow.core.state import Reason, Status
 from tests.cli.support import APP, assert_refusal
@@ -107,7 +107,7 @@ def test_list_filters_and_puts_the_newest_first(site):
 
 
 def test_list_offers_every_status_and_reason():
-    assert (set(reading.STATUSES), set(reading.REASONS)) == (set(Status), set(Reason))
+    assert (set(filters.STATUSES), set(filters.REASONS)) == (set(Status), set(Reason))
 
 
 def test_show_prints_the_timeline_of_a_rollback(site):
