@@ -125,7 +125,7 @@ async def _clear(
     if [bool(ids), bool(queue), everything].count(True) != 1:
         raise click.UsageError(f"Say which to {verb}: give their ids, or --queue, or --all.")
     async with site.console() as console:
-        letters = await dead_letters.read(console, await dead_letters.count(console))
+        letters = await dead_letters.read(console, None)
         letters = [letter for letter in letters if everything or letter.id in ids or letter.queue == queue]
         chosen = {letter.id for letter in letters}
         if missing := set(ids) - chosen:

@@ -42,14 +42,14 @@ async def count(console: Console) -> int:
     return (depth and depth.ready) or 0
 
 
-async def read(console: Console, limit: int = LOOK_AT) -> list[DeadLetter]:
+async def read(console: Console, limit: int | None = LOOK_AT) -> list[DeadLetter]:
     """Oldest first."""
     async with aclosing(console.transport.browse(console.topology.dead.queue, limit)) as deliveries:
         return [_letter(delivery) async for delivery in deliveries]
 
 
 async def find(console: Console, id: str, *, reveal: bool = False) -> DeadLetter | None:
-    async with aclosing(console.transport.browse(console.topology.dead.queue, await count(console))) as deliveries:
+    async with aclosing(console.transport.browse(console.topology.dead.queue, None)) as deliveries:
         async for delivery in deliveries:
             if (letter := _letter(delivery)).id == id:
                 letter.body = delivery.body if reveal else None
@@ -62,12 +62,11 @@ async def clear(
 ) -> list[DeadLetter]:
     """Discard the wanted letters, or send them where they were going and remove each once that is confirmed."""
     done: list[DeadLetter] = []
-    limit = await count(console)  # A replayed letter that fails again comes back, behind these.
     async with (
         audited(
             console, f"{'replay' if replay else 'discard'} dead letters: {what}", by, why, lambda: f"{len(done)} done"
         ),
-        aclosing(console.transport.browse(console.topology.dead.queue, limit)) as deliveries,
+        aclosing(console.transport.browse(console.topology.dead.queue, None)) as deliveries,
     ):
         async for delivery in deliveries:
             if not wanted(letter := _letter(delivery)):

@@ -34,10 +34,10 @@ class Queues:
 
 
 async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
-    """`count_dead` looks at dead letters to tell whose they are, which briefly hides them from others who look."""
+    """`count_dead` looks at the dead letters, to tell whose they are."""
     waiting = {console.topology.commands(o.contract, o.urgent).queue: o for o in await console.site.outstanding()}
-    dead = await dead_letters.count(console)
-    letters = await dead_letters.read(console) if dead and count_dead else []
+    letters = await dead_letters.read(console) if count_dead else []
+    dead = max(await dead_letters.count(console), len(letters))
     buried, now, found = Counter(letter.queue for letter in letters), time.time(), []
     for row in await console.site.queues():
         depth, work = await console.transport.depth(row.name), waiting.get(row.name)

@@ -21,6 +21,7 @@ from sagaflow.core.secrets import scrub
 from sagaflow.core.triggers import start_for
 from sagaflow.runtime.environment import Outbox
 from sagaflow.store.database import Database
+from sagaflow.transport.topology import Route
 
 _FAULTS = (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup)
 
@@ -97,14 +98,16 @@ def _returned(handler: Handler, result: object, ctx: Context[Any]) -> Ending:
     return Ending(Verdict.DONE, data, events=ctx.emitted)
 
 
-def trigger(saga: Saga[Any], events: Iterable[Event], outbox: Outbox) -> list[Awaitable[None]]:
+def trigger(
+    saga: Saga[Any], events: Iterable[Event], outbox: Outbox, route: Route | None = None
+) -> list[Awaitable[None]]:
     """Start a run for each event. One whose functions raise goes to dead letters."""
     starts, rejections = [], []
     for event in events:
         try:
             starts.append(start_for(saga, event))
         except (Exception, SystemExit) as error:
-            rejections.append(outbox.reject(event, f'saga "{saga.name}" cannot start on it: {describe(error)}'))
+            rejections.append(outbox.reject(event, f'saga "{saga.name}" cannot start on it: {describe(error)}', route))
     return [*outbox.send(filter(None, starts)), *rejections]
 
 

@@ -13,6 +13,7 @@ from sagaflow.core.state import RunState
 from sagaflow.logs import get_logger
 from sagaflow.store.database import Database
 from sagaflow.transport.contract import Transport
+from sagaflow.transport.topology import Route
 
 CONCURRENCY = 64
 CONNECTIONS = 16
@@ -67,5 +68,5 @@ class Outbox(Protocol):
 
     def send(self, envelopes: Iterable[Envelope]) -> Sequence[Awaitable[None]]: ...
 
-    def reject(self, envelope: Envelope, reason: str) -> Awaitable[None]:
-        """Keep the envelope in dead letters."""
+    def reject(self, envelope: Envelope, reason: str, route: Route | None = None) -> Awaitable[None]:
+        """Keep the envelope in dead letters. An event needs the route that it came by, which names the subscriber."""

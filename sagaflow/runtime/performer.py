@@ -19,7 +19,7 @@ from sagaflow.runtime.job import Job
 from sagaflow.runtime.service import Records, Service
 from sagaflow.runtime.transactions import Transactions
 from sagaflow.store.inbox import Write
-from sagaflow.transport.topology import is_urgent
+from sagaflow.transport.topology import Topology, is_urgent
 
 QUICK = 0.05
 """Handlers that take less than this on average are sent their commands in packs."""
@@ -173,10 +173,10 @@ class Performer:
         return [Pace(client=command.sender, contract=command.contract, direction=command.direction, quick=news[0])]
 
     async def _reject(self, command: Command, reason: str) -> None:
-        event = command.event
-        await self._outbox.reject(
-            replace(event, data=command.input, round=command.round + 1) if event else command, reason
-        )
+        if (event := command.event) is None:
+            return await self._outbox.reject(command, reason)
+        route = Topology(self._resources.namespace).subscription(command.contract.partition(".")[0], event.name)
+        await self._outbox.reject(replace(event, data=command.input, round=command.round + 1), reason, route)
 
     async def start(self, start: Start) -> None:
         """Record a choreographed run, as its first participant, and send its first command."""

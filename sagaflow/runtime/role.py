@@ -65,7 +65,9 @@ class Role(ABC):
         for feed in self.feeds():
             if feed.kind == "triggers":
                 versions = self.app.sagas[feed.subject]
-                await self.receiver.listen(feed.routes, partial(self._trigger, versions[max(versions)]), prefetch=32)
+                await self.receiver.listen(
+                    feed.routes, partial(self._trigger, versions[max(versions)], feed), prefetch=32
+                )
             else:
                 await self.listen(feed)
         self.duties.every(POLL, self._wake_unless_draining)
@@ -74,8 +76,8 @@ class Role(ABC):
                 retention.PRUNE_EVERY, partial(self.prune, Pruner(self.environment, self.environment.retention))
             )
 
-    async def _trigger(self, saga: Saga[Any], events: list[Event], redelivered: bool) -> bool:
-        await asyncio.gather(*trigger(saga, events, self.sender))
+    async def _trigger(self, saga: Saga[Any], feed: Feed, events: list[Event], redelivered: bool) -> bool:
+        await asyncio.gather(*trigger(saga, events, self.sender, feed.routes[0]))
         return True
 
     async def _wake_unless_draining(self) -> bool:

@@ -42,8 +42,8 @@ class Sender:
             groups[self._destination(envelope)].append(wire.encode(envelope))
         return [self._submit(destination, bodies) for destination, bodies in groups.items()]
 
-    def reject(self, envelope: Envelope, reason: str) -> asyncio.Future[None]:
-        return self._tasks.spawn(self.bury(wire.encode(envelope), self._topology.route(envelope), reason))
+    def reject(self, envelope: Envelope, reason: str, route: Route | None = None) -> asyncio.Future[None]:
+        return self._tasks.spawn(self.bury(wire.encode(envelope), route or self._topology.route(envelope), reason))
 
     async def bury(self, body: bytes, route: Route, reason: str) -> None:
         """Keep a message in dead letters, with where it was going and why it could not be used."""

@@ -56,7 +56,8 @@ class Worker(Role):
         await self._performer.open()
         self._woken = {contract: set() for contract, _ in self._performer.lanes}
         self.duties.every(TEND_EVERY, self._tend)
-        if any(saga.plan.choreographed for saga in self.app.all_sagas()):
+        chains = [saga for saga in self.app.all_sagas() if saga.plan.choreographed]
+        if any(step.contract in self._woken for saga in chains for step in saga.plan.steps):
             address = self._performer.address = secrets.token_hex(8)
             await self.receiver.listen([self.topology.answers(address)], self._learn, prefetch=100)
         await super().start()

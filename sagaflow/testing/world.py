@@ -263,7 +263,7 @@ class _Outbox:
                 self._world._post(arrived)
         return []
 
-    def reject(self, envelope: Envelope, reason: str) -> Awaitable[None]:
+    def reject(self, envelope: Envelope, reason: str, route: object = None) -> Awaitable[None]:
         self._world.dead_letters.append((envelope, reason))
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         done.set_result(None)

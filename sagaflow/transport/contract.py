@@ -46,8 +46,8 @@ class Transport(Protocol):
     async def depth(self, queue: str) -> Depth | None:
         """None if the queue has not been declared."""
 
-    def browse(self, queue: str, limit: int) -> AsyncGenerator[Delivery, None]:
-        """The queue's first messages. Those that are not acked before the generator is closed stay in it."""
+    def browse(self, queue: str, limit: int | None) -> AsyncGenerator[Delivery, None]:
+        """The first messages, or all that are there now. Any not acked before the generator is closed stay."""
 
     async def declare(self, route: Route) -> None:
         """Make the route ahead of its first use."""

@@ -89,11 +89,11 @@ class Local:
         path = self._database.path
         return None if consumed is None else Depth(messages, int(bool(consumed and path and is_running(path))))
 
-    async def browse(self, queue: str, limit: int) -> AsyncGenerator[Delivery, None]:
+    async def browse(self, queue: str, limit: int | None) -> AsyncGenerator[Delivery, None]:
         async def ack(id: int) -> None:
             await self._database.fetch("delete_messages", [id], 0)
 
-        for id, exchange, key, body, headers in await self._database.fetch("read_messages", queue, 0, limit):
+        for id, exchange, key, body, headers in await self._database.fetch("read_messages", queue, 0, limit or -1):
             yield Delivery(body, exchange, key, False, partial(ack, id), from_json(headers or "{}"))
 
     async def declare(self, route: Route) -> None:

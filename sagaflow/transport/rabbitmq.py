@@ -6,8 +6,9 @@ waiting for the socket to drain.
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from aiormq import Channel, exceptions, spec
@@ -18,6 +19,8 @@ from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
 from sagaflow.transport.link import Link, quietly
 from sagaflow.transport.topology import Route
+
+BROWSE_WAIT = 15
 
 
 class RabbitMQ:
@@ -30,6 +33,7 @@ class RabbitMQ:
         self._channel: Channel | None = None
         self._declared: set[Route | str] = set()
         self._preparing = asyncio.Lock()
+        self._browsing = asyncio.Lock()
         self._consumers: list[Consumer] = []
         self._message_ids = map(str, itertools.count())
 
@@ -136,12 +140,44 @@ class RabbitMQ:
         await consumer.start(on_resume)
         return consumer
 
-    async def browse(self, queue: str, limit: int) -> AsyncGenerator[Delivery, None]:
-        if await self.depth(queue) is None:
-            return
-        async with self._scratch_channel(self._in) as channel:
-            for _ in range(limit):
-                message = await channel.basic_get(queue)
-                if isinstance(message.delivery, spec.Basic.GetEmpty):
-                    return
-                yield delivery(self._in, channel, message)
+    async def browse(self, queue: str, limit: int | None) -> AsyncGenerator[Delivery, None]:
+        async with self._browsing, self._alone(queue):
+            left = ((await self.depth(queue)) or Depth(0, 0)).ready or 0
+
+            async def take(ack: Callable[[], Awaitable[None]]) -> None:
+                nonlocal left
+                left -= 1
+                await ack()
+
+            try:
+                async with self._scratch_channel(self._in) as channel:
+                    for _ in range(min(left, limit or left)):
+                        message = await channel.basic_get(queue)
+                        if isinstance(message.delivery, spec.Basic.GetEmpty):
+                            break
+                        found = delivery(self._in, channel, message)
+                        yield replace(found, ack=partial(take, found.ack))
+            finally:
+                # The others go back a moment after their channel has closed, and the next look must find them.
+                for _ in range(100 if left else 0):
+                    if (depth := await self.depth(queue)) is None or (depth.ready or 0) >= left:
+                        break
+                    await asyncio.sleep(0.02)
+
+    @asynccontextmanager
+    async def _alone(self, queue: str) -> AsyncIterator[None]:
+        """What one browser holds, another cannot see. So they take turns, by an exclusive queue."""
+        lock = f"{queue}.lock"
+        for _ in range(BROWSE_WAIT * 10):
+            async with self._scratch_channel(self._in) as channel:
+                with suppress(exceptions.ChannelLockedResource):
+                    await channel.queue_declare(lock, exclusive=True, arguments={"x-queue-type": "classic"})
+                    break
+            await asyncio.sleep(0.1)
+        else:
+            raise Unavailable(f"Another process has been going through {queue} for {BROWSE_WAIT} s. Try again later.")
+        try:
+            yield
+        finally:
+            async with self._scratch_channel(self._in) as channel:
+                await channel.queue_delete(lock)

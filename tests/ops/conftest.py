@@ -1,0 +1,13 @@
+import pytest
+
+from sagaflow.ops.site import open_console
+from tests.cli.conftest import own
+from tests.runtime.conftest import mode, pytest_generate_tests, site, urls
+
+__all__ = ["mode", "own", "pytest_generate_tests", "site", "urls"]
+
+
+@pytest.fixture
+def console(site):
+    """Call it once a process has set up the database."""
+    return lambda: site.stack.enter_async_context(open_console(site.settings))
