@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, Self, cast
 
+from pydantic import BaseModel
 from typing_extensions import TypeVar
 
 from sagaflow.core.errors import InvalidInput, NotFound, Refused, WaitTimeout
@@ -94,7 +95,7 @@ class Client:
             saga=handle.saga,
             id=handle.id,
             version=None if isinstance(saga, str) else saga.version,
-            input=handle._codec.encode(input),
+            input=_encode(input) if isinstance(saga, str) else saga.input.encode(input),
             labels=labels or {},
             choreographed=await self._asker.check_saga(saga)
             if isinstance(saga, str)
@@ -199,9 +200,9 @@ class Handle(Generic[In, Output]):
         """Take a person's action: "retry", "settle", "cancel", "resolve" or "abandon". Raises `Refused`.
 
         `stop` is `run.stops` from the run that the decision was made on. Retry and resolve need it. Resolve also
-        needs `done`, and if that is True, the step's `result` as JSON data; and `step` if several are in doubt.
+        needs `done`, and if that is True, the step's `result`; and `step` if several are in doubt.
         """
-        fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": _ANY_JSON.encode(result)}
+        fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": _encode(result)}
         return await self._ask(timeout, "action", **fields, why=why and clip(why), by=by or whoami())
 
     async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Run[In, Output]:
@@ -237,6 +238,11 @@ class Handle(Generic[In, Output]):
 
     def __repr__(self) -> str:
         return f"Handle({self.saga!r}, {self.id!r})"
+
+
+def _encode(value: object) -> Any:
+    """Where no definition gives the model: JSON data, or a model instance, which is its own."""
+    return (Codec(type(value), "The value") if isinstance(value, BaseModel) else _ANY_JSON).encode(value)
 
 
 def whoami() -> str:

@@ -2,8 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from sagaflow.core.app import App
 from sagaflow.core.messages import Event
@@ -17,6 +18,8 @@ from sagaflow.runtime.sender import Sender
 from sagaflow.runtime.tasks import Tasks
 from sagaflow.store.site import QueueRow, SiteStore
 from sagaflow.transport.topology import Feed, Topology
+
+T = TypeVar("T")
 
 POLL = 0.2
 """How often a process looks for runs, or parked commands, whose time has come."""
@@ -55,26 +58,24 @@ class Role(ABC):
         """Make the queues, and note them for `sagaflow queues`."""
         environment = self.environment
         own = set(self.feeds())
-        for feed in feeds:
-            if feed.kind in ("events", "triggers") or feed not in own:  # Consuming makes the others.
-                await environment.transport.declare(feed.routes[0])
+        early = [feed for feed in feeds if feed.kind in ("events", "triggers") or feed not in own]
+        await _each(environment.transport.declare, [feed.routes[0] for feed in early])  # Consuming makes the others.
         rows = [QueueRow(feed.routes[0].queue, feed.kind, feed.owner, feed.subject) for feed in feeds]
         await SiteStore(environment.database, environment.namespace).register(rows)
 
     async def start(self) -> None:
-        for feed in self.feeds():
-            if feed.kind == "triggers":
-                versions = self.app.sagas[feed.subject]
-                await self.receiver.listen(
-                    feed.routes, partial(self._trigger, versions[max(versions)], feed), prefetch=32
-                )
-            else:
-                await self.listen(feed)
+        await _each(self._listen, self.feeds())
         self.duties.every(POLL, self._wake_unless_draining)
         if self.environment.retention is not None:
             self.duties.every(
                 retention.PRUNE_EVERY, partial(self.prune, Pruner(self.environment, self.environment.retention))
             )
+
+    async def _listen(self, feed: Feed) -> None:
+        if feed.kind != "triggers":
+            return await self.listen(feed)
+        versions = self.app.sagas[feed.subject]
+        await self.receiver.listen(feed.routes, partial(self._trigger, versions[max(versions)], feed), prefetch=32)
 
     async def _trigger(self, saga: Saga[Any], feed: Feed, events: list[Event], redelivered: bool) -> bool:
         await asyncio.gather(*trigger(saga, events, self.sender, feed.routes[0]))
@@ -92,3 +93,11 @@ class Role(ABC):
     async def close(self) -> None:
         self.draining = True
         await asyncio.gather(self.duties.cancel(), self.work.cancel())
+
+
+async def _each(work: Callable[[T], Awaitable[None]], items: Sequence[T]) -> None:
+    """A few at a time, since making a quorum queue is mostly waiting for the broker's disk."""
+    for start in range(0, len(items), 8):
+        for result in await asyncio.gather(*map(work, items[start : start + 8]), return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result

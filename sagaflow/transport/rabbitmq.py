@@ -64,7 +64,7 @@ class RabbitMQ:
         return Depth(found.message_count, found.consumer_count)
 
     async def declare(self, route: Route) -> None:
-        await self._prepare(route, route)
+        await self._declare(self._in, [route])
 
     async def publish(
         self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True
