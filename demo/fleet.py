@@ -15,13 +15,14 @@ from sagaflow.servers.errors import last_lines
 from sagaflow.servers.guard import Guard
 from sagaflow.settings import Settings
 from workers.gateway import PATH_VARIABLE
-from workers.shop import app
 
 ROOT = Path(__file__).resolve().parent.parent
 SAGAFLOW = (sys.executable, "-m", "sagaflow")
+WORKERS = ("inventory", "payments", "shipping", "notifications", "purchasing")
+"""Those that the story needs."""
 SERVICES = {
     "orchestrator": ("orchestrator", "workers.orders:app"),
-    **{name: ("worker", f"workers.{name}:app") for name in app.participants},
+    **{name: ("worker", f"workers.{name}:app") for name in WORKERS},
 }
 EMBEDDED = {"dev": ("dev", "workers.shop:app")}
 POLL = 0.05

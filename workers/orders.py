@@ -1,31 +1,21 @@
-"""The shop's sagas. Run them with `sagaflow orchestrator workers.orders:app`."""
+"""The sagas of orders and merchants. Run them with `sagaflow orchestrator workers.orders:app`."""
 
 from sagaflow import App, RunData, Saga
 from workers.contracts import (
     Charge,
-    Credit,
     Mail,
     Merchant,
     OpenAccount,
     Order,
     Place,
     Reserve,
-    SaleId,
     Ship,
-    TopUp,
-    approve_sale,
     book_pickup,
-    cancel_sale,
     charge,
-    complete_deposit,
-    find_pending_sale,
     open_account,
-    open_deposit,
-    open_sale,
     reserve,
     send_mail,
     ship,
-    spend,
 )
 
 
@@ -58,29 +48,6 @@ place_order_choreographed = ordering(Saga("place_order_choreographed", Order, mo
 # Orders for one item take turns, so that none is refused for stock that another is about to give back.
 place_scarce_order = ordering(Saga("place_scarce_order", Order).lock(lambda order: f"sku:{order.sku}"))
 
-# The approval names the version that the order opened, so it fails if cancel_order has written in between.
-_opened = Saga("place_cancellable_order", Order).step(open_sale, lambda run: SaleId(id=run.id))
-place_cancellable_order = deliver(take_payment(_opened).step(approve_sale, lambda run: run[open_sale]))
-cancel_order = (
-    Saga("cancel_order", SaleId, on_error="compensate")
-    .step(find_pending_sale)
-    .pivot(cancel_sale, lambda run: run[find_pending_sale])
-)
-
-
-def payment(run: RunData[TopUp]) -> Charge:
-    return Charge(card=run.input.card, cents=run.input.credit.cents)
-
-
-# The deposit can be spent only after the pivot, when nothing can take it back.
-top_up = (
-    Saga("top_up", TopUp)
-    .step(open_deposit, lambda run: run.input.credit)
-    .pivot(charge, payment)
-    .step(complete_deposit, lambda run: run[open_deposit])
-)
-spend_credit = Saga("spend_credit", Credit, on_error="compensate").pivot(spend)
-
 
 def welcome(run: RunData[Merchant]) -> Mail:
     body = f"{run.input.name} has account {run[open_account].id}, and {run[book_pickup].carrier} collects daily."
@@ -97,15 +64,4 @@ provision_merchant = (
     .step(send_mail, welcome)
 )
 
-app = App(
-    sagas=[
-        place_order,
-        place_order_choreographed,
-        place_scarce_order,
-        place_cancellable_order,
-        cancel_order,
-        top_up,
-        spend_credit,
-        provision_merchant,
-    ]
-)
+app = App(sagas=[place_order, place_order_choreographed, place_scarce_order, provision_merchant])

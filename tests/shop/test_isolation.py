@@ -7,7 +7,6 @@ import pytest
 from sagaflow import App, Saga, Status
 from sagaflow.testing import Harness
 from tests.shop.conftest import LAST_ITEM, ORDER, books_balance
-from workers import orders
 from workers.contracts import (
     Credit,
     SaleId,
@@ -20,7 +19,8 @@ from workers.contracts import (
     open_sale,
 )
 from workers.gateway import DECLINED_CARD
-from workers.orders import cancel_order, place_cancellable_order, place_order, place_scarce_order, spend_credit, top_up
+from workers.orders import place_order, place_scarce_order
+from workers.self_service import cancel_order, payment, place_cancellable_order, spend_credit, top_up
 from workers.shop import app
 
 pytestmark = pytest.mark.usefixtures("fresh_gateway")
@@ -33,8 +33,8 @@ def deposit(saga):
     return saga.step(open_deposit, lambda run: run.input.credit).step(complete_deposit, lambda run: run[open_deposit])
 
 
-deposit_first = deposit(Saga("deposit_first", TopUp)).pivot(charge, orders.payment)
-charge_first = deposit(Saga("charge_first", TopUp).pivot(charge, orders.payment))
+deposit_first = deposit(Saga("deposit_first", TopUp)).pivot(charge, payment)
+charge_first = deposit(Saga("charge_first", TopUp).pivot(charge, payment))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
