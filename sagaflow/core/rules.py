@@ -142,7 +142,8 @@ def _create(
         # A first participant holds no pending runs, so it passes on a start that is too new for it.
         choreographed = bool(origin.plan.choreographed if origin.plan.steps else event.choreographed)
         if choreographed != chained or (chained and not origin.plan.steps):
-            result.messages.append(replace(event, choreographed=choreographed))
+            # It names the version, so that a process with only older ones does not pass it back.
+            result.messages.append(replace(event, choreographed=choreographed, version=origin.version))
             return None
         turn = starting.create(_find(definitions, origin.saga, origin.version), origin, now)
         starting.begin(turn)
