@@ -138,7 +138,7 @@ REFUSED = {
     "infinity": (holding(float, math.inf), "inf|valid number"),
     "optional infinity": (holding(float | None, -math.inf), "field 'value' would arrive changed"),
     "not a number": (holding(Any, math.nan), "would arrive changed"),
-    "secret": (holding(SecretStr, "hunter2"), "no secrets"),
+    "untyped secret": (holding(Any, SecretStr("hunter2")), "untyped tuples or secrets"),
     "binary bytes": (holding(bytes, b"\xff"), "utf-8"),
     "untyped set": (holding(Any, {1}), "would arrive changed"),
     "untyped object": (holding(Any, object()), "cannot be sent"),

@@ -17,7 +17,7 @@ from sagaflow.servers.cache import POSTGRES, RABBITMQ
 from sagaflow.settings import Settings
 from sagaflow.store import postgres, sqlite
 from sagaflow.testing.trial import Fault
-from sagaflow.transport import rabbitmq
+from sagaflow.transport import declaring
 from sagaflow.transport.topology import Topology
 from tests.docs.pages import read, table
 
@@ -79,7 +79,7 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         ("architecture", f"sent again after {turn.FIRST_RESEND:g} s"),
         ("architecture", f"more than {timers.LATE:g} s late"),
         ("architecture", f"under {performer.QUICK * 1000:g} ms"),
-        ("choreography", f"holds {rabbitmq.BOUNDED_BYTES >> 30} GiB"),
+        ("choreography", f"holds {declaring.BOUNDED_BYTES >> 30} GiB"),
         ("choreography", f"grows past {chain.MAX_HOP >> 20} MiB"),
         ("language", f"`.each` | {limits.MAX_ITEMS:,}, and {limits.MAX_MESSAGE >> 20} MiB"),
         ("language", f"`concurrency` | {limits.MAX_CONCURRENCY} |"),
@@ -123,6 +123,7 @@ def test_routes_and_queue_arguments_are_as_listed():
         topology.replies("SAGA", "PARTICIPANT.STEP", True),
         topology.markers("SAGA"),
         topology.markers("SAGA", True),
+        topology.repeats("SAGA"),
         topology.subscription("PARTICIPANT", "EVENT"),
         topology.trigger("SAGA", "EVENT"),
         topology.answers("CLIENT"),
@@ -131,6 +132,6 @@ def test_routes_and_queue_arguments_are_as_listed():
     listed = [(exchange, key, queue.split(",")[0]) for _, exchange, key, queue in table("docs/wire.md", "Carries")]
     assert listed == [route[:3] for route in routes]
     for column, route in enumerate((routes[0], topology.dead, topology.markers("SAGA", True)), 1):
-        arguments = rabbitmq.RabbitMQ([], topology.dead)._arguments(route)
+        arguments = declaring.arguments(route, topology.dead)
         stated = {row[0]: row[column] for row in table("docs/wire.md", "Argument") if row[column]}
         assert stated == {name: str(value) for name, value in arguments.items()}
