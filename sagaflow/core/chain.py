@@ -9,11 +9,12 @@ from dataclasses import replace
 from pydantic_core import to_json
 
 from sagaflow.core import inbox, rules
+from sagaflow.core.errors import InvalidInput
 from sagaflow.core.inbox import Decision, Record
 from sagaflow.core.limits import MAX_MESSAGE
 from sagaflow.core.messages import Answer, Command, Envelope, Event, Query, Reply, Start
 from sagaflow.core.rules import Definitions, Transition
-from sagaflow.core.starting import check_repeat
+from sagaflow.core.starting import check_repeat, origin_for
 from sagaflow.core.state import AT_REST, FINAL, Direction, Entry, Hop, Note, Outcome, restore
 from sagaflow.core.view import report
 
@@ -53,7 +54,8 @@ def _store(record: Record, moved: Transition, notes: list[Note]) -> None:
         return
     hop = Hop(run.head, Entry(run.origin, run.inputs, list(run.calls.values()), notes + moved.entry.notes))
     run.head.hops = len(hop.entry.notes)
-    if not notes or len(to_json([run.origin.input, run.inputs, [call.result for call in hop.entry.calls]])) <= MAX_HOP:
+    data = [run.origin.input, run.origin.sent_input, run.inputs, [call.result for call in hop.entry.calls]]
+    if not notes or len(to_json(data)) <= MAX_HOP:
         record.hop = hop
         record.onward = [*(record.onward or ()), *(m for m in moved.messages if isinstance(m, Command | Event))]
 
@@ -67,10 +69,31 @@ def outgoing(decision: Decision, watcher: tuple[str, str] | None, sender: str | 
         messages.append(
             replace(message, hop=hop, watcher=watcher, sender=sender) if isinstance(message, Command) else message
         )
-    # A stop may have been dealt with since, so only the first starter hears of it from here.
-    if hop and watcher and hop.head.status in (AT_REST if watcher in hop.head.watchers else FINAL):
-        messages.append(Answer(client=watcher[0], request=watcher[1], run=report(restore(hop.head, 1, [hop.entry]))))
+    if hop and hop.head.status in AT_REST:
+        # The first starter is named in the hop, since a replay that an orchestrator sets off has no watcher.
+        # A stop may have been dealt with since, so nobody else hears of it from here.
+        watchers = {*hop.head.watchers, *([watcher] if watcher and hop.head.status in FINAL else ())}
+        run = report(restore(hop.head, 1, [hop.entry]))
+        messages += [Answer(client=client, request=request, run=run) for client, request in sorted(watchers)]
     return messages
+
+
+def first_participant(definitions: Definitions, saga: str) -> str | None:
+    """The one that records the starts of the saga's newest choreographed version.
+
+    It is one for all versions, because a repeated start must meet the same inbox.
+    """
+    chains = [found.plan for _, found in sorted(definitions[saga].items()) if found.plan.choreographed]
+    return chains[-1].steps[0].contract.partition(".")[0] if chains else None
+
+
+def needs_first_participant(definitions: Definitions, start: Start) -> bool:
+    """Whether an orchestrator that finds this among a choreography's starts can only put it back."""
+    try:
+        plan = origin_for(definitions[start.saga], start, 0, "").plan
+    except InvalidInput:
+        return False
+    return bool(plan.choreographed) or not plan.steps
 
 
 def start_key(namespace: str, id: str) -> str:

@@ -207,7 +207,7 @@ class Handle(Generic[In, Output]):
             except (NotFound, Refused):
                 # The orchestrator's record of a choreographed run can be behind what this handle has heard.
                 error = inquiry.answer and inquiry.answer.error
-                if not (error == "behind" or (error == "not_found" and self._is_chained)) or time.monotonic() > give_up:
+                if not (error == "behind" or (error == "not_found" and start)) or time.monotonic() > give_up:
                     raise
                 await asyncio.sleep(0.02)
         if kind == "action":

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import chain
 
 from sagaflow.core.app import App
+from sagaflow.core.chain import needs_first_participant
 from sagaflow.core.errors import DefinitionError
-from sagaflow.core.messages import Reply
+from sagaflow.core.messages import Reply, Start
 from sagaflow.core.plan import Kind
 from sagaflow.core.rules import Message, Redelivery
 from sagaflow.core.versions import compare
@@ -14,6 +15,7 @@ from sagaflow.outage import persist
 from sagaflow.runtime.batcher import Batcher
 from sagaflow.runtime.conductor import Addressed, Conductor, Sent
 from sagaflow.runtime.environment import Environment
+from sagaflow.runtime.performer import defer_start
 from sagaflow.runtime.role import Role
 from sagaflow.store.runs import RunStore
 
@@ -48,8 +50,9 @@ class Orchestrator(Role):
             await self.receiver.listen([topology.requests(name)], self._receive, prefetch=PREFETCH // 4)
             if not newest.plan.choreographed:
                 await self.listen_for_triggers(newest)
-                if follows:  # Clients that still have the choreographed version send their starts there.
-                    await self.receiver.listen([topology.starts(name)], self._receive, prefetch=PREFETCH // 4)
+                # Clients that still have a choreographed version send their starts there, even once it is retired.
+                if follows or await self.environment.transport.consumers(topology.starts(name)) is not None:
+                    await self.receiver.listen([topology.starts(name)], self._receive_strays, prefetch=PREFETCH // 4)
 
     async def wake(self) -> bool:
         if events := await self._conductor.due(BATCH):
@@ -65,6 +68,13 @@ class Orchestrator(Role):
                 self.sender.learn(envelope)
         await self._process(events)
         return True
+
+    async def _receive_strays(self, starts: list[Message], redelivered: bool) -> bool:
+        for start in starts:
+            if isinstance(start, Start) and needs_first_participant(self._app.sagas, start):
+                await defer_start(start, self.environment.log)
+                break
+        return await self._receive(starts, redelivered)
 
     async def _process(self, events: Sequence[Addressed]) -> None:
         for publish in await self._batcher.submit(events, len(events)):

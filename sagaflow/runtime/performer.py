@@ -4,7 +4,8 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
+
+from structlog.typing import FilteringBoundLogger
 
 from sagaflow.core import chain, inbox, rules
 from sagaflow.core.app import App
@@ -13,7 +14,6 @@ from sagaflow.core.inbox import Decision
 from sagaflow.core.limits import describe
 from sagaflow.core.messages import Command, Envelope, Pace, Start
 from sagaflow.core.participant import Handler, Participant
-from sagaflow.core.saga import Saga
 from sagaflow.core.state import IN_DOUBT, NOT_DONE
 from sagaflow.runtime.calling import live
 from sagaflow.runtime.environment import Outbox, Resources
@@ -184,28 +184,37 @@ class Performer:
 
     async def start(self, start: Start) -> None:
         """Record a choreographed run, as its first participant, and send its first command."""
+        try:
+            moved = await self._record(start)
+        except Conflict as error:
+            rules.refuse(moved := rules.Transition(None), start, error)
+        except Exception as error:
+            self._log.exception("inbox record cannot be read or written", run_id=start.id, saga=start.saga)
+            return await self._outbox.reject(start, f"its inbox record cannot be read or written: {describe(error)}")
+        if start in moved.messages:
+            await defer_start(start, self._log)
+        for publish in [*self._outbox.send(moved.messages), *(self._outbox.reject(*why) for why in moved.rejected)]:
+            await publish
+
+    async def _record(self, start: Start) -> rules.Transition:
         resources, sagas = self._resources, self._app.sagas
         key = chain.start_key(resources.namespace, start.id)
         record, moved = chain.record_start(sagas, start, now := resources.clock(), resources.mint())
         is_new = record is not None and (await self._records.write([Write(key, "start", record, now)]))[0]
         if not is_new:
             ((record, _),) = await self._records.read([key])
-        try:
-            if record and record.hop:
-                moved = rules.Transition(
-                    None, messages=chain.answer_start(sagas, record, start, self.address, repeat=not is_new)
-                )
-        except Conflict as error:
-            rules.refuse(moved := rules.Transition(None), start, error)
-        if start in moved.messages:
-            self._log.warning(
-                "start deferred: this worker lacks its version", run_id=start.id, saga=start.saga, version=start.version
-            )
-            await asyncio.sleep(DEFER_START_FOR)
-        for publish in [*self._outbox.send(moved.messages), *(self._outbox.reject(*why) for why in moved.rejected)]:
-            await publish
+        if record and record.hop:
+            messages = chain.answer_start(sagas, record, start, self.address, repeat=not is_new)
+            return rules.Transition(None, messages=messages)
+        return moved
 
 
-def first_participant(saga: Saga[Any]) -> str | None:
-    """The one that records the starts of a choreographed saga."""
-    return saga.plan.steps[0].contract.partition(".")[0] if saga.plan.choreographed else None
+async def defer_start(start: Start, log: FilteringBoundLogger) -> None:
+    """Pause before a start goes back on the queue that it came from, so that it does not spin there."""
+    log.warning(
+        "start deferred: it needs a first participant that has its version",
+        run_id=start.id,
+        saga=start.saga,
+        version=start.version,
+    )
+    await asyncio.sleep(DEFER_START_FOR)

@@ -7,12 +7,13 @@ from functools import partial
 
 from sagaflow.core import inbox
 from sagaflow.core.app import App
+from sagaflow.core.chain import first_participant
 from sagaflow.core.messages import Command, Event, Pace, Start
 from sagaflow.core.participant import Subscription
 from sagaflow.core.triggers import command_for
 from sagaflow.runtime.batcher import Batcher
 from sagaflow.runtime.environment import Environment
-from sagaflow.runtime.performer import Performer, first_participant
+from sagaflow.runtime.performer import Performer
 from sagaflow.runtime.role import Role
 from sagaflow.runtime.tasks import Tasks
 from sagaflow.store.inbox import InboxStore, Write
@@ -60,9 +61,10 @@ class Worker(Role):
                 route = topology.subscription(participant.name, subscription.event)
                 await listen([route], partial(self._receive_events, subscription), prefetch=lane.size)
         for saga in self._app.newest_sagas():
-            if first_participant(saga) in self._app.participants:
+            if first_participant(self._app.sagas, saga.name) in self._app.participants:
                 await listen([topology.starts(saga.name)], self._receive_starts, prefetch=32)
-                await self.listen_for_triggers(saga)
+                if saga.plan.choreographed:
+                    await self.listen_for_triggers(saga)
 
     async def drain(self) -> None:
         self._performer.draining = True
