@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal
 
 from sagaflow.core.participant import Role
@@ -20,10 +21,16 @@ class Call:
     key: str
     transactional: bool
     input: Any
+    at: datetime
+    """In virtual time."""
+    event_id: str | None = None
+    """Of the event, if it is a subscriber's. Its `run_id` is then the event's correlation id."""
     outcome: Literal["running", "done", "rolled_back", "failed", "raised"] = "running"
     """A transactional handler is "done" only once its transaction has committed."""
     result: Any = None
     error: BaseException | None = None
+    emitted: tuple[str, ...] = ()
+    """The ids of the events that it emitted."""
 
     @property
     def label(self) -> str:
@@ -39,7 +46,7 @@ class Ledger:
         self._uncommitted: dict[int, Call] = {}
 
     def returned(self, call: Call, ctx: Any, result: Any) -> None:
-        call.result = result
+        call.result, call.emitted = result, tuple(event.id for event in ctx.emitted)
         if call.transactional:
             call.outcome = "rolled_back"
             self._uncommitted[id(ctx.tx)] = call

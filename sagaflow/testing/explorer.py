@@ -3,7 +3,7 @@
 import inspect
 import re
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
@@ -13,9 +13,12 @@ from sagaflow.core.errors import InvalidInput
 from sagaflow.core.limits import describe
 from sagaflow.core.messages import Start
 from sagaflow.core.saga import Saga
-from sagaflow.core.view import Run, report
-from sagaflow.testing.promises import broken_promises
-from sagaflow.testing.trial import Fault, Trial
+from sagaflow.core.view import Run
+from sagaflow.testing.event_promises import about_ending, about_events
+from sagaflow.testing.faults import Fault
+from sagaflow.testing.lock_promises import unreleased
+from sagaflow.testing.promises import Runs, broken_promises
+from sagaflow.testing.trial import Trial
 from sagaflow.testing.world import World
 
 _Schedule: TypeAlias = dict[int, Fault]
@@ -64,9 +67,11 @@ async def explore(
 ) -> Exploration:
     """Run the app's real handlers through every schedule of up to `faults` faults. Raises `Violation`.
 
-    inputs: one for each run. They run at once. Give `(saga, input)` where several sagas take the same model.
-    setup: called before each schedule, on a new database and new lifespans, to put data and stubs in place.
-    invariant: called when the runs are at rest. It reports a violation by raising, or by returning False.
+    inputs: one for each run: "run-1", "run-2" and so on. They run at once. Give `(saga, input)` where several sagas
+        take the same model.
+    setup: called before each schedule, on a new database and new lifespans, to put data, stubs and signals in place.
+    invariant: called at rest, with the runs of the inputs. It reports a violation by raising, or by returning False.
+        A run that waits for a signal with no time-out is at rest. `world.runs()` also has those that these started.
     freezes: also freeze workers until their lease is over, so that a handler has its effect very late.
     limit: the most schedules to try.
     replay: run only the schedule that a violation named.
@@ -86,7 +91,7 @@ async def explore(
                 break
             tried += 1
             trial = Trial(app, schedule, freezes=freezes, database_url=database_url, now=now)
-            problem, cause = await _judge(app, trial, starts, setup, invariant)
+            problem, cause = await _judge(trial, starts, setup, invariant)
             if len(trial.points) < max(schedule, default=0):
                 raise InvalidInput(f"The schedule ended before point {max(schedule)}. The app is not as it was.")
             if problem:
@@ -107,7 +112,6 @@ def _extend(parents: list[tuple[_Schedule, list[Sequence[Fault]]]]) -> Iterator[
 
 
 async def _judge(
-    app: App,
     trial: Trial,
     starts: list[Start],
     setup: Callable[[World], object] | None,
@@ -117,19 +121,13 @@ async def _judge(
     try:
         if setup:
             await _called(setup(trial))
-        try:
-            states = await trial.run(starts)
-        except AssertionError as error:
-            return f"A promise is broken: {error}.", None
-        sagas = [app.sagas[state.origin.saga][state.origin.version] for state in states]
-        runs = [Run(report(state), saga.input, saga.result) for state, saga in zip(states, sagas, strict=True)]
-        for run in runs:
-            trial.story.tell(run.id, f"ends {run.status}")
-        for run, state in zip(runs, states, strict=True):
-            for broken in broken_promises(run, state.origin.plan, trial._ledger.effects):
-                return f"A promise is broken in {run.id}: {broken}.", None
-        for _, reason in trial.dead_letters:
-            return f"A message ended in dead letters: {reason}", None
+        states = await trial.run(starts)
+        for id, state in states.items():
+            trial.story.tell(id, f"ends {state.head.status}")
+        if problem := await anext(_problems(trial, states), None):
+            return problem, None
+        trial._roster.check_signals()
+        runs = [trial._view(states[start.id]) for start in starts]
         try:
             if invariant and await _called(invariant(trial, runs)) is False:
                 return "The invariant does not hold.", None
@@ -141,6 +139,22 @@ async def _judge(
         return None, None
     finally:
         await trial._close()
+
+
+async def _problems(trial: Trial, runs: Runs) -> AsyncIterator[str]:
+    for broken in [*trial.broken, *[broken async for broken in unreleased(runs, trial._runs)]]:
+        yield f"A promise is broken: {broken}."
+    for id, run in reversed(list(runs.items())):  # Children first, since a parent's trouble is often theirs.
+        ending = about_ending(run, trial._events, trial.told.get(id))
+        for broken in (*broken_promises(run, runs, trial._ledger.effects), *ending):
+            yield f"A promise is broken in {trial._roster.name(id)}: {broken}."
+    for _, reason in trial.dead_letters:
+        yield f"A message ended in dead letters: {reason}"
+    for id in trial._roster.members:
+        if id not in runs:
+            yield f"A promise is broken: {trial._roster.name(id)} was started, and has no record."
+    for broken in about_events(trial._app, trial._events, trial._ledger):
+        yield f"A promise is broken: {broken}."
 
 
 async def _called(result: object) -> object:
@@ -158,7 +172,10 @@ def _start(app: App, number: int, given: Any) -> Start:
                 f"{len(fitting)} of the app's sagas take a {type(given).__name__}. Say which one: pass (saga, input)."
             )
         saga, input = fitting[0], given
-    return Start(saga=saga.name, id=f"run-{number}", version=saga.version, input=saga.input.encode(input))
+    start = Start(saga=saga.name, id=f"run-{number}", version=saga.version, input=saga.input.encode(input))
+    if saga.plan.choreographed:
+        start.choreographed, start.client = True, start.id
+    return start
 
 
 def _parse(replay: str) -> _Schedule:

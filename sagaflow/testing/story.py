@@ -1,10 +1,10 @@
 """What happened in one schedule, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sagaflow.core.limits import describe
-from sagaflow.core.messages import Command, Reply, Start
-from sagaflow.core.state import Direction
+from sagaflow.core.messages import Action, ChildCommand, ChildReport, Command, Envelope, Reply, Start
+from sagaflow.core.state import Direction, Outcome
 from sagaflow.testing.calls import Call
 
 _FAULTS = {
@@ -19,15 +19,19 @@ _FAULTS = {
     "freeze": "the worker freezes just before it calls {}, and another takes over",
     "orchestrator-dies": "the orchestrator commits {}, and dies before it publishes",
     "deadline": "{} is held up until the deadline has passed",
-    "cancel": "a person cancels the run while {} is on its way",
+    "cancel": "a person cancels the run while {}",
 }
 
 
 class Story:
     """Calls are put into words only when it is told, which is rare, and by then their transactions have ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: Callable[[str], str]) -> None:
+        self._name = name
         self._lines: list[tuple[str, bool, str | Call]] = []
+
+    def __len__(self) -> int:
+        return len(self._lines)
 
     def tell(self, run_id: str, text: str) -> None:
         self._lines.append((run_id, False, text))
@@ -41,16 +45,29 @@ class Story:
     def lines(self) -> Iterator[str]:
         for number, (run_id, is_fault, what) in enumerate(self._lines, 1):
             text = what if isinstance(what, str) else _call(what)
-            yield f"{number:>3}. {'FAULT' if is_fault else '':5} {run_id}: {text}"
+            yield f"{number:>3}. {'FAULT' if is_fault else '':5} {self._name(run_id)}: {text}"
 
 
-def about(envelope: Start | Command | Reply) -> str:
-    if isinstance(envelope, Start):
-        return "the start"
+def about(envelope: Envelope) -> str:
+    match envelope:
+        case Start():
+            return "the start"
+        case Action():
+            return f'the signal "{envelope.step}"'
+        case ChildCommand():
+            return f'its parent\'s "{"cancel" if envelope.settle else envelope.direction}"'
+        case ChildReport():
+            return f'the report "{envelope.status}" from child {envelope.step}'
+        case Command() if envelope.event:
+            return f"the event for {envelope.step}"
+    assert isinstance(envelope, Command | Reply)
     step = envelope.step if envelope.direction is Direction.DO else f"undo {envelope.step}"
-    if isinstance(envelope, Reply):
-        return f'the reply "{envelope.outcome}" from {step}'
-    return f"the {'settle' if envelope.settle else 'command'} for {step}"
+    if isinstance(envelope, Command):
+        kind = "hop" if envelope.hop else "hold" if envelope.hold else "settle" if envelope.settle else "command"
+        return f"the {kind} for {step}"
+    if envelope.outcome is Outcome.SKIPPED:
+        return "the first participant's word of the start"
+    return f'the reply "{envelope.outcome}" from {step}'
 
 
 def _call(call: Call) -> str:

@@ -1,44 +1,34 @@
 """One schedule: an app driven to rest, with faults at chosen points.
 
-A point is a message about to be delivered, or a handler about to be called. Points are numbered as they are
-met, and everything else is deterministic, so a schedule is just a few numbers with a fault for each.
+A point is a message about to be delivered, a handler about to be called, or a run that has begun to wait. Points
+are numbered as they are met, and everything else is deterministic, so a schedule is just a few numbers with a
+fault for each.
 """
 
+import sys
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from enum import StrEnum
 from typing import Any
 
 import structlog
 
 from sagaflow.core.app import App
 from sagaflow.core.errors import Failed, SagaflowError
-from sagaflow.core.messages import Action, Command, Envelope, Reply, Start, Verb
+from sagaflow.core.messages import Action, Answer, Command, Envelope, Event, Pace, Reply, Start, Verb
 from sagaflow.core.participant import Handler
-from sagaflow.core.state import AT_REST, Direction, Reason, RunState, Status
+from sagaflow.core.plan import LOCAL, Kind
+from sagaflow.core.state import AT_REST, MOVING, RunState, Status
 from sagaflow.runtime.conductor import Conductor
-from sagaflow.store.runs import RunStore
+from sagaflow.testing import faults
+from sagaflow.testing.faults import Fault
+from sagaflow.testing.lock_promises import overfull
+from sagaflow.testing.people import People
 from sagaflow.testing.story import Story, about
 from sagaflow.testing.world import Post, World
 
 MOST_EVENTS = 20_000
-
-
-class Fault(StrEnum):
-    FAIL = "fail"
-    REPEAT = "repeat"
-    LOSE = "lose"
-    DELAY = "delay"
-    DIE_BEFORE_EFFECT = "die-before-effect"
-    DIE_AFTER_EFFECT = "die-after-effect"
-    DIE_AFTER_COMMIT = "die-after-commit"
-    TIME_OUT = "time-out"
-    FREEZE = "freeze"
-    ORCHESTRATOR_DIES = "orchestrator-dies"
-    DEADLINE = "deadline"
-    CANCEL = "cancel"
 
 
 class _Died(BaseException):
@@ -55,100 +45,144 @@ class Trial(World):
         super().__init__(app, database_url=database_url, now=now)
         self.points: list[Sequence[Fault]] = []
         """The faults that were possible at each point."""
-        self.story = Story()
+        self.story = Story(self._roster.name)
+        self.broken: list[str] = []
+        """Promises that were broken on the way."""
+        self.told: dict[str, list[Status]] = {}
+        """What the clients of choreographed runs have heard."""
         self._schedule = schedule
         self._freezes = freezes
-        self._runs = RunStore(self._resources.database, self._resources.namespace)
-        self._ids: list[str] = []
+        self._has_locks = any(saga.locks for saga in app.all_sagas())
+        self._people = People(self.story)
+        self._starts: Sequence[Start] = ()
         self._delayed: deque[Post] = deque()
         """Delivered when nothing else is queued."""
-        self._copies: deque[Post] = deque()
+        self._last: deque[Post] = deque()
         """Delivered when every run is at rest."""
         self._overdue: dict[str, Post] = {}
-        """By run: held, with all that follow it, until the run's deadline has passed."""
-        self._tried: set[tuple[object, ...]] = set()
-        self._cancelled: set[str] = set()
+        """By run: held until the run's deadline has passed. The commands and replies that follow it are lost."""
+        self._cancels: dict[str, Action | None] = {}
+        """By run: None once the orchestrator has taken it."""
+        self._waits: set[tuple[object, ...]] = set()
+        self._polled: tuple[int, float] | None = None
+        """When parents will have asked after all their children since the story was this long."""
         self._dying: str | None = None
         self._steps = 0
 
-    async def run(self, starts: Sequence[Start]) -> list[RunState]:
-        self._ids = [start.id for start in starts]
+    async def run(self, starts: Sequence[Start]) -> dict[str, RunState]:
+        """Return every run that there then is, by id."""
+        self._starts = starts
+        self.told = {start.id: [] for start in starts if start.client}
         self._outbox.send(starts)
         return await self._drive()
 
-    async def _drive(self) -> list[RunState]:
-        while (events := self._steps) < MOST_EVENTS:
-            self._steps = events + 1
+    async def _drive(self) -> dict[str, RunState]:
+        runs: dict[str, RunState] = {}
+        while self._steps < MOST_EVENTS:
+            self._steps += 1
             if self._queue:
                 await self._next(self._queue.popleft())
             elif self._delayed:
                 await self._try(self._arrives(self._delayed.popleft()))
-            else:
-                found = await self._runs.load(self._ids)
-                runs = [found[id].run for id in self._ids if id in found]
-                if any([self._attend(run) for run in runs if run.head.status in AT_REST]):  # noqa: C419
-                    continue
-                if (at := await self._next_wake(0)) is not None:
-                    self._time = max(at, self._time)
-                    await self._wake()
-                elif self._copies:
-                    await self._try(self._arrives(self._copies.popleft()))
-                else:
-                    return runs
-        raise AssertionError(f"the runs are still not at rest after {MOST_EVENTS:,} events")
+            elif not await self._move_on(runs := await self._load()):
+                return runs
+        self.broken.append(f"the runs are still not at rest after {MOST_EVENTS:,} events")
+        return runs
 
-    def _choose(self, *possible: Fault | bool) -> Fault | None:
-        faults = [fault for fault in possible if isinstance(fault, Fault)]
-        self.points.append(faults)
+    async def _move_on(self, runs: dict[str, RunState]) -> bool:
+        """Nothing is on its way. Return whether anything more can happen."""
+        for id in [id for id in self._overdue if id in runs and runs[id].head.status in AT_REST]:
+            self._queue.append(self._arrives(self._overdue.pop(id)))
+        if action := self._people.attend(runs.values()):
+            self._queue.append(Post(action))
+        if self._queue or await self._cancel_a_wait(runs):
+            return True
+        if (at := await self._next_wake(0)) is not None and not await self._only_polls(runs):
+            self._time = max(at, self._time)
+            await self._wake()
+        elif self._overdue:  # No deadline is running for it.
+            self._queue.append(self._arrives(self._overdue.pop(next(iter(self._overdue)))))
+        elif self._last:
+            await self._try(self._arrives(self._last.popleft()))
+        elif remedy := self._people.remind(self._starts, runs) or self._people.replay(self.dead_letters):
+            self._outbox.send([remedy])
+        else:
+            return False
+        return True
+
+    async def _only_polls(self, runs: dict[str, RunState]) -> bool:
+        """A parent asks after its children for ever. That is rest, once it has asked with nothing coming of it."""
+        polls = []
+        for run in runs.values():
+            head = run.head
+            if head.wake_at is None:
+                continue
+            timed = [name for name, f in head.flights.items() if f.wake_at and (head.status in MOVING or f.settling)]
+            if head.lock_until or (head.status in MOVING and head.expires_at and not (head.cancel or head.cause)):
+                return False
+            if any(_kind(run, name) is not Kind.CHILD for name in timed):
+                return False
+            polls += [f.wake_at or 0 for name, f in head.flights.items() if _kind(run, name) is Kind.CHILD]
+        contracts = [contract for contract, _ in self._performer.lanes]
+        if not polls or await self._inbox.due(contracts, sys.float_info.max, 1):
+            return False
+        if self._polled is None or self._polled[0] != len(self.story):
+            self._polled = len(self.story), max(polls)
+        return min(polls) > self._polled[1]
+
+    def _choose(self, possible: Sequence[Fault]) -> Fault | None:
+        self.points.append(possible)
         fault = self._schedule.get(len(self.points))
-        if fault and fault not in faults:
+        if fault and fault not in possible:
             raise SagaflowError(
                 f'The fault "{fault}" is not possible at point {len(self.points)}. Either the app has changed since '
                 "the schedule was found, or its handlers, lifespans or set-up do not behave the same way each time."
             )
         if fault:
-            self._tried.clear()
+            self._people.forget()
         return fault
 
     # Faults of messages
 
     async def _next(self, post: Post) -> None:
         envelope = post.envelope
-        if post.woken or not isinstance(envelope, Start | Command | Reply):
+        assert not isinstance(envelope, Answer | Event | Pace)
+        id = envelope.id
+        if post.woken or not (possible := faults.of_message(envelope, is_awaited=id in self.told)):
             return await self._try(post)
-        if envelope.id in self._overdue:
+        if post.redelivered:  # The broker holds it until it is acked, and events that are owed rest on that.
+            possible = [fault for fault in possible if fault is not Fault.LOSE]
+        elif id in self._overdue and isinstance(envelope, Command | Reply) and Fault.DEADLINE in possible:
             return None
-        in_run = not isinstance(envelope, Start)
-        fault = self._choose(
-            Fault.REPEAT,
-            in_run and Fault.LOSE,
-            bool(self._queue or self._delayed) and Fault.DELAY,
-            not isinstance(envelope, Command) and Fault.ORCHESTRATOR_DIES,
-            in_run and Fault.DEADLINE,
-            in_run and envelope.id not in self._cancelled and Fault.CANCEL,
-        )
-        if fault:
-            self.story.fault(envelope.id, fault, about(envelope))
+        if not self._queue and not self._delayed:
+            possible.remove(Fault.DELAY)
+        if id in self._overdue and Fault.DEADLINE in possible:
+            possible.remove(Fault.DEADLINE)
+        if Fault.CANCEL in possible and not self._may_cancel(id):
+            possible.remove(Fault.CANCEL)
+        if fault := self._choose(possible):
+            self.story.fault(id, fault, about(envelope) + (" is on its way" if fault is Fault.CANCEL else ""))
         match fault:
             case None:
                 await self._try(post)
             case Fault.REPEAT:
-                self._copies.append(post)
+                self._last.append(post)
                 await self._try(post)
             case Fault.DELAY:
                 self._delayed.append(post)
-            case Fault.ORCHESTRATOR_DIES:
-                self._dying = "orchestrator"
+            case Fault.ORCHESTRATOR_DIES | Fault.DIE_AFTER_COMMIT:
+                self._dying = "worker" if fault is Fault.DIE_AFTER_COMMIT else "orchestrator"
                 await self._try(post)
+            case Fault.DEADLINE if isinstance(envelope, Action):
+                self._last.append(post)
             case Fault.DEADLINE:
-                self._overdue[envelope.id] = post
+                self._overdue[id] = post
             case Fault.CANCEL:
-                self._cancelled.add(envelope.id)
                 self._queue.appendleft(post)
-                await self._try(Post(Action(saga=envelope.saga, id=envelope.id, verb=Verb.CANCEL, by="a person")))
+                await self._cancel(id)
 
     def _arrives(self, post: Post) -> Post:
-        assert isinstance(post.envelope, Start | Command | Reply)
+        assert not isinstance(post.envelope, Answer | Event | Pace)
         self.story.tell(post.envelope.id, f"{about(post.envelope)} arrives, late")
         return post
 
@@ -161,30 +195,63 @@ class Trial(World):
         if self._dying:
             if self._dying == "orchestrator":
                 self._conductor = Conductor(self._app, self._resources, self._outbox)
+                self._conductor.locks_moved = True  # A new orchestrator polls for grants.
             self._dying = None
             if not post.woken:
                 self._queue.appendleft(replace(post, redelivered=True))
+        elif isinstance(post.envelope, Reply) and self._cancels.get(post.envelope.id):
+            await self._cancel(post.envelope.id)
 
     def _post(self, envelope: Envelope) -> None:
         if self._dying == "worker":
             raise _Died
-        if not self._dying:
+        if self._dying:
+            return
+        if not isinstance(envelope, Answer):
             super()._post(envelope)
+        elif envelope.run:
+            self.told[envelope.run.id].append(envelope.run.status)
+
+    async def _pass_on_locks(self) -> None:
+        if not self._dying:
+            await super()._pass_on_locks()
+        if self._has_locks:
+            self.broken += overfull((await self._load()).values())
+
+    # A person's cancel, which is of the whole run if a child is under way
+
+    def _may_cancel(self, id: str) -> bool:
+        return self._roster.members[id].root.id not in self._cancels
+
+    async def _cancel(self, id: str) -> None:
+        """A chain can be ahead of its record. The client then asks until the orchestrator has heard of the run."""
+        root = self._roster.members[id].root
+        action = Action(saga=root.saga, id=root.id, verb=Verb.CANCEL, by="a person")
+        self._cancels[root.id] = None if await self._runs.load([root.id]) else action
+        if self._cancels[root.id]:
+            self.story.tell(root.id, "has no record yet, so the cancel is asked for again")
+        await self._try(Post(action))
+
+    async def _cancel_a_wait(self, runs: dict[str, RunState]) -> bool:
+        """No message is on its way while a run waits for a lock, a signal or the end of a sleep."""
+        for id, run in runs.items():
+            names = [name for name in run.head.flights if _kind(run, name) in LOCAL]
+            names += [] if run.head.queued is None else ["its locks"]
+            if names and (id, *names) not in self._waits and self._may_cancel(id):
+                self._waits.add((id, *names))
+                if fault := self._choose([Fault.CANCEL]):
+                    self.story.fault(id, fault, f"it waits for {' and '.join(names)}")
+                    await self._cancel(id)
+                    return True
+        return False
 
     # Faults of handlers
 
     async def _around(self, handler: Handler, arguments: tuple[Any, ...]) -> Any:
-        ctx, outside = arguments[-1], not handler.transactional
-        # A step that has had its effect under this key cannot honestly fail.
-        fresh = all(call.key != ctx.idempotency_key for call in self._ledger.calls)
-        fault = self._choose(
-            fresh and handler.role == "action" and Fault.FAIL,
-            Fault.DIE_BEFORE_EFFECT,
-            Fault.DIE_AFTER_EFFECT,
-            Fault.DIE_AFTER_COMMIT,
-            outside and Fault.TIME_OUT,
-            outside and self._freezes and Fault.FREEZE,
-        )
+        ctx = arguments[-1]
+        # A step that has had its effect under this key cannot honestly fail, and no run rolls back for a subscriber.
+        may_fail = not ctx.event_id and all(call.key != ctx.idempotency_key for call in self._ledger.calls)
+        fault = self._choose(faults.of_call(handler, may_fail=may_fail, freezes=self._freezes))
         what = ctx.step if handler.role == "action" else f"the {handler.role} of {ctx.step}"
         if fault in (Fault.FAIL, Fault.DIE_BEFORE_EFFECT, Fault.FREEZE):
             self.story.fault(ctx.run_id, fault, what)
@@ -213,19 +280,7 @@ class Trial(World):
         finally:
             self._performer = frozen
 
-    # The person on call
 
-    def _attend(self, run: RunState) -> bool:
-        """Retry a stopped run. Cancel one that then fails in the same way. Return whether anything was sent."""
-        head, id = run.head, run.origin.id
-        if late := self._overdue.pop(id, None):
-            self._queue.append(self._arrives(late))
-        if head.status is Status.STOPPED and head.failure:
-            stop = (id, head.failure.step, head.direction, head.reason)
-            may_cancel = head.reason is Reason.FAILED and head.direction is Direction.DO and not head.cancel
-            if verb := Verb.RETRY if stop not in self._tried else may_cancel and Verb.CANCEL:
-                self._tried.add(stop)
-                self.story.tell(id, f"is stopped ({head.reason} at {head.failure.step}), so a person runs `{verb}`")
-                action = Action(saga=run.origin.saga, id=id, verb=verb, stop=head.stops, by="a person")
-                self._queue.append(Post(action))
-        return bool(self._queue)
+def _kind(run: RunState, name: str) -> Kind | None:
+    step = run.origin.plan.find(name)
+    return step.kind if step else None

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from structlog.typing import FilteringBoundLogger
 
@@ -16,11 +16,14 @@ from sagaflow.core import wire
 from sagaflow.core.app import App
 from sagaflow.core.errors import DefinitionError, Failed, SagaflowError
 from sagaflow.core.events import describe_event
-from sagaflow.core.messages import Answer, Command, Envelope, Event, Pace, Start
+from sagaflow.core.messages import Answer, ChildCommand, Command, Envelope, Event, Pace, Start
 from sagaflow.core.participant import Handler, Participant
 from sagaflow.core.rules import Redelivery
-from sagaflow.core.step import Step
+from sagaflow.core.saga import Saga
+from sagaflow.core.state import RunState
+from sagaflow.core.step import Signal, Step
 from sagaflow.core.triggers import command_for
+from sagaflow.core.view import Run, report
 from sagaflow.logs import get_logger
 from sagaflow.runtime.backends import database_for_reading
 from sagaflow.runtime.calling import trigger
@@ -28,10 +31,11 @@ from sagaflow.runtime.conductor import Addressed, Conductor
 from sagaflow.runtime.environment import Resources
 from sagaflow.runtime.performer import Performer
 from sagaflow.settings import Settings
-from sagaflow.store.database import Database
 from sagaflow.store.inbox import InboxStore
-from sagaflow.store.sqlite import Sqlite
+from sagaflow.store.runs import RunStore
 from sagaflow.testing.calls import Call, Ledger
+from sagaflow.testing.database import Db, Scratch
+from sagaflow.testing.roster import Roster
 from sagaflow.testing.stubs import Stub, call_real, intercept
 
 E = TypeVar("E")
@@ -47,22 +51,6 @@ class Post:
     """It is a parked command, and comes from the inbox."""
 
 
-class Db:
-    """The handlers' database, with the query methods of `ctx.tx`. Each call is a transaction of its own."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def __getattr__(self, method: str) -> Any:
-        async def query(*args: Any) -> Any:
-            async with self._database.transaction() as transaction:
-                result = await getattr(transaction.connection, method)(*args)
-                await transaction.commit()
-            return result
-
-        return query
-
-
 class World:
     """What a test can arrange and observe. `explore` gives one to `setup` and `invariant`, and a `Harness` is one."""
 
@@ -73,6 +61,7 @@ class World:
         self._app, self._foreign = intercept(app, self._around)
         self._time = now.timestamp() if now else time.time()
         self._ledger = Ledger()
+        self._roster = Roster(self._app.sagas)
         self._stubs: dict[str, Stub] = {}
         self._events: dict[str, Event] = {}
         self._silent: dict[str, list[Post]] = {}
@@ -82,7 +71,7 @@ class World:
 
         # A shared database gets a namespace and uids of its own. In memory, ids repeat from one world to the next.
         salt = secrets.token_hex(6) if database_url else "0"
-        database = database_for_reading(Settings.load(database_url=database_url)) if database_url else Sqlite()
+        database = database_for_reading(Settings.load(database_url=database_url)) if database_url else Scratch()
         self._ledger.watch(database)
         self.db = Db(database)
         ids = (f"{salt}-{number}" for number in itertools.count(1))
@@ -95,6 +84,7 @@ class World:
         )
         self._outbox = _Outbox(self)
         self._inbox = InboxStore(database, self._resources.namespace)
+        self._runs = RunStore(database, self._resources.namespace)
         self._conductor = Conductor(self._app, self._resources, self._outbox)
         self._performer = self._new_performer()
 
@@ -126,6 +116,16 @@ class World:
         """The events of that kind that have been published, in order, each once."""
         name, codec = describe_event(kind)
         return [codec.decode(event.data) for event in self._events.values() if event.name == name]
+
+    async def runs(self, saga: Saga[Any] | None = None) -> list[Run[Any]]:
+        """Every run, or those of one saga, in the order that they were started: by a test, a parent or an event."""
+        states = (await self._load()).values()
+        return [self._view(state) for state in states if saga is None or state.origin.saga == saga.name]
+
+    def signal(self, run: str, signal: Signal[E], value: E | None = None) -> None:
+        """Queue a signal, which is sent once the run has begun. `run` is an id, or "<id>/<step>" for a child."""
+        self._roster.queue_signal(run, signal.name, signal.result.encode(cast(E, value)))
+        self._queue.extend(map(Post, self._roster.take_signals()))
 
     def state(self, participant: Participant | str) -> Any:
         """What that participant's lifespan yielded."""
@@ -166,14 +166,22 @@ class World:
         finally:
             await self._resources.database.close()
 
+    async def _load(self) -> dict[str, RunState]:
+        found = await self._runs.load(self._roster.members)
+        return {id: found[id].run for id in self._roster.members if id in found}
+
+    def _view(self, state: RunState) -> Run[Any]:
+        saga = self._app.sagas[state.origin.saga][state.origin.version]
+        return Run(report(state), saga.input, saga.result)
+
     def _new_performer(self) -> Performer:
         return Performer(self._app, self._resources, self._inbox, self._outbox)
 
     async def _around(self, handler: Handler, arguments: tuple[Any, ...]) -> Any:
         ctx = arguments[-1]
-        call = Call(
-            ctx.run_id, ctx.step, handler.role, ctx.attempt, ctx.idempotency_key, handler.transactional, arguments[0]
-        )
+        key, transactional = ctx.idempotency_key, handler.transactional
+        call = Call(ctx.run_id, ctx.step, handler.role, ctx.attempt, key, transactional, arguments[0], self.now)
+        call.event_id = ctx.event_id
         self._ledger.calls.append(call)
         stub = self._stubs.get(handler.step.contract)
         try:
@@ -186,9 +194,11 @@ class World:
 
     def _post(self, envelope: Envelope) -> None:
         """Settles overtake what is queued, as they do on a broker."""
+        if isinstance(envelope, Start | ChildCommand):
+            self._roster.meet(envelope)
         if isinstance(envelope, Event):
             self._publish(envelope)
-        elif isinstance(envelope, Command) and envelope.settle:
+        elif isinstance(envelope, Command) and (envelope.settle or envelope.hold):
             self._queue.appendleft(Post(envelope))
         else:
             self._queue.append(Post(envelope))
@@ -217,6 +227,9 @@ class World:
             events: list[Addressed] = [(envelope.id, envelope)]
             await self._conductor.apply([*events, (envelope.id, Redelivery())] if post.redelivered else events)
             await self._pass_on_locks()
+            if isinstance(envelope, Start | ChildCommand):
+                self._roster.members[envelope.id].has_begun = True
+                self._queue.extend(map(Post, self._roster.take_signals()))
         elif envelope.contract in self._silent:
             self._silent[envelope.contract].append(post)
         elif envelope.contract in self._foreign and envelope.contract not in self._stubs:

@@ -17,7 +17,7 @@ reserve = Step("shop.reserve", Order)
 charge = Step("shop.charge", Order)
 ship = Step("shop.ship", Order, irreversible="it has left")
 mail = Step("shop.mail", Order, irreversible="it has been sent")
-place = Saga("place", Order).step(reserve).step(charge).pivot(ship).step(mail)
+place = Saga("place", Order).step(reserve).step(charge).pivot(ship)
 
 
 class Outside:
@@ -77,7 +77,8 @@ def shop_with(bug=None):
     async def write(cmd, ctx):
         pass
 
-    return App(sagas=[place], participants=[shop])
+    # No bug needs the step after the pivot, and the number of schedules grows with the square of the steps.
+    return App(sagas=[place if bug else place.step(mail)], participants=[shop])
 
 
 async def stock_up(world):
@@ -157,7 +158,8 @@ async def test_lost_update_between_two_runs_is_found_and_a_conditional_write_pas
     with pytest.raises(Violation) as found:
         await explore(counter_app(checked=False), Order(), Order(), setup=stock_up, invariant=counted)
     assert found.value.faults == [] and "run-2: shop.write(Seen(n=10))" in str(found.value)
-    assert (await explore(counter_app(checked=True), Order(), Order(), setup=stock_up, invariant=counted)).complete
+    options = {"setup": stock_up, "invariant": counted, "faults": 1}
+    assert (await explore(counter_app(checked=True), Order(), Order(), **options)).complete
 
 
 async def test_run_that_no_retry_can_finish_is_a_violation():

@@ -1,0 +1,39 @@
+"""The database of a test: empty, and quick to make."""
+
+import sqlite3
+from typing import Any, ClassVar
+
+from sagaflow.store.database import Database, migrations
+from sagaflow.store.sqlite import Sqlite
+
+
+class Scratch(Sqlite):
+    """In memory. It copies the first one's empty tables, since the explorer opens thousands."""
+
+    _blank: ClassVar[sqlite3.Connection | None] = None
+
+    def _open(self, migrate: bool) -> int:
+        super()._open(Scratch._blank is None)
+        assert self._connection
+        if Scratch._blank:
+            Scratch._blank.backup(self._connection)
+        else:
+            self._connection.backup(blank := sqlite3.connect(":memory:", check_same_thread=False))
+            Scratch._blank = blank
+        return len(migrations("sqlite"))
+
+
+class Db:
+    """The handlers' database, with the query methods of `ctx.tx`. Each call is a transaction of its own."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def __getattr__(self, method: str) -> Any:
+        async def query(*args: Any) -> Any:
+            async with self._database.transaction() as transaction:
+                result = await getattr(transaction.connection, method)(*args)
+                await transaction.commit()
+            return result
+
+        return query

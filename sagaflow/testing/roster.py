@@ -1,0 +1,75 @@
+"""The runs that a test has led to, and the signals that are queued for them."""
+
+from dataclasses import dataclass, field
+
+from sagaflow.core.errors import InvalidInput
+from sagaflow.core.messages import Action, ChildCommand, Start, Verb
+from sagaflow.core.payload import Json
+from sagaflow.core.plan import Kind
+from sagaflow.core.rules import Definitions
+
+
+@dataclass
+class Member:
+    id: str
+    saga: str
+    name: str
+    """The id; or for a child, whose id cannot be foreseen, "<its parent's name>/<step>"."""
+    parent: "Member | None" = None
+    signalled: set[int] = field(default_factory=set)
+    has_begun: bool = False
+
+    @property
+    def root(self) -> "Member":
+        return self.parent.root if self.parent else self
+
+
+class Roster:
+    def __init__(self, sagas: Definitions) -> None:
+        self.members: dict[str, Member] = {}
+        """By id, in the order that their starts were sent."""
+        self._sagas = sagas
+        self._signals: list[tuple[str, str, Json]] = []
+
+    def meet(self, start: Start | ChildCommand) -> None:
+        member = Member(start.id, start.saga, start.id)
+        if isinstance(start, ChildCommand):
+            member.parent = self.members[start.parent.id]
+            member.name = f"{member.parent.name}/{start.parent.step}"
+        self.members.setdefault(start.id, member)
+
+    def name(self, id: str) -> str:
+        return self.members[id].name if id in self.members else id
+
+    def queue_signal(self, run: str, signal: str, value: Json) -> None:
+        self._signals.append((run, signal, value))
+
+    def take_signals(self) -> list[Action]:
+        """Those whose runs have begun. Each child that takes the place of one that failed gets them anew."""
+        return [
+            self._signal(member, number, signal, value)
+            for number, (run, signal, value) in enumerate(self._signals, 1)
+            for member in self.members.values()
+            if member.has_begun and run in (member.id, member.name) and number not in member.signalled
+        ]
+
+    def _signal(self, member: Member, number: int, signal: str, value: Json) -> Action:
+        steps = [step for saga in self._sagas[member.saga].values() for step in saga.plan.steps]
+        if not any(step.kind is Kind.WAIT and step.name == signal for step in steps):
+            raise InvalidInput(f'Saga "{member.saga}" has no signal "{signal}". Send it to a run that waits for it.')
+        member.signalled.add(number)
+        return Action(
+            saga=member.saga,
+            id=member.id,
+            request=f"signal-{number}",
+            verb=Verb.SIGNAL,
+            by="the test",
+            step=signal,
+            result=value,
+        )
+
+    def check_signals(self) -> None:
+        """A misspelt id would pass for a run that waits in peace."""
+        for run, signal, _ in self._signals:
+            if not any(f"{run}/".startswith(f"{id}/") for id in self.members):
+                raise InvalidInput(f'Signal "{signal}" is for "{run}", but the runs are: {", ".join(self.members)}.')
