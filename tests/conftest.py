@@ -49,10 +49,16 @@ def broker_url(servers):
 @pytest.fixture
 def database_url(servers):
     """An empty database for this test alone."""
+    with empty_database(servers.database_url) as url:
+        yield url
+
+
+@contextmanager
+def empty_database(server_url):
     name = f"test_{secrets.token_hex(6)}"
-    execute(servers.database_url, f"CREATE DATABASE {name}")
-    yield urlsplit(servers.database_url)._replace(path=f"/{name}").geturl()
-    execute(servers.database_url, f"DROP DATABASE {name} WITH (FORCE)")
+    execute(server_url, f"CREATE DATABASE {name}")
+    yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
+    execute(server_url, f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture

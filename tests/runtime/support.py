@@ -162,7 +162,7 @@ class Site:
         )
         return await self.stack.enter_async_context(client)
 
-    async def run(self, *parts, grace=5, settings=None, prepare=None, **options):
+    async def run(self, *parts, grace=5, settings=None, prepare=None, orchestrates=True, **options):
         """Start a process with these sagas, participants and shops."""
         parts = [part.participant if isinstance(part, Shop) else part for part in parts]
         app = App(
@@ -173,7 +173,8 @@ class Site:
         process.environment = self.environment = connect(settings or self.settings, may_embed=True, **options)
         if prepare:
             prepare(process.environment)
-        process.roles = await process.stack.enter_async_context(serve(app, process.environment, grace=grace))
+        serving = serve(app, process.environment, sagas=orchestrates, grace=grace)
+        process.roles = await process.stack.enter_async_context(serving)
         self.stack.push_async_callback(process.kill)
         return process
 

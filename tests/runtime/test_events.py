@@ -4,8 +4,9 @@ import pytest
 from pydantic import BaseModel
 
 from sagaflow import Failed, Participant, RunCompensated, RunCompleted, RunStopped
-from sagaflow.core import wire
+from sagaflow.core import inbox, wire
 from tests.runtime.support import FAST, A, B, Order, Shop, always, blank, raises, saga, until
+from tests.runtime.test_recovery import Trap
 
 pytestmark = [pytest.mark.embedded_too, pytest.mark.both_modes]
 
@@ -102,3 +103,50 @@ async def test_event_that_cannot_be_handled_is_a_dead_letter_that_can_be_replaye
     hooks.clear()
     await site.publish(site.topology.route(wire.decode(letter.body)[0]), letter.body)
     assert [event for event, _ in await until(lambda: booked)] == [Paid(n=1)]
+
+
+@pytest.mark.servers_only
+@pytest.mark.parametrize("transactional", [True, False])
+@pytest.mark.parametrize("parked_first", [True, False])
+async def test_event_is_published_though_its_worker_is_killed_between_commit_and_publish(
+    site, transactional, parked_first, monkeypatch
+):
+    monkeypatch.setattr(inbox, "LEASE", 1.0)
+    shop, order, (books, booked) = Shop(transactional=transactional), saga(steps=[A]), listener("books", Paid)
+    shop.on["a"] = lambda cmd, ctx: 1 / 0 if parked_first and ctx.attempt == 1 else ctx.emit(Paid(n=1))
+    trap = Trap("transport", "publish", lambda route, body: route.key == "Paid")
+    await site.run(order, books)
+    doomed = await site.run(order, shop, orchestrates=False, prepare=trap)
+    handle = await site.client.start(order, Order())
+    await trap.sprung.wait()
+    assert (await handle.wait(20)).status == "completed"  # So no orchestrator will ask again.
+    await doomed.kill()
+    assert booked == []
+    await site.run(order, shop, orchestrates=False)
+    assert ([event for event, _ in await until(lambda: booked)], len(shop.done)) == ([Paid(n=1)], 1)
+
+
+async def test_subscriber_that_is_down_gets_its_events_when_it_returns(site):
+    shop, order, (books, booked) = Shop(), saga(steps=[A]), listener("books", Paid)
+    shop.on["a"] = lambda cmd, ctx: ctx.emit(Paid(n=cmd.n))
+    await (await site.run(books)).stop()
+    process = await site.run(order, shop)
+    for n in range(5):
+        await site.finish(order, Order(n=n))
+    await process.stop()
+    assert booked == []
+    await site.run(books)
+    await until(lambda: len(booked) == 5)
+    assert sorted(event.n for event, _ in booked) == [0, 1, 2, 3, 4]
+
+
+async def test_event_starts_a_run_under_its_own_id_and_a_choreography_needs_no_orchestrator_for_it(site, mode):
+    shop, (pager, heard) = Shop(), listener("pager", RunCompleted)
+    first = saga("first", [A])
+    second = blank("second").starts_on(Paid, lambda paid: Order(n=paid.n), id=lambda paid: f"paid-{paid.n}").step(B)
+    shop.on["a"] = lambda cmd, ctx: ctx.emit(Paid(n=7))
+    await site.run(first, second, shop, pager, orchestrates=mode == "orchestrated")
+    await site.finish(first, id="o-1")
+    await until(lambda: len(heard) == 2)
+    assert {(event.run_id, ctx.correlation_id) for event, ctx in heard} == {("o-1", "o-1"), ("paid-7", "o-1")}
+    assert shop.done == [("o-1", "a"), ("paid-7", "b")]
