@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sagaflow.core.app import App
-from sagaflow.runtime.feeds import all_feeds, commanded, first_participant
+from sagaflow.core.chain import first_participant
+from sagaflow.runtime.feeds import all_feeds, commanded
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
 from sagaflow.transport.topology import Feed, Route, Topology
 
@@ -101,7 +102,7 @@ def _rights(app: App, topology: Topology, feeds: list[Feed]) -> dict[str, _Right
         entrances = {topology.requests(saga.name), *[topology.starts(saga.name)] * bool(saga.plan.choreographed)}
         client.publishes |= entrances
         orchestrator.publishes |= {topology.markers(saga.name), *commands, *entrances}
-        if first := first_participant(saga):
+        if saga.plan.choreographed and (first := first_participant(app.sagas, saga.name)):
             # The price of a choreography: its participants command one another, and speak for the run.
             for step in commanded(saga):
                 own = services[step.contract.partition(".")[0]]

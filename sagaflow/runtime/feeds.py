@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sagaflow.core.app import App
+from sagaflow.core.chain import first_participant
 from sagaflow.core.participant import Participant
 from sagaflow.core.plan import Kind, PlannedStep
 from sagaflow.core.saga import Saga
@@ -12,11 +13,6 @@ from sagaflow.transport.topology import Feed, Topology
 
 def commanded(saga: Saga[Any]) -> list[PlannedStep]:
     return [step for step in saga.plan.steps if step.kind in (Kind.STEP, Kind.ROLLBACK)]
-
-
-def first_participant(saga: Saga[Any]) -> str | None:
-    """The one that records the starts of a choreographed saga."""
-    return saga.plan.steps[0].contract.partition(".")[0] if saga.plan.choreographed else None
 
 
 def orchestrator_feeds(app: App, topology: Topology) -> Iterator[Feed]:
@@ -43,8 +39,8 @@ def participant_feeds(app: App, participant: Participant, topology: Topology) ->
         else:
             yield from _command_feeds(step.contract, topology)
     for saga in app.newest_sagas():
-        if first_participant(saga) == participant.name:
-            yield from _starter_feeds(saga, topology)
+        if first_participant(app.sagas, saga.name) == participant.name:
+            yield from _starter_feeds(app, saga, topology)
 
 
 def feeds_of_steps(app: App, topology: Topology) -> Iterator[Feed]:
@@ -54,7 +50,7 @@ def feeds_of_steps(app: App, topology: Topology) -> Iterator[Feed]:
             yield from _command_feeds(step.contract, topology)
     for saga in app.newest_sagas():
         if saga.plan.choreographed:
-            yield from _starter_feeds(saga, topology)
+            yield from _starter_feeds(app, saga, topology)
 
 
 def all_feeds(app: App, topology: Topology) -> list[Feed]:
@@ -67,9 +63,11 @@ def _command_feeds(contract: str, topology: Topology) -> Iterator[Feed]:
     yield Feed("undo", contract.partition(".")[0], contract, (topology.commands(contract, True),))
 
 
-def _starter_feeds(saga: Saga[Any], topology: Topology) -> Iterator[Feed]:
-    yield Feed("starts", first_participant(saga), saga.name, (topology.starts(saga.name),))
-    yield from _trigger_feeds(saga, first_participant(saga), topology)
+def _starter_feeds(app: App, saga: Saga[Any], topology: Topology) -> Iterator[Feed]:
+    first = first_participant(app.sagas, saga.name)
+    yield Feed("starts", first, saga.name, (topology.starts(saga.name),))
+    if saga.plan.choreographed:
+        yield from _trigger_feeds(saga, first, topology)
 
 
 def _trigger_feeds(saga: Saga[Any], owner: str | None, topology: Topology) -> Iterator[Feed]:

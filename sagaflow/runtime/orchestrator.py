@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import chain
 
 from sagaflow.core.app import App
+from sagaflow.core.chain import needs_first_participant
 from sagaflow.core.errors import DefinitionError
-from sagaflow.core.messages import Reply
+from sagaflow.core.messages import Reply, Start
 from sagaflow.core.rules import Message, Redelivery
 from sagaflow.core.versions import compare
 from sagaflow.outage import persist
@@ -14,6 +15,7 @@ from sagaflow.runtime.batcher import Batcher
 from sagaflow.runtime.conductor import Addressed, Conductor, Sent
 from sagaflow.runtime.environment import Environment
 from sagaflow.runtime.feeds import feeds_of_steps, orchestrator_feeds
+from sagaflow.runtime.performer import defer_start
 from sagaflow.runtime.retention import Pruner
 from sagaflow.runtime.role import Role
 from sagaflow.store.runs import RunStore
@@ -28,19 +30,27 @@ class Orchestrator(Role):
         super().__init__(app, environment)
         self._conductor = Conductor(app, environment, self.sender)
         self._batcher = Batcher(self.work, self._apply, limit=BATCH)
+        self._strays: list[Feed] = []
 
     def feeds(self) -> list[Feed]:
-        return list(orchestrator_feeds(self.app, self.topology))
+        return list(dict.fromkeys([*orchestrator_feeds(self.app, self.topology), *self._strays]))
 
     async def prepare(self) -> None:
         live = await RunStore(self.environment.database, self.environment.namespace).live()
         if problems := [version.problem for version in compare(self.app, live) if version.is_changed]:
             raise DefinitionError("\n".join(problems))
+        for saga in self.app.newest_sagas():
+            # Clients that still have a choreographed version send their starts there, even once it is retired.
+            route = self.topology.starts(saga.name)
+            depth = None if saga.plan.choreographed else await self.environment.transport.depth(route.queue)
+            if depth and depth.ready is not None:
+                self._strays.append(Feed("starts", None, saga.name, (route,)))
         await self.register(list(dict.fromkeys([*self.feeds(), *feeds_of_steps(self.app, self.topology)])))
 
     async def listen(self, feed: Feed) -> None:
         prefetch = PREFETCH if feed.kind in ("replies", "hops") else PREFETCH // 4
-        await self.receiver.listen(feed.routes, self._receive, prefetch=prefetch)
+        handle = self._receive_strays if feed.kind == "starts" else self._receive
+        await self.receiver.listen(feed.routes, handle, prefetch=prefetch)
 
     async def prune(self, pruner: Pruner) -> bool:
         return await pruner.prune_runs()
@@ -59,6 +69,13 @@ class Orchestrator(Role):
                 self.sender.learn(envelope)
         await self._process(events)
         return True
+
+    async def _receive_strays(self, starts: list[Message], redelivered: bool) -> bool:
+        for start in starts:
+            if isinstance(start, Start) and needs_first_participant(self._app.sagas, start):
+                await defer_start(start, self.environment.log)
+                break
+        return await self._receive(starts, redelivered)
 
     async def _process(self, events: Sequence[Addressed]) -> None:
         for publish in await self._batcher.submit(events, len(events)):
