@@ -72,7 +72,7 @@ class Orchestrator(Role):
 
     async def _receive_strays(self, starts: list[Message], redelivered: bool) -> bool:
         for start in starts:
-            if isinstance(start, Start) and needs_first_participant(self._app.sagas, start):
+            if isinstance(start, Start) and needs_first_participant(self.app.sagas, start):
                 await defer_start(start, self.environment.log)
                 break
         return await self._receive(starts, redelivered)

@@ -8,7 +8,7 @@ from aio_pika.exceptions import ChannelPreconditionFailed
 from sagaflow.core import inbox
 from sagaflow.core.messages import Pace
 from sagaflow.runtime import asker, performer
-from sagaflow.transport import rabbitmq
+from sagaflow.transport import declaring
 from tests.choreography.support import Tap, X, depot_for, is_progress, runs_step, takeovers
 from tests.runtime.support import A, B, C, Order, Shop, blank, saga, until
 
@@ -98,7 +98,7 @@ async def test_queue_of_hops_is_declared_with_its_bound(site):
 
 
 async def test_full_queue_of_hops_drops_the_oldest_and_holds_up_no_run(site, monkeypatch):
-    monkeypatch.setattr(rabbitmq, "BOUNDED_BYTES", 20_000)
+    monkeypatch.setattr(declaring, "BOUNDED_BYTES", 20_000)
     order, tap = saga(), Tap()
     await site.run(order, Shop(), orchestrates=False, prepare=tap)
     assert {(await site.finish(order, id=f"o-{n}")).status for n in range(10)} == {"completed"}
