@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from sagaflow.core.state import Failure, Reason, Status
     from sagaflow.core.step import Retry, Signal, Step
     from sagaflow.core.view import Run, RunData, StepStatus
-    from sagaflow.runtime.client import Client, Handle
+    from sagaflow.runtime.client import Client
+    from sagaflow.runtime.handle import Handle
     from sagaflow.runtime.process import running
+    from sagaflow.runtime.sync import SyncClient, SyncHandle
 
 __all__ = [
     "App",
@@ -57,6 +59,8 @@ __all__ = [
     "Status",
     "Step",
     "StepStatus",
+    "SyncClient",
+    "SyncHandle",
     "TryAgain",
     "TxContext",
     "Unavailable",
@@ -76,6 +80,7 @@ _HOMES = (
     "core.participant",
     "core.app",
     "runtime.client",
+    "runtime.sync",
     "runtime.process",
 )
 

@@ -5,7 +5,18 @@ from typing import Any, NoReturn
 
 import click
 
-from sagaflow.cli import definitions, installing, letters, reading, repairing, serving, starting, watching
+from sagaflow.cli import (
+    definitions,
+    foreign,
+    installing,
+    letters,
+    project,
+    reading,
+    repairing,
+    serving,
+    starting,
+    watching,
+)
 from sagaflow.cli.exits import explain
 
 
@@ -24,9 +35,11 @@ class _Group(click.Group):
     cls=_Group,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
     commands=[
+        project.init,
         serving.dev,
         serving.orchestrator,
         serving.worker,
+        serving.relay,
         serving.servers,
         starting.start,
         reading.list_runs,
@@ -40,6 +53,8 @@ class _Group(click.Group):
         installing.permissions,
         definitions.check,
         definitions.diagram,
+        foreign.schema,
+        foreign.conformance,
     ],
 )
 @click.version_option(package_name="sagaflow-rabbitmq")

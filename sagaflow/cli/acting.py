@@ -51,7 +51,7 @@ async def _act_on_many(
     from sagaflow.cli import output
     from sagaflow.core.messages import Verb
     from sagaflow.ops import bulk
-    from sagaflow.runtime.client import whoami
+    from sagaflow.runtime.handle import whoami
 
     async with site.console() as console:
         targets = await bulk.choose(console.runs, Verb(verb), wanted)

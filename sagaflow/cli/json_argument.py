@@ -13,24 +13,35 @@ from sagaflow.core.payload import Json, check_json
 def read_json(option: str, argument: str) -> Json:
     """`argument` is the JSON itself, `@file`, or `-`."""
     try:
-        text = _read(argument) if argument == "-" or argument.startswith("@") else argument
-        return check_json(json.loads(text, object_pairs_hook=_object, parse_constant=_refuse_constant))
-    except json.JSONDecodeError as error:
-        problem = (
-            f"it is not JSON: {error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}. "
-            """Quote it for the shell, as in '{"n": 1}', or name a file, as in @input.json"""
-        )
-    except RecursionError:
-        problem = f"it is nested more than {MAX_NESTING} deep"
+        return parse_json(_read(argument) if argument == "-" or argument.startswith("@") else argument, alone=True)
     except OSError as error:
         problem = f"{argument.removeprefix('@')} cannot be read: {error.strerror}"
-    except UnicodeDecodeError:
-        problem = "it is not UTF-8. Save it in that encoding"
     except InvalidInput as error:
         problem = str(error)
+    raise InvalidInput(f"Cannot use {option}: {problem}.")
+
+
+def parse_json(text: str, *, alone: bool = False) -> Json:
+    """`alone` says that the text is a whole argument, and not one line of many."""
+    try:
+        text.encode()
+        return check_json(json.loads(text, object_pairs_hook=_object, parse_constant=_refuse_constant))
+    except json.JSONDecodeError as error:
+        problem = f"it is not JSON: {error.msg.removesuffix(' at')} at "
+        if alone:
+            problem += f"line {error.lineno}, column {error.colno}. "
+            problem += """Quote it for the shell, as in '{"n": 1}', or name a file, as in @input.json"""
+        else:
+            problem += f"column {error.pos + 1}. Each line must be one whole JSON value"
+    except RecursionError:
+        problem = f"it is nested more than {MAX_NESTING} deep"
+    except UnicodeError:
+        problem = "it is not UTF-8. Save it in that encoding"
+    except InvalidInput:
+        raise
     except ValueError:
         problem = f"it has a number of more than {sys.get_int_max_str_digits()} digits. Send that as a string"
-    raise InvalidInput(f"Cannot use {option}: {problem}.")
+    raise InvalidInput(problem)
 
 
 def _read(argument: str) -> str:
@@ -39,7 +50,7 @@ def _read(argument: str) -> str:
         data = source.read(MAX_MESSAGE + 1)
     if len(data) > MAX_MESSAGE:
         raise InvalidInput(f"it is over the limit of {MAX_PAYLOAD:,} bytes. Store it elsewhere and send a reference")
-    return data.decode("utf-8-sig")
+    return data.decode("utf-8-sig", "surrogateescape")
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -120,7 +120,7 @@ async def _clear(
 ) -> None:
     from sagaflow.core.errors import NotFound
     from sagaflow.ops import dead_letters
-    from sagaflow.runtime.client import whoami
+    from sagaflow.runtime.handle import whoami
 
     if [bool(ids), bool(queue), everything].count(True) != 1:
         raise click.UsageError(f"Say which to {verb}: give their ids, or --queue, or --all.")

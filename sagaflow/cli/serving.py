@@ -113,6 +113,31 @@ def worker(**arguments: Any) -> int:
     return _serve("worker", **arguments)
 
 
+@click.command(short_help="Publish the starts that callers commit to a database.")
+@with_site(log_level="info")
+async def relay(site: Site) -> None:
+    """Publish the starts that `client.start(..., tx=...)` has committed to this database, until SIGTERM or Ctrl-C.
+
+    An orchestrator does this for its own database. Run a relay, or several, on any other.
+
+    \b
+    Example:
+      SAGAFLOW_DATABASE_URL="$API_DATABASE_URL" sagaflow relay
+    """
+    import asyncio
+
+    from sagaflow.cli.shutdown import Shutdown
+    from sagaflow.core.app import App
+    from sagaflow.logs import get_logger
+    from sagaflow.runtime.process import serve
+
+    shutdown, loop, stop = Shutdown(), asyncio.get_running_loop(), asyncio.Event()
+    async with serve(App(), site.environment(may_embed=False), relay=True):
+        shutdown.on_request = lambda: loop.call_soon_threadsafe(stop.set)
+        get_logger(role="relay").info("ready", namespace=site.settings.namespace)
+        await stop.wait()
+
+
 def _serve(
     role: str,
     *,

@@ -24,7 +24,14 @@ def _saga_name(_ctx: click.Context, _param: click.Parameter, name: str) -> str:
 
 @click.command(short_help="Start a run.")
 @click.argument("name", callback=_saga_name)
-@json_value_option("--input", required=True, help="The saga's input: JSON, @file, or - for standard input.")
+@json_value_option("--input", help="The saga's input: JSON, @file, or - for standard input.")
+@click.option(
+    "--from", "source", metavar="FILE", help="Start a run for each line of JSON in FILE, or - for standard input."
+)
+@click.option(
+    "--id-field", metavar="NAME", help="With --from: the field that is each run's id.  [default: made from the line]"
+)
+@click.option("--id-prefix", type=Utf8(), default="", metavar="TEXT", help="With --from: text to put before each id.")
 @click.option("--id", type=Utf8(), help="The same id and input give the same run.  [default: a new id]")
 @label_option("A label to find the run by. Repeat it for several.")
 @click.option("--wait", is_flag=True, help="Wait until the run ends or stops. Exit with 0 only if it completes.")
@@ -35,6 +42,9 @@ async def start(
     site: Site,
     name: str,
     input: Any,
+    source: str | None,
+    id_field: str | None,
+    id_prefix: str,
     id: str | None,
     labels: dict[str, str],
     wait: bool,
@@ -47,10 +57,24 @@ async def start(
     Examples:
       sagaflow start place_order --input '{"sku": "tea", "qty": 2}' --id order-42
       sagaflow start place_order --input @order.json --label customer=c7 --wait
+      sagaflow start place_order --from orders.jsonl --id-field number
     """
     from sagaflow.cli import output
 
     wait = wait or timeout is not None
+    has_input = click.get_current_context().get_parameter_source("input") is not click.core.ParameterSource.DEFAULT
+    if source is not None:
+        if has_input or id is not None or wait:
+            raise click.UsageError("--from starts many runs, so it takes no --input, --id, --wait or --timeout.")
+        from sagaflow.cli.from_file import start_all
+
+        return await start_all(
+            site, name, source, id_field=id_field, id_prefix=id_prefix, labels=labels, as_json=as_json
+        )
+    if not has_input or id_field or id_prefix:
+        raise click.UsageError(
+            "Give --input for one run, or --from for many. --id-field and --id-prefix go with --from."
+        )
     async with site.client() as client:
         handle = await client.start(name, input, id=id, labels=labels)
         if not handle.recorded:

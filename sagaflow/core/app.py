@@ -1,7 +1,7 @@
 """What one process runs, and the checks that need to see all of it."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeAlias
 
 from sagaflow.core.checks import check_whole, compensable
 from sagaflow.core.errors import DefinitionError
@@ -10,14 +10,27 @@ from sagaflow.core.plan import Kind
 from sagaflow.core.saga import Saga
 from sagaflow.core.step import Step
 
+Middleware: TypeAlias = Callable[[Any, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+
 
 class App:
     """`sagaflow orchestrator` runs its sagas and their children, and `sagaflow worker` its participants.
 
     A worker needs only the choreographed sagas that it takes part in.
+
+    middleware: `async def around(cmd, ctx, call_next)` wraps every call of a handler. It returns `await call_next()`.
     """
 
-    def __init__(self, *, sagas: Iterable[Saga[Any]] = (), participants: Iterable[Participant] = ()) -> None:
+    def __init__(
+        self,
+        *,
+        sagas: Iterable[Saga[Any]] = (),
+        participants: Iterable[Participant] = (),
+        middleware: Middleware | None = None,
+    ) -> None:
+        if middleware is not None and not callable(middleware):
+            raise DefinitionError("middleware is not a function. Write one `async def around(cmd, ctx, call_next)`.")
+        self.middleware = middleware
         self.sagas: dict[str, dict[int, Saga[Any]]] = {}
         self.participants: dict[str, Participant] = {}
         for saga in sagas:

@@ -132,7 +132,7 @@ def answer_start(
     watcher = (start.client, start.request) if start.client else None
     messages = outgoing(Decision(reply=reply, onward=record.onward or ()), watcher, sender)
     if start.client:
-        messages.append(Answer(client=start.client, request=start.request))
+        messages.insert(0, Answer(client=start.client, request=start.request, existed=repeat or None))
         if repeat:  # The chain may have ended in a takeover.
             messages.append(
                 Query(saga=start.saga, id=start.id, client=start.client, request=start.request, wait=True, chained=True)

@@ -37,6 +37,7 @@ def create_child(saga: Saga[Any] | None, command: ChildCommand, now: float, uid:
     """Even a settle makes the run, so that the start which it has overtaken finds it rolled back."""
     origin = Origin(command.id, uid, command.saga, command.version, now, command.labels, Plan(), command.input)
     origin.parent, origin.correlation_id, origin.trace = command.parent, command.correlation_id, command.trace
+    origin.context = command.context
     turn = create(saga, origin, now)
     turn.head.parent_round = (command.direction, command.round)
     if command.direction is Direction.UNDO:

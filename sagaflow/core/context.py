@@ -1,7 +1,8 @@
 """What a handler is told besides its input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
@@ -64,6 +65,11 @@ class Context(Generic[State]):
         return self._command.correlation_id or self.run_id
 
     @property
+    def context(self) -> Mapping[str, str]:
+        """What the caller gave to `start`, such as a tenant or a request id. It is their word, and no authority."""
+        return MappingProxyType(self._command.context or {})
+
+    @property
     def event_id(self) -> str | None:
         """In a subscriber: the event's id, which is the same on every delivery."""
         return self._command.event.id if self._command.event else None
@@ -87,6 +93,7 @@ class Context(Generic[State]):
                 correlation_id=self.correlation_id,
                 causation_id=self.event_id or key,
                 trace=self._command.trace,
+                context=self._command.context,
                 data=data,
             )
         )

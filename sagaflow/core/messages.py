@@ -50,6 +50,7 @@ class Event(_Envelope):
     round: Annotated[Count, Field(ge=1)] = 1
     """A dead letter has the next round, so that a subscriber tries again when it is replayed."""
     trace: Trace | None = None
+    context: Labels | None = None
     data: Payload = None
 
 
@@ -74,6 +75,7 @@ class Command(_AboutCall):
     correlation_id: Line | None = None
     """None: the run's id."""
     trace: Trace | None = None
+    context: Labels | None = None
     event: Event | None = None
     """A subscriber's inbox takes an event as a command. This is that event, less its data."""
     hop: Hop | None = None
@@ -130,6 +132,7 @@ class ChildCommand(_AboutRun):
     labels: Labels = field(default_factory=dict)
     correlation_id: Line
     trace: Trace | None = None
+    context: Labels | None = None
 
 
 @dataclass(kw_only=True)
@@ -174,9 +177,12 @@ class Start(_Question):
     labels: Labels = field(default_factory=dict)
     choreographed: bool = False
     """It goes to the saga's first participant."""
+    probe: bool | None = None
+    """Answer only if the run exists. The real start is in the caller's transaction, which may yet roll back."""
     correlation_id: Line | None = None
     causation_id: Line | None = None
     trace: Trace | None = None
+    context: Labels | None = None
 
 
 @dataclass(kw_only=True)
@@ -223,6 +229,8 @@ class Answer(_Envelope):
     client: Name
     request: Name
     run: Report | None = None
+    existed: bool | None = None
+    """The start was a repeat."""
     error: Literal["conflict", "invalid", "not_found", "refused", "behind"] | None = None
     message: str | None = None
 

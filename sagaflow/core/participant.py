@@ -32,6 +32,23 @@ _TxUndo: TypeAlias = Callable[[In, Out, TxContext[State, Tx]], Async[None]]
 _Batch: TypeAlias = Callable[[list[In], BatchContext[State, Tx]], Async[Sequence[Out | Failed | TryAgain]]]
 
 
+class OwnSessions(Protocol):
+    """Transactions that are the user's own sessions."""
+
+    is_async: bool
+
+    def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Any]: ...
+
+
+class _BlockingSession(Protocol):
+    def flush(self) -> None: ...
+
+
+Blocking = TypeVar("Blocking", bound=_BlockingSession)
+_PlainAct: TypeAlias = Callable[[In, TxContext[State, Blocking]], Out]
+_PlainUndo: TypeAlias = Callable[[In, Out, TxContext[State, Blocking]], None]
+
+
 class _BatchDecorator(Protocol[In, Out]):
     def __call__(self, handler: _Batch[In, State, Tx, Out], /) -> _Batch[In, State, Tx, Out]: ...
 
@@ -44,7 +61,10 @@ class _ActionDecorator(Protocol[In, Out]):
 
 
 class _TxActionDecorator(Protocol[In, Out]):
+    @overload
     def __call__(self, handler: _TxAct[In, State, Tx, Out], /) -> _TxAct[In, State, Tx, Out]: ...
+    @overload
+    def __call__(self, handler: _PlainAct[In, State, Blocking, Out], /) -> _PlainAct[In, State, Blocking, Out]: ...
 
 
 class _CompensationDecorator(Protocol[In, Out]):
@@ -55,7 +75,10 @@ class _CompensationDecorator(Protocol[In, Out]):
 
 
 class _TxCompensationDecorator(Protocol[In, Out]):
+    @overload
     def __call__(self, handler: _TxUndo[In, Out, State, Tx], /) -> _TxUndo[In, Out, State, Tx]: ...
+    @overload
+    def __call__(self, handler: _PlainUndo[In, Out, State, Blocking], /) -> _PlainUndo[In, Out, State, Blocking]: ...
 
 
 @dataclass(frozen=True)
@@ -83,10 +106,16 @@ class Participant:
 
     lifespan: entered when its worker starts. What it yields is `ctx.state`.
     setup: called before that with a transaction, one worker at a time, to create the service's own tables.
+    db: `sqlalchemy(sessions)`, to have the service's own session as `ctx.tx`.
     """
 
     def __init__(
-        self, name: str, *, lifespan: Lifespan | None = None, setup: Callable[[Any], Async[None]] | None = None
+        self,
+        name: str,
+        *,
+        lifespan: Lifespan | None = None,
+        setup: Callable[[Any], Async[None]] | None = None,
+        db: OwnSessions | None = None,
     ) -> None:
         self.name = check_name("participant", name, PARTICIPANT)
         if lifespan is not None and not callable(lifespan):
@@ -94,7 +123,10 @@ class Participant:
         if setup is not None and not inspect.iscoroutinefunction(setup):
             raise self._error("setup is not an async function. Write it as `async def setup(tx)`.")
         self.lifespan = lifespan
+        if db is not None and not hasattr(db, "is_async"):
+            raise self._error("db is not wrapped. Write db=sqlalchemy(sessions), from sagaflow.sqlalchemy.")
         self.setup = setup
+        self.db = db
         self.handlers: dict[tuple[str, Role], Handler] = {}
         self.subscriptions: dict[str, Subscription] = {}
         """By contract."""
@@ -203,7 +235,13 @@ class Participant:
         what = f'the {handler.role} of step "{handler.step.contract}"'
         if (handler.step.contract, handler.role) in self.handlers:
             raise self._error(f"{what} is registered twice. Remove one.")
-        if handler.transactional and not handler.is_async:
+        if handler.transactional and self.db and not self.db.is_async:
+            if handler.is_async or handler.batch:
+                raise self._error(
+                    f"{what} is async or a batch, and its Session would block the event loop. "
+                    "Make it a plain def for one command, or give sqlalchemy() an async_sessionmaker."
+                )
+        elif handler.transactional and not handler.is_async:
             raise self._error(
                 f"{what} is a plain def, which cannot use the async transaction in ctx.tx. "
                 "Make it async def, or drop transactional=True."

@@ -121,7 +121,7 @@ def apply(
 
 
 def refuse(result: Transition, event: Event, error: SagaflowError) -> None:
-    if isinstance(event, Start | Reply):
+    if isinstance(event, Reply) or (isinstance(event, Start) and not event.probe):
         result.rejected.append((event, str(error)))
     if isinstance(event, Start | Query | Action) and event.client:
         answer = Answer(client=event.client, request=event.request, error=_ERRORS[type(error)], message=str(error))
@@ -135,7 +135,7 @@ def _find(definitions: Definitions, saga: str, version: int) -> Saga[Any] | None
 def _create(
     definitions: Definitions, event: Event, now: float, uid: str, chained: bool, result: Transition
 ) -> Turn | None:
-    if isinstance(event, Start):
+    if isinstance(event, Start) and not event.probe:
         if not definitions.get(event.saga):
             raise NotFound(f'This orchestrator has no saga "{event.saga}". Check the name and the namespace.')
         origin = starting.origin_for(definitions[event.saga], event, now, uid)
@@ -173,9 +173,10 @@ def _on_event(turn: Turn, event: Event, result: Transition) -> None:
         case Reply() if event.hop and event.hop.head.status in AT_REST:
             raise Conflict(f'This choreographed run is not recorded, because another run has the id "{event.id}".')
         case Start():
+            existed = True if turn.run.revision else None
             if event.client and turn.head.status not in AT_REST:
-                result.messages.append(Answer(client=event.client, request=event.request))
-            _watch(turn, event)
+                result.messages.append(Answer(client=event.client, request=event.request, existed=existed))
+            _watch(turn, event, existed)
         case Query() | Action():
             _on_question(turn, event)
         case Marker() if event.uid == origin.uid:
@@ -203,16 +204,18 @@ def _on_question(turn: Turn, question: Query | Action) -> None:
     _report(turn, question)
 
 
-def _watch(turn: Turn, question: Question) -> None:
+def _watch(turn: Turn, question: Question, existed: bool | None = None) -> None:
     if not question.client:
         return
     watcher = (question.client, question.request)
     if turn.head.status in AT_REST:
-        _report(turn, question)
+        _report(turn, question, existed)
     if watcher not in turn.head.watchers and (turn.head.status not in AT_REST or not turn.run.revision):
         turn.head.watchers = (*turn.head.watchers[1 - MAX_WATCHERS :], watcher)
 
 
-def _report(turn: Turn, question: Question) -> None:
+def _report(turn: Turn, question: Question, existed: bool | None = None) -> None:
     if question.client:
-        turn.messages.append(Answer(client=question.client, request=question.request, run=report(turn.run)))
+        turn.messages.append(
+            Answer(client=question.client, request=question.request, run=report(turn.run), existed=existed)
+        )

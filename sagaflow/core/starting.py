@@ -21,7 +21,7 @@ def origin_for(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid:
     """
     origin = Origin(start.id, uid, start.saga, start.version or 0, now, start.labels, Plan(), start.input)
     origin.correlation_id, origin.causation_id, origin.trace = start.correlation_id, start.causation_id, start.trace
-    misfit = None
+    origin.context, misfit = start.context, None
     for version in sorted((v for v in versions if v >= (start.version or max(versions))), reverse=True):
         try:
             return _with_plan(origin, versions[version])

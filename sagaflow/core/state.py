@@ -120,6 +120,7 @@ class Origin:
     causation_id: str | None = None
     """The event that started it."""
     trace: str | None = None
+    context: dict[str, str] | None = None
 
 
 @dataclass

@@ -29,6 +29,7 @@ def command_for(subscription: Subscription, event: Event) -> Command:
         keep=True,
         input=event.data,
         trace=event.trace,
+        context=event.context,
         event=replace(event, data=None),
     )
 
@@ -48,4 +49,5 @@ def start_for(saga: Saga[Any], event: Event) -> Start | None:
         correlation_id=event.correlation_id,
         causation_id=event.id,
         trace=event.trace,
+        context=event.context,
     )

@@ -194,6 +194,7 @@ class Turn:
             input=self.run.input_of(call.step),
             correlation_id=origin.correlation_id,
             trace=origin.trace,
+            context=origin.context,
         )
         if call.direction is Direction.UNDO:
             action = self.run.calls[call.step, Direction.DO]
@@ -217,6 +218,7 @@ class Turn:
             labels=origin.labels,
             correlation_id=origin.correlation_id or origin.id,
             trace=origin.trace,
+            context=origin.context,
         )
 
     # Coming to rest
@@ -274,6 +276,7 @@ class Turn:
             at=self.now,
             correlation_id=origin.correlation_id or origin.id,
             trace=origin.trace,
+            context=origin.context,
             causation_id=origin.id,
             data={**data, "output": mask(self.run.inputs.get(OUTPUT), origin.plan.secrets)},
         )

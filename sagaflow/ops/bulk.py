@@ -1,6 +1,5 @@
 """One action on every run that matches a filter."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -14,6 +13,7 @@ from sagaflow.ops.audit import audited
 from sagaflow.ops.runs import LOAD_AT_ONCE, moment
 from sagaflow.ops.site import Console
 from sagaflow.runtime.client import Client
+from sagaflow.runtime.tasks import at_most
 from sagaflow.store.runs import Filter, RunStore
 
 MOST_RUNS = 1_000_000
@@ -74,30 +74,26 @@ async def apply(
     **details: Any,
 ) -> Outcome:
     """`details` are those of `Handle.act`. It gives up at the first request that no orchestrator answers."""
-    outcome, remaining = Outcome(), iter(targets)
+    outcome = Outcome()
     what = f"{verb} {len(targets):,} runs with {describe_filter(wanted)}"
     async with audited(console, what, by, why, outcome.__str__) as outcome.audit:
         reason = f"{why or 'one of many'} (audit {outcome.audit})"
 
-        async def work() -> None:
-            for id, saga, stop in remaining:
-                try:
-                    stop = None if verb is Verb.SIGNAL else stop
-                    run: Run[Any] = await client.handle(saga, id).act(verb, stop=stop, by=by, why=reason, **details)
-                    if verb is Verb.CANCEL and run.cancel is Cancel.REFUSED:
-                        raise Refused(f'Run "{id}" is past the point where it can be cancelled.')
-                    outcome.applied += 1
-                except (Refused, InvalidInput, NotFound) as error:
-                    outcome.refused += 1
-                    outcome.examples = [*outcome.examples, str(error)][:5]
-                advance()
+        async def act(target: Target) -> None:
+            try:
+                stop = None if verb is Verb.SIGNAL else target.stop
+                run: Run[Any] = await client.handle(target.saga, target.id).act(
+                    verb, stop=stop, by=by, why=reason, **details
+                )
+                if verb is Verb.CANCEL and run.cancel is Cancel.REFUSED:
+                    raise Refused(f'Run "{target.id}" is past the point where it can be cancelled.')
+                outcome.applied += 1
+            except (Refused, InvalidInput, NotFound) as error:
+                outcome.refused += 1
+                outcome.examples = [*outcome.examples, str(error)][:5]
+            advance()
 
-        try:
-            async with asyncio.TaskGroup() as group:
-                for _ in range(AT_ONCE):
-                    group.create_task(work())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
+        await at_most(AT_ONCE, act, targets)
     return outcome
 
 

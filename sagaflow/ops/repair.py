@@ -10,7 +10,8 @@ from sagaflow.core.state import IN_DOUBT, NOT_DONE, Cancel, Outcome, Status
 from sagaflow.ops.advice import has_pending_cancel, refusal
 from sagaflow.ops.detail import Detail, Event, detail
 from sagaflow.ops.runs import load_run
-from sagaflow.runtime.client import ANSWER_TIMEOUT, Client, Handle
+from sagaflow.runtime.client import Client
+from sagaflow.runtime.handle import ANSWER_TIMEOUT, Handle
 from sagaflow.store.runs import RunStore, Stored
 
 POLL = 0.05

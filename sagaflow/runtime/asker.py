@@ -38,7 +38,7 @@ class Inquiry:
     def __init__(self, question: Question) -> None:
         self.question = question
         self.answer: Answer | None = None
-        self.ask_again = False
+        self.ask_again = self.existed = False
         self.changed = asyncio.Event()
 
     @property
@@ -56,7 +56,7 @@ class Inquiry:
 
 class Asker(ABC):
     def __init__(self, namespace: str) -> None:
-        self._namespace = namespace
+        self.namespace = namespace
         self._id = secrets.token_hex(8)
         self._numbers = itertools.count(1)
         self._inquiries: WeakValueDictionary[str, Inquiry] = WeakValueDictionary()
@@ -109,11 +109,12 @@ class Asker(ABC):
         queued = "" if question.type == "query" else " The request is queued, and applies when one reads it."
         raise errors.WaitTimeout(
             f'No orchestrator answered for saga "{question.saga}" within {timeout:g} s.{queued} '
-            f'Check that one is running in namespace "{self._namespace}".'
+            f'Check that one is running in namespace "{self.namespace}".'
         )
 
     def hear(self, answer: Answer) -> None:
         if (inquiry := self._inquiries.get(answer.request)) and not inquiry.is_over:
+            inquiry.existed |= inquiry.answer is None and bool(answer.existed)
             inquiry.answer = answer
             inquiry.changed.set()
 
@@ -151,7 +152,7 @@ class BrokerAsker(Asker):
         orchestrators = await self._transport.depth(self._topology.requests(saga).queue)
         if starters is None and orchestrators is None:
             raise NotFound(
-                f'The broker has no saga "{saga}" in namespace "{self._namespace}". '
+                f'The broker has no saga "{saga}" in namespace "{self.namespace}". '
                 "Check the name, and that `sagaflow orchestrator` has been started with that saga."
             )
         # An orchestrator passes on a start that is not for it, and a queue may be left from an earlier mode.

@@ -10,8 +10,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, context
 from functools import partial
 from typing import Any
 
+from sagaflow.core.app import Middleware
 from sagaflow.core.context import BatchContext, Context
-from sagaflow.core.errors import Failed, InvalidInput, TryAgain
+from sagaflow.core.errors import ConfigurationError, Failed, InvalidInput, TryAgain, Unavailable
 from sagaflow.core.inbox import Ending, Verdict
 from sagaflow.core.limits import clip, describe
 from sagaflow.core.messages import Command, Event
@@ -26,18 +27,22 @@ from sagaflow.transport.topology import Route
 _FAULTS = (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup)
 
 
-async def call(handler: Handler, command: Command, ctx: Context[Any], threads: Executor) -> Ending:
+async def call(
+    handler: Handler, command: Command, ctx: Context[Any], threads: Executor, around: Middleware | None
+) -> Ending:
     """Raises only if its own task is cancelled."""
     step, undo = handler.step, handler.role == "compensation"
     try:
         arguments = [step.input.decode(command.input), *([step.result.decode(command.result)] if undo else ()), ctx]
     except InvalidInput as error:
         return _bad_input(error)
+    call_next = (
+        partial(handler.function, *arguments)
+        if handler.is_async
+        else partial(_in_thread, threads, handler.function, arguments)
+    )
     try:
-        if handler.is_async:
-            result = await handler.function(*arguments)
-        else:
-            result = await _in_thread(threads, handler.function, arguments)
+        result = await (around(arguments[0], ctx, call_next) if around else call_next())
     except _FAULTS as error:
         return _interpret(handler, _unless_ours(error), command, ctx)
     return _returned(handler, None if undo or command.event else result, ctx)
@@ -47,14 +52,17 @@ class Split(Exception):
     """Something went wrong in a batch, and it is not known for which command."""
 
 
-async def call_batch(handler: Handler, commands: Sequence[Command], ctx: BatchContext[Any, Any]) -> list[Ending]:
+async def call_batch(
+    handler: Handler, commands: Sequence[Command], ctx: BatchContext[Any, Any], around: Middleware | None
+) -> list[Ending]:
     """Raises `Split` unless what the transaction holds agrees with the endings."""
     try:
         inputs = [handler.step.input.decode(command.input) for command in commands]
     except InvalidInput as error:
         return _alone(commands, partial(_bad_input, error))
     try:
-        results = list(await handler.function(inputs, ctx))
+        call_next = partial(handler.function, inputs, ctx)
+        results = list(await (around(inputs, ctx, call_next) if around else call_next()))
         if len(results) != len(commands):
             raise ValueError(f"the batch handler returned {len(results)} results for {len(commands)} commands")
     except _FAULTS as error:
@@ -156,6 +164,24 @@ async def set_up(participant: Participant, database: Database) -> None:
         async with database.transaction(exclusive=True) as transaction:
             await participant.setup(transaction.connection)
             await transaction.commit()
+
+
+async def check_sessions(participant: Participant, database: Database) -> None:
+    """The worker keeps claims and retries through its own connections, so both must lead to one inbox."""
+    if participant.db is None:
+        return
+    async with participant.db.transaction() as transaction:
+        try:
+            is_same = (await transaction.fetch("identify"))[0][0] == (await database.fetch("identify"))[0][0]
+        except Unavailable:
+            raise
+        except Exception:  # One of them has no such table.
+            is_same = False
+    if not is_same:
+        raise ConfigurationError(
+            f'The SQLAlchemy sessions of participant "{participant.name}" are not on the worker\'s database, where its '
+            "inbox is. Set SAGAFLOW_DATABASE_URL, or a test's database_url, to the PostgreSQL database of their engine."
+        )
 
 
 @asynccontextmanager

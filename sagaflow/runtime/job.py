@@ -95,7 +95,7 @@ class Job:
     async def _call(self, handler: Handler, ctx: Context[Any]) -> list[Ending]:
         self._task = asyncio.current_task()
         try:
-            return [await call(handler, self.command, ctx, self.service.threads)]
+            return [await call(handler, self.command, ctx, self.service.threads, self.service.middleware)]
         except asyncio.CancelledError:
             if not (self._abandoned and self._task and self._task.uncancel() == 0):
                 raise

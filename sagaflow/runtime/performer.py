@@ -15,7 +15,7 @@ from sagaflow.core.limits import describe
 from sagaflow.core.messages import Command, Envelope, Pace, Start
 from sagaflow.core.participant import Handler, Participant
 from sagaflow.core.state import IN_DOUBT, NOT_DONE
-from sagaflow.runtime.calling import live, set_up
+from sagaflow.runtime.calling import check_sessions, live, set_up
 from sagaflow.runtime.environment import Outbox, Resources
 from sagaflow.runtime.job import Job
 from sagaflow.runtime.service import Records, Service
@@ -83,8 +83,18 @@ class Performer:
         resources = self._resources
         if resources.migrate:
             await set_up(participant, resources.database)
+        await check_sessions(participant, resources.database)
         state = await self._lifespans.enter_async_context(live(participant))
-        service = Service(participant, state, self._app.sagas, resources, self._records, self._outbox, self._threads)
+        service = Service(
+            participant,
+            state,
+            self._app.sagas,
+            resources,
+            self._records,
+            self._outbox,
+            self._threads,
+            self._app.middleware,
+        )
         self.services[participant.name] = service
         for step in participant.steps:
             for urgent in (False, True):

@@ -10,6 +10,7 @@ from sagaflow.runtime.backends import connect
 from sagaflow.runtime.client import Client
 from sagaflow.runtime.environment import CONCURRENCY, CONNECTIONS, Environment
 from sagaflow.runtime.orchestrator import Orchestrator
+from sagaflow.runtime.relay import Relay
 from sagaflow.runtime.role import Role
 from sagaflow.runtime.worker import Worker
 from sagaflow.settings import Settings
@@ -21,12 +22,20 @@ GRACE = 25.0
 
 @asynccontextmanager
 async def serve(
-    app: App, environment: Environment, *, sagas: bool = True, participants: bool = True, grace: float = GRACE
+    app: App,
+    environment: Environment,
+    *,
+    sagas: bool = True,
+    participants: bool = True,
+    relay: bool = False,
+    grace: float = GRACE,
 ) -> AsyncIterator[list[Role]]:
     """Run the app during the block. Leaving it normally drains for up to `grace` seconds."""
     roles: list[Role] = []
     if sagas and app.sagas:
-        roles.append(Orchestrator(app, environment))
+        roles += [Orchestrator(app, environment), Relay(environment, list(app.sagas))]
+    if relay:
+        roles.append(Relay(environment, None))
     if participants and app.participants:
         app.check()
         roles.append(Worker(app, environment))

@@ -2,9 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from sagaflow.core.app import App
 from sagaflow.core.messages import Event
@@ -15,12 +14,12 @@ from sagaflow.runtime.environment import Environment
 from sagaflow.runtime.receiver import Receiver
 from sagaflow.runtime.retention import Pruner
 from sagaflow.runtime.sender import Sender
-from sagaflow.runtime.tasks import Tasks
+from sagaflow.runtime.tasks import Tasks, at_most
 from sagaflow.store.site import QueueRow, SiteStore
 from sagaflow.transport.topology import Feed, Topology
 
-T = TypeVar("T")
-
+DECLARE_AT_ONCE = 8
+"""Making a quorum queue is mostly waiting for the broker's disk."""
 POLL = 0.2
 """How often a process looks for runs, or parked commands, whose time has come."""
 
@@ -37,19 +36,19 @@ class Role(ABC):
         self.receiver = Receiver(environment.transport, self.topology, self.sender, self.work)
         self.draining = False
 
-    @abstractmethod
     def feeds(self) -> list[Feed]:
         """The queues that it consumes."""
+        return []
 
-    @abstractmethod
-    async def listen(self, feed: Feed) -> None: ...
+    async def listen(self, feed: Feed) -> None:  # noqa: B027
+        """Start to consume one of them."""
 
     @abstractmethod
     async def wake(self) -> bool:
         """Take up whatever in the database is due. Return True if there may be more."""
 
-    @abstractmethod
-    async def prune(self, pruner: Pruner) -> bool: ...
+    async def prune(self, pruner: Pruner) -> bool:
+        return False
 
     async def prepare(self) -> None:
         await self.register(self.feeds())
@@ -59,12 +58,14 @@ class Role(ABC):
         environment = self.environment
         own = set(self.feeds())
         early = [feed for feed in feeds if feed.kind in ("events", "triggers") or feed not in own]
-        await _each(environment.transport.declare, [feed.routes[0] for feed in early])  # Consuming makes the others.
+        await at_most(
+            DECLARE_AT_ONCE, environment.transport.declare, [feed.routes[0] for feed in early]
+        )  # Consuming makes the others.
         rows = [QueueRow(feed.routes[0].queue, feed.kind, feed.owner, feed.subject) for feed in feeds]
         await SiteStore(environment.database, environment.namespace).register(rows)
 
     async def start(self) -> None:
-        await _each(self._listen, self.feeds())
+        await at_most(DECLARE_AT_ONCE, self._listen, self.feeds())
         self.duties.every(POLL, self._wake_unless_draining)
         if self.environment.retention is not None:
             self.duties.every(
@@ -93,11 +94,3 @@ class Role(ABC):
     async def close(self) -> None:
         self.draining = True
         await asyncio.gather(self.duties.cancel(), self.work.cancel())
-
-
-async def _each(work: Callable[[T], Awaitable[None]], items: Sequence[T]) -> None:
-    """A few at a time, since making a quorum queue is mostly waiting for the broker's disk."""
-    for start in range(0, len(items), 8):
-        for result in await asyncio.gather(*map(work, items[start : start + 8]), return_exceptions=True):
-            if isinstance(result, BaseException):
-                raise result

@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from sagaflow.core.app import Middleware
 from sagaflow.core.inbox import Record
 from sagaflow.core.messages import Command
 from sagaflow.core.participant import Handler, Participant
@@ -31,6 +32,7 @@ class Service:
     records: Records
     outbox: Outbox
     threads: Executor
+    middleware: Middleware | None
 
     def handler(self, command: Command) -> Handler | None:
         undo = command.direction is Direction.UNDO

@@ -1,7 +1,7 @@
 """Background tasks with an owner."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -53,3 +53,19 @@ class Tasks:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
             get_logger().error("a background task failed", exc_info=error)
+
+
+async def at_most(limit: int, work: Callable[[T], Awaitable[object]], items: Iterable[T]) -> None:
+    """Do the work for each item, that many at once, reading items only as needed. The first error ends it."""
+    remaining = iter(items)
+
+    async def take_turns() -> None:
+        for item in remaining:
+            await work(item)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(limit):
+                group.create_task(take_turns())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

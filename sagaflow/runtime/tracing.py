@@ -23,16 +23,15 @@ def is_on() -> bool:
     return not isinstance(trace.get_tracer_provider(), (trace.ProxyTracerProvider, trace.NoOpTracerProvider))
 
 
-@contextmanager
-def starting(saga: str, id: str) -> Iterator[str | None]:
-    """A span around a client's start, within the caller's own trace. Gives its `traceparent`."""
+def started(saga: str, id: str) -> str | None:
+    """Mark a client's start within the caller's own trace, and return the mark's `traceparent`."""
     from opentelemetry import trace
 
     attributes = {"sagaflow.saga": saga, "sagaflow.run_id": id}
     with trace.get_tracer("sagaflow").start_as_current_span(
         f"start {saga}", kind=trace.SpanKind.PRODUCER, attributes=attributes
     ):
-        yield current()
+        return current()
 
 
 def current() -> str | None:

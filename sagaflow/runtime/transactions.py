@@ -56,7 +56,7 @@ async def _run(handler: Handler, jobs: Sequence[Job]) -> list[Ending | Decision]
 async def _transact(handler: Handler, jobs: list[Job]) -> dict[Job, Ending | Decision]:
     """If some of a batch have been settled or done elsewhere, it rolls back and answers only for those."""
     resources = jobs[0].service.resources
-    async with resources.database.transaction() as transaction:
+    async with (jobs[0].service.participant.db or resources.database).transaction() as transaction:
         for job in jobs:
             job.has_begun = True
         endings = dict(zip(jobs, await _call(handler, jobs, transaction.connection), strict=True))
@@ -83,4 +83,6 @@ async def _call(handler: Handler, jobs: list[Job], tx: Any) -> list[Ending]:
     log = first.service.resources.log.bind(step=handler.step.contract)
     batch = BatchContext(tx, first.service.state, log, [job.context(Context) for job in jobs])
     async with asyncio.timeout(first.command.deadline + ABANDON_AFTER):
-        return await observed(handler, jobs, partial(call_batch, handler, [job.command for job in jobs], batch))
+        return await observed(
+            handler, jobs, partial(call_batch, handler, [job.command for job in jobs], batch, first.service.middleware)
+        )

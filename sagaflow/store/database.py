@@ -1,12 +1,16 @@
 """What the store needs of a database. Each dialect keeps its statements in sql/<dialect>/<name>.sql."""
 
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cache
 from importlib.resources import files
 from typing import Any, Protocol, TypeAlias
 
-from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.errors import ConfigurationError, Unavailable
+
+IDLE_TIMEOUT = 60
+"""As in begin_handler.sql."""
 
 Row: TypeAlias = Sequence[Any]
 
@@ -82,6 +86,13 @@ class Escaped(Exception):
 
 class Stale(Exception):
     """A long transaction was lost. That counts against the handler, but it may have been committing."""
+
+
+def lost(began: float, outage: Unavailable) -> Exception:
+    """Whose fault it is that a handler's connection has gone. `began` is by the monotonic clock."""
+    if time.monotonic() - began < IDLE_TIMEOUT:
+        return outage
+    return Stale(f"the transaction was lost, probably because it was idle for {IDLE_TIMEOUT} s")
 
 
 @cache

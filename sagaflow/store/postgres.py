@@ -11,7 +11,7 @@ import asyncpg
 from sagaflow.core.errors import ConfigurationError, Unavailable
 from sagaflow.core.limits import describe
 from sagaflow.settings import address
-from sagaflow.store.database import Escaped, Row, Savepoint, Stale, check_schema, migrations, statement
+from sagaflow.store.database import Escaped, Row, Savepoint, Stale, check_schema, lost, migrations, statement
 
 if TYPE_CHECKING:
     _BaseConnection = asyncpg.Connection[asyncpg.Record]
@@ -20,8 +20,6 @@ else:
 
 CONNECT_TIMEOUT = 10
 STATEMENT_TIMEOUT = 30
-IDLE_TIMEOUT = 60
-"""As in begin_handler.sql."""
 _DATA_FAULTS = ("22", "23", "54", "P0")
 
 
@@ -175,10 +173,8 @@ class Postgres:
         try:
             with self._faults():
                 await connection.execute("ROLLBACK", timeout=STATEMENT_TIMEOUT)
-        except Unavailable:
-            if time.monotonic() - began < IDLE_TIMEOUT:
-                raise
-            raise Stale(f"the transaction was lost, probably because it was idle for {IDLE_TIMEOUT} s") from None
+        except Unavailable as error:
+            raise lost(began, error) from None
 
     @asynccontextmanager
     async def _connection(self, pool: "asyncpg.Pool[asyncpg.Record]") -> AsyncIterator[Any]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from sagaflow.core.participant import Role
+from sagaflow.core.participant import OwnSessions, Role
 from sagaflow.store.database import Database, Transaction
 
 
@@ -56,7 +56,7 @@ class Ledger:
                 self._keys.add(call.key)
                 self.effects.append(call)
 
-    def watch(self, database: Database) -> None:
+    def watch(self, database: Database | OwnSessions) -> None:
         """Learn which of the database's transactions commit."""
         begin = database.transaction
 

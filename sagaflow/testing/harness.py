@@ -15,7 +15,8 @@ from sagaflow.core.limits import Duration, seconds
 from sagaflow.core.messages import Answer, Command, Start, Verb
 from sagaflow.core.view import Run
 from sagaflow.runtime.asker import Asker, Inquiry
-from sagaflow.runtime.client import Client, Handle
+from sagaflow.runtime.client import Client
+from sagaflow.runtime.handle import Handle
 from sagaflow.runtime.tasks import Tasks
 from sagaflow.testing.world import Post, World
 

@@ -1,6 +1,7 @@
 """A copy of an app whose handlers can be watched, or replaced by stubs, while it runs."""
 
 import asyncio
+import copy
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -52,7 +53,8 @@ def intercept(app: App, around: Around) -> tuple[App, set[str]]:
         return await around(handler, arguments)
 
     copies = {
-        name: Participant(name, lifespan=real.lifespan, setup=real.setup) for name, real in app.participants.items()
+        name: Participant(name, lifespan=real.lifespan, setup=real.setup, db=copy.copy(real.db))
+        for name, real in app.participants.items()
     }
     handlers = {key: handler for real in app.participants.values() for key, handler in real.handlers.items()}
     sources = [stage.source for saga in app.all_sagas() for stage in saga.stages.values()]
@@ -66,4 +68,4 @@ def intercept(app: App, around: Around) -> tuple[App, set[str]]:
     for key, handler in handlers.items():
         owner = copies.setdefault(handler.step.participant, Participant(handler.step.participant))
         owner.handlers[key] = replace(handler, function=partial(through, handler), is_async=True, batch=None)
-    return App(sagas=app.all_sagas(), participants=copies.values()), foreign
+    return App(sagas=app.all_sagas(), participants=copies.values(), middleware=app.middleware), foreign

@@ -72,7 +72,8 @@ class World:
         # A shared database gets a namespace and uids of its own. In memory, ids repeat from one world to the next.
         salt = secrets.token_hex(6) if database_url else "0"
         database = database_for_reading(Settings.load(database_url=database_url)) if database_url else Scratch()
-        self._ledger.watch(database)
+        for source in (database, *(one.db for one in self._app.participants.values() if one.db)):
+            self._ledger.watch(source)
         self.db = Db(database)
         ids = (f"{salt}-{number}" for number in itertools.count(1))
         self._resources = Resources(

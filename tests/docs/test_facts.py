@@ -15,7 +15,7 @@ from sagaflow.core.state import Outcome
 from sagaflow.runtime import client, job, performer
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
 from sagaflow.settings import Settings
-from sagaflow.store import postgres, sqlite
+from sagaflow.store import database, sqlite
 from sagaflow.testing.trial import Fault
 from sagaflow.transport import declaring
 from sagaflow.transport.topology import Topology
@@ -74,7 +74,7 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         ("guarantees", f"{job.ABANDON_AFTER:g} s past its deadline"),
         ("guarantees", f"After {inbox.RUN_ALONE_AFTER} lost leases"),
         ("guarantees", f"After {inbox.MAX_CRASHES}, the step ends"),
-        ("guarantees", f"idle for {postgres.IDLE_TIMEOUT:g} s"),
+        ("guarantees", f"idle for {database.IDLE_TIMEOUT:g} s"),
         ("architecture", f"idle for {sqlite.IDLE_TIMEOUT:g} s"),
         ("architecture", f"sent again after {turn.FIRST_RESEND:g} s"),
         ("architecture", f"more than {timers.LATE:g} s late"),

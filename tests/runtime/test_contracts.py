@@ -61,7 +61,11 @@ async def test_runs_are_found_by_wake_up_version_label_and_namespace(site):
 
 
 async def test_record_has_one_winner_for_each_revision_and_wakes_when_due(site):
-    store, command = InboxStore((await opened(site)).database, "one"), Driver().command
+    await check_inbox((await opened(site)).database)
+
+
+async def check_inbox(session):
+    store, command = InboxStore(session, "one"), Driver().command
     mine, yours = (Record(revision=1, claim=name, parked=command, wake_at=5, message="\0") for name in ("me", "you"))
     won = await store.write([Write("k", "shop.a", mine), Write("k", "shop.a", yours)])
     assert sorted(won) == [False, True]

@@ -80,6 +80,15 @@ CREATE TABLE sagaflow.watermarks (
     pruned_before double precision NOT NULL
 );
 
+-- Starts that callers have committed with their own work, until a relay has published them.
+CREATE TABLE sagaflow.outbox (
+    id          bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    namespace   text NOT NULL,
+    saga        text NOT NULL,
+    taken_until double precision NOT NULL DEFAULT 0,
+    body        text NOT NULL
+);
+
 -- The queues that processes on this database have used, since AMQP cannot list them.
 CREATE TABLE sagaflow.queues (
     namespace text NOT NULL,

@@ -65,6 +65,11 @@ CREATE INDEX sagaflow_inbox_due ON sagaflow_inbox (contract, wake_at) WHERE wake
 
 CREATE TABLE sagaflow_watermarks (namespace text PRIMARY KEY, pruned_before real NOT NULL);
 
+CREATE TABLE sagaflow_outbox (
+    id integer PRIMARY KEY AUTOINCREMENT, namespace text NOT NULL, saga text NOT NULL,
+    taken_until real NOT NULL DEFAULT 0, body text NOT NULL
+);
+
 CREATE TABLE sagaflow_queues (
     namespace text NOT NULL, name text NOT NULL, kind text NOT NULL, owner text, subject text NOT NULL,
     PRIMARY KEY (namespace, name)

@@ -1,0 +1,173 @@
+"""Following one run, and acting on it."""
+
+import asyncio
+import getpass
+import socket
+import time
+from contextlib import suppress
+from typing import Any, Generic, cast
+
+from pydantic import BaseModel
+from typing_extensions import TypeVar
+
+from sagaflow.core.errors import InvalidInput, NotFound, Refused, WaitTimeout
+from sagaflow.core.limits import Duration, check_name, clip, seconds
+from sagaflow.core.messages import Start, Verb
+from sagaflow.core.payload import Codec
+from sagaflow.core.saga import Saga
+from sagaflow.core.state import FINAL
+from sagaflow.core.step import Signal
+from sagaflow.core.view import Run
+from sagaflow.runtime.asker import Asker, Inquiry
+
+In = TypeVar("In")
+Value = TypeVar("Value")
+Output = TypeVar("Output", default=Any)
+
+ANSWER_TIMEOUT = 10.0
+
+_ANY_JSON: Codec[Any] = Codec(Any, "The input")
+
+
+class Handle(Generic[In, Output]):
+    def __init__(self, asker: Asker, saga: Saga[In, Output] | str, id: str) -> None:
+        if not isinstance(saga, Saga | str):
+            raise InvalidInput(f"{saga!r} is not a saga. Pass the Saga, or its name.")
+        self.id = id
+        self.saga = check_name("saga", saga) if isinstance(saga, str) else saga.name
+        self._codec: Codec[In] = _ANY_JSON if isinstance(saga, str) else saga.input
+        self._output: Codec[Output] = _ANY_JSON if isinstance(saga, str) else saga.result
+        self._by_name = isinstance(saga, str)
+        self._asker = asker
+        self._start: Inquiry | None = None
+
+    @property
+    def _is_chained(self) -> bool:
+        question = self._start and self._start.question
+        return isinstance(question, Start) and question.choreographed
+
+    @property
+    def _recorder(self) -> str:
+        who = "its first participant" if self._is_chained else "any orchestrator"
+        if self._start and isinstance(self._start.question, Start) and self._start.question.probe:
+            return f"{who} (its transaction has not committed, or nothing relays that database)"
+        return who
+
+    @property
+    def recorded(self) -> bool:
+        """False while the start that made this handle is still waiting for an orchestrator."""
+        return self._start is None or bool(self._start.answer and not self._start.answer.error)
+
+    @property
+    def existed(self) -> bool:
+        """Whether the start that made this handle found the run already there."""
+        return self._start is not None and self._start.existed
+
+    async def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
+        """Return once the run is final or stopped. Raises `WaitTimeout`, which leaves the run as it is."""
+        limit = None if timeout is None else seconds("The timeout", timeout, zero=True)
+        inquiry = self._start
+        # The start is answered when the run first comes to rest. A stopped run may have moved on since.
+        if inquiry is None or (inquiry.answer and inquiry.answer.run and inquiry.answer.run.status not in FINAL):
+            inquiry = await self._prepare("query", wait=True)
+            inquiry.ask_again = True
+        if report := await self._asker.report(inquiry, limit):
+            return Run(report, self._codec, self._output)
+        what = "has not ended or stopped" if self.recorded else f"has not been recorded by {self._recorder}"
+        raise WaitTimeout(f'Run "{self.id}" {what} after {limit:g} s. It is not affected: wait again, or look at it.')
+
+    async def status(self, timeout: Duration = ANSWER_TIMEOUT) -> Run[In, Output]:
+        """The run as an orchestrator has it now."""
+        start = self._start
+        if start and start.answer and (report := start.answer.run) and report.status in FINAL and self._is_chained:
+            return Run(report, self._codec, self._output)  # The record may be behind, or there may be none.
+        return await self._ask(timeout, "query")
+
+    async def cancel(
+        self, why: str | None = None, *, by: str | None = None, timeout: Duration = ANSWER_TIMEOUT
+    ) -> Run[In, Output]:
+        """Ask for a rollback, and return the run as it then stands. `wait` tells what comes of it.
+
+        A run that has passed its pivot, or has completed, is left alone: its `cancel` is then "refused".
+        """
+        return await self.act(Verb.CANCEL, why=why, by=by, timeout=timeout)
+
+    async def signal(
+        self,
+        signal: Signal[Value] | str,
+        value: Value | None = None,
+        *,
+        by: str | None = None,
+        timeout: Duration = ANSWER_TIMEOUT,
+    ) -> Run[In, Output]:
+        """Send the value that the run waits for, or will. The first wins. Raises `Refused` if it is too late."""
+        name, data = (
+            (signal, value) if isinstance(signal, str) else (signal.name, signal.result.encode(cast(Value, value)))
+        )
+        return await self.act(Verb.SIGNAL, step=name, result=data, by=by, timeout=timeout)
+
+    async def act(
+        self,
+        verb: Verb | str,
+        *,
+        stop: int | None = None,
+        step: str | None = None,
+        done: bool | None = None,
+        result: Any = None,
+        why: str | None = None,
+        by: str | None = None,
+        timeout: Duration = ANSWER_TIMEOUT,
+    ) -> Run[In, Output]:
+        """Take a person's action: "retry", "settle", "cancel", "resolve" or "abandon". Raises `Refused`.
+
+        `stop` is `run.stops` from the run that the decision was made on. Retry and resolve need it. Resolve also
+        needs `done`, and if that is True, the step's `result`; and `step` if several are in doubt.
+        """
+        fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": encode_untyped(result)}
+        return await self._ask(timeout, "action", **fields, why=why and clip(why), by=by or whoami())
+
+    async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Run[In, Output]:
+        limit = seconds("The timeout", timeout)
+        if start := self._start:
+            await self._asker.wait(start, lambda: start.is_heard, limit)  # It may yet prove to be a conflict.
+            if not start.is_heard:
+                raise WaitTimeout(
+                    f'Run "{self.id}" has not been recorded by {self._recorder} after {limit:g} s, so this {kind} '
+                    f'was not sent. Check that one is running for saga "{self.saga}".'
+                )
+        give_up = time.monotonic() + limit
+        while True:
+            inquiry = await self._prepare(kind, **fields)
+            try:
+                report = await self._asker.ask(inquiry, limit)
+                break
+            except (NotFound, Refused):
+                # The orchestrator's record of a choreographed run can be behind what this handle has heard.
+                error = inquiry.answer and inquiry.answer.error
+                if not (error == "behind" or (error == "not_found" and start)) or time.monotonic() > give_up:
+                    raise
+                await asyncio.sleep(0.02)
+        if kind == "action":
+            self._start = None  # Its answer may be of a stop that this action has ended.
+        return Run(report, self._codec, self._output)
+
+    async def _prepare(self, kind: str, **fields: Any) -> Inquiry:
+        inquiry = self._asker.prepare(kind, saga=self.saga, id=self.id, **fields)
+        if self._by_name:
+            await self._asker.check_saga(self.saga)
+        return inquiry
+
+    def __repr__(self) -> str:
+        return f"Handle({self.saga!r}, {self.id!r})"
+
+
+def encode_untyped(value: object) -> Any:
+    """Where no definition gives the model: JSON data, or a model instance, which is its own."""
+    return (Codec(type(value), "The value") if isinstance(value, BaseModel) else _ANY_JSON).encode(value)
+
+
+def whoami() -> str:
+    user = "unknown"
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        user = getpass.getuser()
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,1 @@
+DELETE FROM sagaflow.outbox WHERE id = ANY ($1::bigint[])

@@ -1,0 +1,1 @@
+DELETE FROM sagaflow_outbox WHERE id IN (SELECT value FROM json_each($1))
