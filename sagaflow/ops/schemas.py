@@ -1,0 +1,141 @@
+"""Descriptions of the wire for other languages: JSON Schemas of the envelopes, and AsyncAPI for an app's steps."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
+
+from pydantic import ConfigDict, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import core_schema
+
+from sagaflow.core.app import App
+from sagaflow.core.messages import WIRE_VERSION, Answer, Command, Event, Reply, Start
+from sagaflow.core.state import Direction, Hop, Outcome
+from sagaflow.core.step import Step
+from sagaflow.transport.declaring import arguments
+from sagaflow.transport.topology import Route, Topology
+
+Document: TypeAlias = dict[str, Any]
+
+_PUBLIC = (Command, Reply, Start, Answer, Event)
+_BINDING_VERSION = "0.3.0"
+
+
+class _Generator(GenerateJsonSchema):
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> Document:
+        if schema["cls"] is Hop:
+            return {"type": "object", "description": "The state of a choreographed run. Only sagaflow reads it."}
+        described = super().dataclass_schema(schema)
+        if schema["cls"] in _PUBLIC:  # The tag has a default in Python, but nothing can be read without it.
+            described["required"] = ["type", *described["required"]]
+        return described
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Document:
+        return {"description": f"JSON Schema cannot describe this: {error_info}."}
+
+
+def _describe(models: Mapping[Hashable, Any], home: str) -> tuple[dict[Hashable, Document], Document]:
+    """Each model's schema, and the definitions that those refer to, which belong at `home`."""
+    # pydantic takes no config for a dataclass itself, but passes one down from a list of them.
+    config = ConfigDict(use_attribute_docstrings=True)
+    lists, shared = TypeAdapter.json_schemas(
+        [(key, "validation", TypeAdapter(list[model], config=config)) for key, model in models.items()],  # type: ignore[valid-type]
+        ref_template=f"{home}/{{model}}",
+        schema_generator=_Generator,
+    )
+    return {key: schema["items"] for (key, _), schema in lists.items()}, shared.get("$defs", {})
+
+
+def envelope_schemas() -> dict[str, Document]:
+    """By the envelope's `type`. Each stands alone."""
+    schemas = {}
+    for kind in _PUBLIC:
+        _, shared = _describe({kind: kind}, "#/$defs")
+        own = {"$schema": _Generator.schema_dialect, **shared.pop(kind.__name__)}
+        schemas[kind.__name__.lower()] = own | ({"$defs": shared} if shared else {})
+    return schemas
+
+
+def _steps_of(app: App) -> list[Step[Any, Any]]:
+    """Those that its sagas command, whoever implements them, and those that its participants handle."""
+    sources = [stage.source for saga in app.all_sagas() for stage in saga.stages.values()]
+    steps = [source for source in sources if isinstance(source, Step)]
+    for participant in app.participants.values():
+        steps += [step for step in participant.steps if step.contract not in participant.subscriptions]
+    return sorted({step.contract: step for step in steps}.values(), key=lambda step: step.contract)
+
+
+def asyncapi(app: App, title: str, namespace: str) -> Document:
+    """AsyncAPI 3 from the participants' side: they receive commands, and reply."""
+    topology, steps = Topology(namespace), _steps_of(app)
+    models: dict[Hashable, Any] = {Command: Command, Reply: Reply}
+    for step in steps:
+        models |= {(step.contract, "input"): step.input.model, (step.contract, "result"): step.result.model}
+    schemas, shared = _describe(models, "#/components/schemas")
+    channels: Document = {}
+    operations: Document = {}
+    for step in steps:
+        contract, replies = step.contract, f"{step.contract}.replies"
+        messages = _messages(step, schemas)
+        channels[replies] = _channel(topology.replies("{saga}", contract), {"reply": messages.pop("reply")})
+        channels[replies]["parameters"] = {"saga": {"description": "The `saga` of the command."}}
+        lanes = {"do": {"action": messages.pop("action")}, "undo": messages}
+        for lane, taken in lanes.items():
+            name, route = f"{contract}.{lane}", topology.commands(contract, lane == "undo")
+            queue = {"name": route.queue, "durable": True, "arguments": arguments(route, topology.dead)}
+            # The AMQP binding describes an exchange or a queue, never both.
+            channels[name] = _channel(route, taken) | {"x-queue": queue}
+            operations[name] = {
+                "action": "receive",
+                "channel": {"$ref": f"#/channels/{name}"},
+                "bindings": {"amqp": {"ack": True, "deliveryMode": 2, "bindingVersion": _BINDING_VERSION}},
+                "reply": {"channel": {"$ref": f"#/channels/{replies}"}},
+            }
+    return {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": title,
+            "version": str(WIRE_VERSION),
+            "description": "Steps, as their participants see them. A body is one message, or an array of them.",
+        },
+        "defaultContentType": "application/json",
+        "channels": channels,
+        "operations": operations,
+        "components": {"schemas": shared},
+    }
+
+
+def _messages(step: Step[Any, Any], schemas: Mapping[Hashable, Document]) -> Document:
+    def message(kind: type, summary: str, *constraints: Document) -> Document:
+        return {"summary": summary, "payload": {"allOf": [schemas[kind], _has(contract=step.contract), *constraints]}}
+
+    def carries(field: str, model: object) -> Document:
+        schema = schemas[step.contract, field]
+        # Null fields are left out, so only a model that is an object is sure to be there.
+        required = [field] if model is not None and "$ref" in schema else []
+        return {"properties": {field: schema}, "required": required}
+
+    input, result = carries("input", step.input.model), carries("result", step.result.model)
+    to_run = {"properties": {"settle": {"const": False}}}
+    done = {"if": _has(outcome=Outcome.DONE.value, direction=Direction.DO.value), "then": result}
+    messages = {
+        "action": message(Command, "Do the step.", _has(direction=Direction.DO.value), to_run, input),
+        "settle": message(Command, "Do not run it: say what became of it.", _has(settle=True)),
+        "reply": message(Reply, "What became of a command.", done),
+    }
+    if not (step.keep or step.irreversible):
+        undo = _has(direction=Direction.UNDO.value)
+        messages["compensation"] = message(Command, "Undo the step.", undo, to_run, input, result)
+    return messages
+
+
+def _has(**values: object) -> Document:
+    return {"properties": {field: {"const": value} for field, value in values.items()}, "required": list(values)}
+
+
+def _channel(route: Route, messages: Document) -> Document:
+    exchange = {"name": route.exchange, "type": "direct", "durable": True, "autoDelete": False}
+    binding = {"is": "routingKey", "exchange": exchange, "bindingVersion": _BINDING_VERSION}
+    return {"address": route.key, "messages": messages, "bindings": {"amqp": binding}}

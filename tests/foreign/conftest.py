@@ -1,0 +1,3 @@
+from tests.runtime.conftest import site, urls
+
+__all__ = ["site", "urls"]
