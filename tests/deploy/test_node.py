@@ -81,6 +81,8 @@ async def test_it_completes_and_compensates(site, warehouse):
 async def test_it_settles_and_still_blocks_the_late_command_after_a_restart(site, warehouse):
     order = Saga("order", Item).step(reserve)
     actions, settles = (site.topology.commands(reserve.contract, urgent) for urgent in (False, True))
+    await warehouse.start()  # It declares its queues.
+    await warehouse.kill()
     orchestrator = await site.run(order)
     handle = await site.client.start(order, Item(sku="tea", quantity=1))
     (late,) = await site.take(actions)
