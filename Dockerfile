@@ -1,5 +1,5 @@
 # The example shop and sagaflow in one image. docker-compose.yml gives each container its command.
-FROM python:3.12-slim
+FROM python:3.11-slim
 
 WORKDIR /app
 COPY pyproject.toml constraints.txt README.md ./

@@ -62,6 +62,10 @@ services:
     <<: *process
     command: sagaflow orchestrator workers.orders:app --http 0.0.0.0:9100
 
+  self-service:
+    <<: *process
+    command: sagaflow orchestrator workers.self_service:app --http 0.0.0.0:9100
+
   inventory:
     <<: *process
     command: sagaflow worker workers.inventory:app --http 0.0.0.0:9100
@@ -96,7 +100,7 @@ services:
 
   dashboard:
     <<: *process
-    command: sagaflow dashboard --http 0.0.0.0:8420 --allow-host localhost --allow-host 127.0.0.1
+    command: sagaflow dashboard --http 0.0.0.0:8420
     environment:
       <<: *environment
       SAGAFLOW_DASHBOARD_USERS: admin:${DASHBOARD_PASSWORD:-sagaflow}

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from sagaflow.cli.loading import load_app
 from sagaflow.cli.process import CLOSING
 from sagaflow.cli.serving import GRACE
 from sagaflow.servers.cache import POSTGRES, RABBITMQ, install
@@ -20,7 +21,7 @@ from sagaflow.servers.ports import LOOPBACK, free_ports
 from tests.deploy import tools
 from tests.deploy.shopping import discrepancies, place_orders
 from tests.processes import ROOT, Processes, wait_for
-from workers import orders, shop
+from workers import orders, self_service, shop
 from workers.gateway import PATH_VARIABLE
 
 DOCKERFILE = (ROOT / "Dockerfile").read_text()
@@ -41,7 +42,12 @@ def built(services):
 
 
 def test_every_part_of_the_shop_has_a_service(services):
-    assert set(services) == {"rabbitmq", "postgres", "orchestrator", "dashboard", *shop.app.participants}
+    def served(role, kind):
+        commands = [service["command"] for service in built(services).values()]
+        return {name for command in commands if command[1] == role for name in getattr(load_app(command[2]), kind)}
+
+    assert served("orchestrator", "sagas") == set(shop.app.sagas)
+    assert served("worker", "participants") == set(shop.app.participants)
 
 
 def test_ports_are_published_on_loopback_only(services):
@@ -49,7 +55,7 @@ def test_ports_are_published_on_loopback_only(services):
 
 
 def test_nothing_stands_in_the_way_of_scaling(services):
-    for name in ("orchestrator", *shop.app.participants):
+    for name in built(services).keys() - {"dashboard"}:
         assert not {"ports", "container_name", "hostname"} & set(services[name]), name
 
 
@@ -163,7 +169,7 @@ async def test_shop_runs_as_the_file_says_with_payments_doubled(
     with Processes(tmp_path, broker_url, database_url, namespace) as processes:
         containers = up(services, processes, payments=2)
         first, second = containers["payments"]
-        sagas = [orders.place_order, orders.place_order_choreographed, orders.place_cancellable_order]
+        sagas = [orders.place_order, orders.place_order_choreographed, self_service.place_cancellable_order]
 
         runs = []
         while not all('ending="done"' in replica.get("/metrics").text for replica in (first, second)):

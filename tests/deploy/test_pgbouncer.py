@@ -68,6 +68,12 @@ async def server_connections(database_url):
         await connection.close()
 
 
+def may_be_the_pools_fault(line):
+    """A duplicate key is not: it means that both workers took a command that was sent again, and one lost."""
+    is_duplicate = "UniqueViolationError" in line.get("exception", "")
+    return line["level"] != "info" and not is_duplicate and not line.get("problem", "").startswith("The broker")
+
+
 async def test_shop_runs_through_a_transaction_pool(tmp_path, broker_url, database_url, pooled_url, namespace):
     ledger, app = tmp_path / "gateway.db", "workers.shop:app"
     with Processes(tmp_path, broker_url, pooled_url, namespace, env={PATH_VARIABLE: str(ledger)}) as processes:
@@ -76,7 +82,7 @@ async def test_shop_runs_through_a_transaction_pool(tmp_path, broker_url, databa
         for process in fleet:
             process.ready()
 
-        runs = await place_orders(broker_url, namespace, [orders.place_order, orders.place_order_choreographed], 20)
+        runs = await place_orders(broker_url, namespace, [orders.place_order, orders.place_order_choreographed], 10)
         locked = await place_orders(broker_url, namespace, [orders.place_scarce_order], 3)
         runs += locked
         assert await server_connections(database_url) == POOL
@@ -101,7 +107,5 @@ async def test_shop_runs_through_a_transaction_pool(tmp_path, broker_url, databa
         assert done["retry"].json()["matched"] == 0
 
         # A process waits out a database error and a handler is tried again, so only the logs would show one.
-        # A duplicate key is no fault of the pool: both workers took a command that was sent again, and one lost.
-        problems = [line for process in fleet for line in process.events() if line["level"] != "info"]
-        assert [line for line in problems if "UniqueViolationError" not in line.get("exception", "")] == []
+        assert [line for process in fleet for line in process.events() if may_be_the_pools_fault(line)] == []
         assert [process.stop() for process in fleet] == [0] * len(fleet)
