@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
-from sagaflow.cli import definitions, installing, letters, reading, repairing, serving, starting, watching
+from sagaflow.cli import dashboard, definitions, installing, letters, reading, repairing, serving, starting, watching
 from sagaflow.cli.exits import explain
 
 
@@ -32,6 +32,7 @@ class _Group(click.Group):
         reading.list_runs,
         reading.show,
         *repairing.COMMANDS,
+        dashboard.dashboard,
         watching.queues,
         letters.dead_letters,
         watching.audit,

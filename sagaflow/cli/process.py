@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
+from sagaflow.cli import dashboard
 from sagaflow.cli.exits import Exit, tell
 from sagaflow.cli.lifeline import Lifeline, News
 from sagaflow.cli.loading import load_app
@@ -38,6 +39,7 @@ def run(
     *,
     greet: bool = False,
     observe: bool = False,
+    dashboard_port: int | None = None,
 ) -> None:
     app = load_app(target)
     names = _names(app, target, role)
@@ -74,8 +76,9 @@ def run(
                 # Messages make many short-lived objects and few cycles. The default would collect every 700.
                 gc.freeze()
                 gc.set_threshold(50_000)
+                url = None if dashboard_port is None else dashboard.serve_for_dev(site, dashboard_port)
                 if greet:
-                    tell(welcome(target, app, site))
+                    tell(welcome(target, app, site, url))
                 event = "process ready" if lifeline and not is_dev else "ready"
                 log.info(event, namespace=environment.namespace, **names)
                 if lifeline:

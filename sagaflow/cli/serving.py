@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from sagaflow.cli import dashboard
 from sagaflow.cli.exits import Exit, tell
 from sagaflow.cli.options import Address, Command, Seconds, with_site
 from sagaflow.cli.site import Site
@@ -62,11 +63,19 @@ def _process_options(grace: float = GRACE) -> Callable[[Command], Command]:
 
 @click.command(short_help="Run a whole app in one process, with or without servers.")
 @click.option("--reload", is_flag=True, help="Restart when a Python file under the current folder changes.")
+@click.option(
+    "--dashboard-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    default=dashboard.PORT,
+    help="The dashboard's port, on loopback. If it is taken, a free one is used.",
+)
+@click.option("--no-dashboard", is_flag=True, help="Do not serve the dashboard.")
 @click.option("--no-welcome", is_flag=True, hidden=True)
 @_concurrency_option
 @_connections_option
 @_process_options(DEV_GRACE)
-def dev(no_welcome: bool, **arguments: Any) -> int:
+def dev(no_welcome: bool, no_dashboard: bool, dashboard_port: int, **arguments: Any) -> int:
     """Run an app's sagas and participants in one process.
 
     With no URL set it needs no servers, and keeps its state in .sagaflow/dev.db, where the other commands find it
@@ -77,7 +86,7 @@ def dev(no_welcome: bool, **arguments: Any) -> int:
       sagaflow dev shop:app --reload
       sagaflow dev shop:app --database-url sqlite:///trial.db
     """
-    return _serve("dev", greet=not no_welcome, **arguments)
+    return _serve("dev", greet=not no_welcome, dashboard_port=None if no_dashboard else dashboard_port, **arguments)
 
 
 @click.command(short_help="Run an app's sagas.")
@@ -125,6 +134,7 @@ def _serve(
     processes: int = 1,
     reload: bool = False,
     greet: bool = False,
+    dashboard_port: int | None = None,
     **limits: int,
 ) -> int:
     from tempfile import TemporaryDirectory
@@ -148,6 +158,11 @@ def _serve(
         if reload:
             from sagaflow.cli.reloader import Reloader
 
+            if dashboard_port is None:
+                for_child.append("--no-dashboard")
+            else:  # The port is chosen once, so that an open page outlasts each restart.
+                with dashboard.listen_for_dev(dashboard_port) as listener:
+                    for_child.append(f"--dashboard-port={listener.getsockname()[1]}")
             return Reloader(for_child, site.variables(), grace, shutdown).run()
         if processes > 1:
             from sagaflow.cli.supervisor import Supervisor
@@ -157,7 +172,18 @@ def _serve(
         parent = None if lifeline is None else Lifeline(lifeline, shutdown)
         from sagaflow.cli import process
 
-        process.run(role, target, site, shutdown, grace, parent, limits, greet=greet, observe=observe or bool(http))
+        process.run(
+            role,
+            target,
+            site,
+            shutdown,
+            grace,
+            parent,
+            limits,
+            greet=greet,
+            observe=observe or bool(http),
+            dashboard_port=dashboard_port,
+        )
     return Exit.OK
 
 

@@ -10,7 +10,7 @@ from sagaflow.core.saga import Saga
 from sagaflow.settings import DEFAULT_FILE, Settings, address
 
 
-def welcome(target: str, app: App, site: Site) -> str:
+def welcome(target: str, app: App, site: Site, dashboard_url: str | None) -> str:
     settings = site.settings
     # Another terminal does not have this one's variables, so the commands spell out all that is safe to show.
     there = Site(database_url=settings.database_url, namespace=None if _is_usual(settings) else settings.namespace)
@@ -31,6 +31,8 @@ def welcome(target: str, app: App, site: Site) -> str:
     ]
     commands += [command_line(there, "show", "first"), command_line(there, "list")]
     lines += [f"    {command}" for command in commands]
+    if dashboard_url:
+        lines.append(f"The dashboard is at {dashboard_url}")
     if not settings.broker_url and (missing := _unhandled(app)):
         lines.append(
             f"No participant in this app handles {', '.join(missing)}, so runs will wait there until their "

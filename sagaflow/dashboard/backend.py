@@ -1,0 +1,89 @@
+"""The dashboard's connections, and the answers that its visitors share."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Hashable
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar
+
+from sagaflow.core.errors import SagaflowError
+from sagaflow.logs import get_logger
+from sagaflow.ops.queues import Queues, queue_health
+from sagaflow.ops.site import Console, open_console
+from sagaflow.runtime.backends import transport_for_client
+from sagaflow.runtime.client import Client
+from sagaflow.settings import Settings
+
+T = TypeVar("T")
+
+FRESH_FOR = 3.0
+BROKER_PATIENCE = 1.5
+
+
+class Backend:
+    """It connects at the first request, because a mounted app gets no lifespan events."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.letters_turn = asyncio.Lock()
+        """Looking at dead letters hides them from anyone else who looks, so visitors take turns."""
+        self._stack = AsyncExitStack()
+        self._opening = asyncio.Lock()
+        self._console: Console | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._answers: dict[Hashable, tuple[float, asyncio.Task[Any]]] = {}
+
+    async def console(self) -> Console:
+        async with self._opening:
+            if self._console is None:
+                self._console = await self._stack.enter_async_context(open_console(self.settings))
+            return self._console
+
+    async def client(self) -> Client:
+        """A new one for each action, so that the pages never depend on the broker."""
+        settings = (await self.console()).settings
+        return Client(namespace=settings.namespace, transport=transport_for_client(settings))
+
+    async def shared(self, key: Hashable, query: Callable[[Console], Coroutine[Any, Any, T]]) -> T:
+        """The query runs once at a time and once in a few seconds, however many pages are open."""
+        console = await self.console()
+        asked_at, task = self._answers.get(key, (0.0, None))
+        if task is None or (task.done() and time.monotonic() - asked_at > FRESH_FOR):
+            task = self.spawn(query(console))
+            self._answers[key] = time.monotonic(), task
+        answer: T = await asyncio.shield(task)
+        return answer
+
+    def forget(self) -> None:
+        """After an action, whoever took it expects to see its effect."""
+        self._answers.clear()
+
+    async def queues(self) -> tuple[Queues | None, str | None]:
+        """Their health, or else why it is not known."""
+        try:
+            async with asyncio.timeout(BROKER_PATIENCE):
+                return await self.shared("queues", lambda console: queue_health(console, count_dead=False)), None
+        except SagaflowError as error:
+            return None, str(error)
+        except TimeoutError:
+            return None, f"The broker has not answered within {BROKER_PATIENCE:g} s. Check that it is running."
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """For work that goes on when its visitor leaves."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not isinstance(error, SagaflowError):
+            get_logger().error("the dashboard's background work failed", exc_info=error)
+
+    async def aclose(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self.forget()
+        self._console = None
+        await self._stack.aclose()

@@ -1,0 +1,72 @@
+"""A run as a diagram and as a timeline."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sagaflow.core.plan import Plan, PlannedStep
+from sagaflow.core.view import StepStatus
+from sagaflow.ops.detail import Detail, Event
+from sagaflow.ops.runs import StepLine
+
+MOST_EVENTS = 300
+
+_UNDOING = {
+    StepStatus.COMPENSATION_FAILED: "failed",
+    StepStatus.COMPENSATION_UNKNOWN: "unknown",
+    StepStatus.COMPENSATING: "sent",
+    StepStatus.COMPENSATED: "done",
+}
+_URGENT = [StepStatus.UNKNOWN, StepStatus.FAILED, StepStatus.NOT_DONE, StepStatus.SENT, StepStatus.DONE]
+
+
+@dataclass
+class Node:
+    step: PlannedStep
+    status: str
+    """Of a fan-out: that of the item that most needs attention."""
+    items: Counter[str]
+    attempts: int
+    undo: str | None
+    """What has become of its compensation, if that has begun."""
+    is_current: bool
+
+
+class Moment(NamedTuple):
+    event: Event
+    offset: float
+    """Seconds since the run started."""
+    bar: tuple[float, float]
+    """The time that led up to it, as a start and a width in hundredths of the whole history."""
+
+
+def diagram(plan: Plan, run: Detail) -> list[list[Node]]:
+    """One row for each group of steps that run together."""
+    lines = defaultdict(list)
+    for line in run.steps:
+        lines[plan.find(line.name)].append(line)
+    current = plan.find(run.step) if run.step else None
+    return [[_node(step, lines[step], step is current) for step in group] for group in plan.groups.values()]
+
+
+def _node(step: PlannedStep, lines: list[StepLine], is_current: bool) -> Node:
+    statuses = [line.status for line in lines] or [StepStatus.NOT_STARTED]
+    forward = [StepStatus.DONE if status in _UNDOING else status for status in statuses]
+    return Node(
+        step=step,
+        status=next((status for status in _URGENT if status in forward), forward[0]),
+        items=Counter(statuses) if lines and lines[0].name != step.name else Counter(),
+        attempts=max((line.attempts for line in lines), default=0),
+        undo=next((word for status, word in _UNDOING.items() if status in statuses), None),
+        is_current=is_current,
+    )
+
+
+def timeline(run: Detail) -> list[Moment]:
+    """The latest events, oldest first."""
+    offsets = [max((event.at - run.started_at).total_seconds(), 0) for event in run.history]
+    whole, moments = max([*offsets, 0.001]), []
+    for event, begin, end in zip(run.history, [0.0, *offsets], offsets, strict=False):
+        width = max((end - begin) / whole * 100, 2)
+        moments.append(Moment(event, end, (round(max(end / whole * 100 - width, 0), 1), round(width, 1))))
+    return moments[-MOST_EVENTS:]

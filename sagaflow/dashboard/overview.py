@@ -1,0 +1,68 @@
+"""What is stuck, why, and what to do about it."""
+
+import asyncio
+import time
+from collections import Counter
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from sagaflow.core.errors import InvalidInput
+from sagaflow.core.state import Status
+from sagaflow.dashboard import plots
+from sagaflow.dashboard.visit import Visit
+from sagaflow.ops.detail import Detail, detail
+from sagaflow.ops.site import Console
+from sagaflow.store.runs import Filter, RunStore
+from sagaflow.store.site import Standing
+
+WINDOWS = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
+EXPLAINED = 10
+"""How many causes, the commonest first, get an example. Each costs two queries."""
+
+
+class Cause(NamedTuple):
+    group: Standing
+    example: Detail | None
+
+
+async def page(visit: Visit) -> Response:
+    window, backend = visit.query.get("window", "15m"), visit.backend
+    if window not in WINDOWS:
+        raise InvalidInput(f"There is no window {window!r}. Choose from {', '.join(WINDOWS)}.")
+    live, past, (queues, fault) = await asyncio.gather(
+        backend.shared("live", _live),
+        backend.shared(window, lambda console: _past(console, WINDOWS[window])),
+        backend.queues(),
+    )
+    return visit.render("overview", **live, **past, window=window, windows=WINDOWS, queues=queues, broker_fault=fault)
+
+
+async def example_of(store: RunStore, wanted: Filter) -> Detail | None:
+    """The newest run that matches."""
+    found = await store.load(await store.find(wanted, 1))
+    return next((detail(stored, time.time()) for stored in found.values()), None)
+
+
+async def _live(console: Console) -> dict[str, Any]:
+    counts, causes = Counter[str](), list[Cause]()
+    for group in await console.site.standing():
+        counts[group.status] += group.runs
+        if group.status == Status.STOPPED:
+            wanted = Filter(saga=group.saga, status=group.status, reason=group.reason, step=group.step)
+            causes.append(Cause(group, await example_of(console.runs, wanted) if len(causes) < EXPLAINED else None))
+    return {"live": counts, "causes": causes}
+
+
+async def _past(console: Console, seconds: float) -> dict[str, Any]:
+    interval = seconds / plots.BARS
+    since = (time.time() // interval + 1) * interval - seconds  # On a boundary, so that old bars keep their heights.
+    rows = [row for row in await console.site.ended(since, interval) if row.interval < plots.BARS]
+    counts = Counter[str]()
+    for row in rows:
+        counts[row.status] += row.runs
+    return {
+        "ended": counts,
+        "throughput": plots.throughput(rows, since, interval),
+        "durations": plots.durations(rows, since, interval),
+    }

@@ -1,0 +1,63 @@
+"""The pages that only show: a run, the queues, dead letters and the audit trail."""
+
+from starlette.responses import Response
+
+from sagaflow.core.errors import NotFound
+from sagaflow.core.messages import Verb
+from sagaflow.core.state import AT_REST, Direction, RunState
+from sagaflow.dashboard import drawing
+from sagaflow.dashboard.visit import Visit
+from sagaflow.ops import dead_letters
+from sagaflow.ops.advice import Move
+from sagaflow.ops.detail import load_detail
+from sagaflow.ops.runs import load_run
+
+MOST_LETTERS = 100
+MOST_AUDITS = 200
+
+
+async def run(visit: Visit) -> Response:
+    query = visit.query
+    if "id" not in query:
+        return visit.redirect("/runs")
+    store = (await visit.backend.console()).runs
+    found = await load_detail(store, query["id"])
+    state = (await load_run(store, found.id)).run
+    cancel = [Move(Verb.CANCEL, "Roll back: compensate the steps that are done.")] if _may_cancel(state) else []
+    return visit.render(
+        "run",
+        run=found,
+        rows=drawing.diagram(state.origin.plan, found),
+        timeline=drawing.timeline(found),
+        waits=[found.waiting, *found.waiting.others] if found.waiting else [],
+        moves=found.advice.moves or cancel,
+    )
+
+
+def _may_cancel(run: RunState) -> bool:
+    head = run.head
+    is_going_on = head.status not in AT_REST and head.direction is Direction.DO
+    return is_going_on and head.cancel is None and head.cause is None and not run.point_of_no_return()
+
+
+async def queues(visit: Visit) -> Response:
+    console = await visit.backend.console()
+    health, fault = await visit.backend.queues()
+    outstanding = [] if health else await console.site.outstanding()
+    return visit.render("queues", queues=health, broker_fault=fault, outstanding=outstanding)
+
+
+async def letters(visit: Visit) -> Response:
+    console = await visit.backend.console()
+    async with visit.backend.letters_turn:
+        total = await dead_letters.count(console)
+        found = await dead_letters.read(console, MOST_LETTERS) if total else []
+    return visit.render("letters", letters=found, total=max(total, len(found)))
+
+
+async def audit(visit: Visit) -> Response:
+    return visit.render("audit", entries=await (await visit.backend.console()).site.audits(MOST_AUDITS))
+
+
+async def missing(_visit: Visit) -> Response:
+    raise NotFound("There is no such page. Start from the overview.")
