@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 .PHONY: demo test test-deploy bench lint
 
 demo: $(INSTALLED)
-	.venv/bin/python -m demo
+	.venv/bin/python -m demo $(ARGS)
 
 test: $(INSTALLED)
 	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile

@@ -24,7 +24,7 @@ SERVICES = {
     "orchestrator": ("orchestrator", "workers.orders:app"),
     **{name: ("worker", f"workers.{name}:app") for name in WORKERS},
 }
-EMBEDDED = {"dev": ("dev", "workers.shop:app")}
+EMBEDDED = {"dev": ("dev", "workers.shop:app", "--no-dashboard")}
 POLL = 0.05
 
 
@@ -65,8 +65,16 @@ class Fleet:
 
     async def start(self, name: str) -> int:
         """Return the process's id once it is ready."""
+        return await self._start(name, self.commands[name])
+
+    async def start_dashboard(self) -> str:
+        """Return its URL."""
+        await self._start("dashboard", ("dashboard", "--http", "127.0.0.1:0"))
+        return str(re.findall(r'"url": ?"([^"]+)"', self._log("dashboard").read_text(errors="replace"))[0])
+
+    async def _start(self, name: str, arguments: tuple[str, ...]) -> int:
         log = self._log(name)
-        process = self._processes[name] = self._spawn(self.commands[name], log)
+        process = self._processes[name] = self._spawn(arguments, log)
         while not re.search(r'"event": ?"ready"', log.read_text(errors="replace")):
             self.check()
             await asyncio.sleep(POLL)
