@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 FRESH_FOR = 3.0
 BROKER_PATIENCE = 1.5
+QUEUES_USABLE_FOR = 15.0
+"""A broker with many queues can take longer than a page may wait. Its last answer then stands in."""
 
 
 class Backend:
@@ -31,7 +33,8 @@ class Backend:
         self._opening = asyncio.Lock()
         self._console: Console | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._answers: dict[Hashable, tuple[float, asyncio.Task[Any]]] = {}
+        self._answers: dict[Hashable, asyncio.Task[tuple[float, Any]]] = {}
+        self._last_queues: tuple[float, Queues] | None = None
 
     async def console(self) -> Console:
         async with self._opening:
@@ -44,14 +47,21 @@ class Backend:
         settings = (await self.console()).settings
         return Client(namespace=settings.namespace, transport=transport_for_client(settings))
 
-    async def shared(self, key: Hashable, query: Callable[[Console], Coroutine[Any, Any, T]]) -> T:
-        """The query runs once at a time and once in a few seconds, however many pages are open."""
-        console = await self.console()
-        asked_at, task = self._answers.get(key, (0.0, None))
-        if task is None or (task.done() and time.monotonic() - asked_at > FRESH_FOR):
-            task = self.spawn(query(console))
-            self._answers[key] = time.monotonic(), task
-        answer: T = await asyncio.shield(task)
+    async def shared(self, key: Hashable, query: Callable[[Console], Coroutine[Any, Any, T]], *, cost: float = 1) -> T:
+        """The query runs once at a time and once in a few seconds, however many pages are open.
+
+        An answer is kept for longer in proportion to its `cost`.
+        """
+        console, fresh_for = await self.console(), FRESH_FOR * cost
+
+        async def ask() -> tuple[float, T]:
+            found = await query(console)
+            return time.monotonic(), found
+
+        task = self._answers.get(key)
+        if task is None or (task.done() and (task.exception() or time.monotonic() - task.result()[0] > fresh_for)):
+            task = self._answers[key] = self.spawn(ask())
+        answer: T = (await asyncio.shield(task))[1]
         return answer
 
     def forget(self) -> None:
@@ -62,11 +72,18 @@ class Backend:
         """Their health, or else why it is not known."""
         try:
             async with asyncio.timeout(BROKER_PATIENCE):
-                return await self.shared("queues", lambda console: queue_health(console, count_dead=False)), None
+                return await self.shared("queues", self._read_queues), None
         except SagaflowError as error:
             return None, str(error)
         except TimeoutError:
-            return None, f"The broker has not answered within {BROKER_PATIENCE:g} s. Check that it is running."
+            if self._last_queues and time.monotonic() - self._last_queues[0] < QUEUES_USABLE_FOR:
+                return self._last_queues[1], None
+            return None, f"The broker has not answered within {BROKER_PATIENCE:g} s. If this lasts, check on it."
+
+    async def _read_queues(self, console: Console) -> Queues:
+        health = await queue_health(console, count_dead=False)
+        self._last_queues = time.monotonic(), health
+        return health
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """For work that goes on when its visitor leaves."""

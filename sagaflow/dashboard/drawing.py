@@ -37,7 +37,7 @@ class Moment(NamedTuple):
     offset: float
     """Seconds since the run started."""
     bar: tuple[float, float]
-    """The time that led up to it, as a start and a width in hundredths of the whole history."""
+    """The time since its step's previous event, as a start and a width in hundredths of the whole history."""
 
 
 def diagram(plan: Plan, run: Detail) -> list[list[Node]]:
@@ -66,7 +66,10 @@ def timeline(run: Detail) -> list[Moment]:
     """The latest events, oldest first."""
     offsets = [max((event.at - run.started_at).total_seconds(), 0) for event in run.history]
     whole, moments = max([*offsets, 0.001]), []
-    for event, begin, end in zip(run.history, [0.0, *offsets], offsets, strict=False):
+    latest: dict[str | None, float] = {}
+    for event, end in zip(run.history, offsets, strict=True):
+        begin = end if event.event == "sent" else latest.get(event.step, end)
+        latest[event.step] = end
         width = max((end - begin) / whole * 100, 2)
         moments.append(Moment(event, end, (round(max(end / whole * 100 - width, 0), 1), round(width, 1))))
     return moments[-MOST_EVENTS:]

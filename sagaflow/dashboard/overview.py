@@ -32,7 +32,7 @@ async def page(visit: Visit) -> Response:
         raise InvalidInput(f"There is no window {window!r}. Choose from {', '.join(WINDOWS)}.")
     live, past, (queues, fault) = await asyncio.gather(
         backend.shared("live", _live),
-        backend.shared(window, lambda console: _past(console, WINDOWS[window])),
+        backend.shared(window, lambda console: _past(console, WINDOWS[window]), cost=WINDOWS[window] / WINDOWS["15m"]),
         backend.queues(),
     )
     return visit.render("overview", **live, **past, window=window, windows=WINDOWS, queues=queues, broker_fault=fault)

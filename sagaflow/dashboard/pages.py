@@ -23,14 +23,15 @@ async def run(visit: Visit) -> Response:
     store = (await visit.backend.console()).runs
     found = await load_detail(store, query["id"])
     state = (await load_run(store, found.id)).run
-    cancel = [Move(Verb.CANCEL, "Roll back: compensate the steps that are done.")] if _may_cancel(state) else []
+    cancel = Move(Verb.CANCEL, "Roll back, as soon as every step in flight has an outcome.")
     return visit.render(
         "run",
         run=found,
         rows=drawing.diagram(state.origin.plan, found),
+        pivot=next((step for step in state.origin.plan.steps if step.irreversible), None),
         timeline=drawing.timeline(found),
         waits=[found.waiting, *found.waiting.others] if found.waiting else [],
-        moves=found.advice.moves or cancel,
+        moves=found.advice.moves or ([cancel] if _may_cancel(state) else []),
     )
 
 

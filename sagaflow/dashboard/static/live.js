@@ -3,24 +3,28 @@
 
 const EVERY = 2000;
 const PATIENCE = 15000;
+const FIELDS = "input, textarea, select";
 const main = document.querySelector("main");
 const pulse = document.getElementById("pulse");
 // What the server sent for each part. The part itself differs once someone opens a <details> in it.
 const sent = new WeakMap([...main.children].map((part) => [part, part.outerHTML]));
-const edited = new WeakSet();
 let isPressed = false;
 
-main.addEventListener("input", (event) => edited.add(event.target.closest("main > *")));
 // A link that is replaced between press and release gets no click.
 addEventListener("pointerdown", () => (isPressed = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu"]) addEventListener(name, () => (isPressed = false));
+
+function isEdited(field) {
+  if (field.matches("select")) return field.value !== (field.querySelector("[selected]")?.value ?? "");
+  return field.type === "checkbox" ? field.checked : field.value !== field.defaultValue;
+}
 
 function isInUse(part) {
   const focus = document.activeElement;
   const selection = getSelection();
   return (
-    edited.has(part) ||
-    (part.contains(focus) && focus.matches("input, textarea, select")) ||
+    [...part.querySelectorAll(FIELDS)].some(isEdited) ||
+    (part.contains(focus) && focus.matches(FIELDS)) ||
     (!selection.isCollapsed && part.contains(selection.anchorNode))
   );
 }
