@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import click
 
 from sagaflow.cli import (
+    dashboard,
     definitions,
     foreign,
     installing,
@@ -45,6 +46,7 @@ class _Group(click.Group):
         reading.list_runs,
         reading.show,
         *repairing.COMMANDS,
+        dashboard.dashboard,
         watching.queues,
         letters.dead_letters,
         watching.audit,
