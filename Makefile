@@ -10,12 +10,12 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile
 
-# These need Chromium, PgBouncer, promtool and docker-compose, which .ci/tools installs.
+# These need Chromium, Node, PgBouncer, promtool and docker-compose, which .ci/tools installs.
 test-deploy: $(INSTALLED)
 	.venv/bin/python -m pytest tests/deploy
 
 bench: $(INSTALLED)
-	.venv/bin/python -m benchmarks
+	.venv/bin/python -m benchmarks $(ARGS)
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sagaflow import App, Context, Failed, Participant, Saga, Step, TxContext
+from sagaflow import App, BatchContext, Context, Failed, Participant, Saga, Step, TxContext
 
 ROWS = 10_000
 
@@ -39,6 +39,7 @@ async def create_ledger(tx: Any) -> None:
 
 idle = Participant("bench")
 bookkeeper = Participant("bench", setup=create_ledger)
+batcher = Participant("bench", setup=create_ledger)
 
 
 def register(step: Step[Order, Done]) -> None:
@@ -68,9 +69,19 @@ def register(step: Step[Order, Done]) -> None:
     async def undo(cmd: Order, done: Done, ctx: TxContext) -> None:
         await book(cmd, ctx)
 
+    batcher.compensation(step, transactional=True)(undo)
+
+    @batcher.batch(step)
+    async def do_all(cmds: list[Order], ctx: BatchContext) -> list[Done | Failed]:
+        refused = {cmd.number for cmd in cmds if cmd.refused and step is STEPS[-1]}
+        rows = sorted((cmd.number % ROWS,) for cmd in cmds if cmd.number not in refused)
+        await ctx.tx.executemany("UPDATE ledger SET n = n + 1 WHERE id = $1", rows)
+        return [Failed("refused") if cmd.number in refused else Done(number=cmd.number) for cmd in cmds]
+
 
 for each in STEPS:
     register(each)
 
 empty = App(sagas=[order], participants=[idle])
 ledger = App(sagas=[order], participants=[bookkeeper])
+batch = App(sagas=[order], participants=[batcher])

@@ -59,7 +59,7 @@ provision_merchant = (
     Saga("provision_merchant", Merchant, on_failure="stop")
     # The merchant is waiting at the sign-up form, so support should hear of a silent gateway at once.
     # The deadline is over half of a worker's 10 s lease, so that a dead worker costs one stop and not two.
-    .step(open_account, lambda run: OpenAccount(bank=run.input.bank), deadline=6)
+    .step(open_account, lambda run: OpenAccount(bank=run.input.bank), deadline=5)
     .step(book_pickup, lambda run: Place(address=run.input.address, country=run.input.country))
     .step(send_mail, welcome)
 )

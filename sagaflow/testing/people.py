@@ -32,7 +32,8 @@ class People:
             if head.status is not Status.STOPPED or not head.failure:
                 continue
             may_cancel = head.reason is Reason.FAILED and head.direction is Direction.DO and not head.cancel
-            is_new = self._is_new(id, head.failure.step, head.direction, head.reason)
+            # A stop whose late outcome has since arrived is a new state of affairs.
+            is_new = self._is_new(id, head.failure.step, head.direction, head.reason, run.call and run.call.outcome)
             if verb := Verb.RETRY if is_new else may_cancel and Verb.CANCEL:
                 self._story.tell(id, f"is stopped ({head.reason} at {head.failure.step}), so a person runs `{verb}`")
                 return Action(saga=run.origin.saga, id=id, verb=verb, stop=head.stops, by="a person")

@@ -1,0 +1,135 @@
+"""Long runs, large bursts and a full database. Each is measured once, and checks what it has done."""
+
+import json
+import re
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import httpx
+import uvloop
+
+from benchmarks.rig import Rig, Running
+from benchmarks.workloads import STEPS, Order, idle
+from sagaflow import App, Saga
+
+APP = "benchmarks.scale:app"
+BURST, STOPPED, STORED = 100_000, 10_000, 1_000_000
+
+
+def _chain(steps: int) -> Saga[Order]:
+    saga = Saga(f"steps-{steps}", Order)
+    for number in range(steps):
+        saga = saga.step(STEPS[0].named(f"step-{number}"))
+    return saga
+
+
+chains = {steps: _chain(steps) for steps in (10, 100)}
+fan = Saga("fan", Order).each(STEPS[0], lambda run: [Order(number=n) for n in range(run.input.number)])
+limited = Saga("limited", Order).lock(lambda order: "all", limit=200).step(STEPS[0])
+hasty = Saga("hasty", Order, deadline=5).step(STEPS[0])
+app = App(sagas=[*chains.values(), fan, limited, hasty], participants=[idle])
+
+
+def growth(rig: Rig) -> None:
+    async def measure(saga: Saga[Order], number: int) -> float:
+        times = []
+        async with rig.client() as client:
+            for _ in range(5):
+                began = time.perf_counter()
+                if (await (await client.start(saga, Order(number=number))).wait(120)).status != "completed":
+                    raise SystemExit(f"A run of {saga.name} did not complete.")
+                times.append(time.perf_counter() - began)
+        return statistics.median(times)
+
+    with rig.process("orchestrator", APP), rig.process("worker", APP):
+        pairs = {
+            "10 and 100 steps": [(chains[10], 0), (chains[100], 0)],
+            "100 and 1,000 items": [(fan, 100), (fan, 1000)],
+        }
+        for what, sizes in pairs.items():
+            small, large = (uvloop.run(measure(*size)) for size in sizes)
+            print(f"{what}: {1000 * small:.0f} and {1000 * large:.0f} ms, {large / small:.1f}x")
+
+
+def burst(rig: Rig) -> None:
+    with rig.process("orchestrator", APP) as orchestrator:
+        took = _start_file(rig, limited, BURST)
+        _until(rig, "status = 'pending' AND wake_at IS NULL", BURST - 200)
+        print(f"start --from, {BURST:,} lines behind limit=200: {took:.0f} s; all but 200 pending, with no timer")
+        with rig.process("worker", APP) as worker:
+            took = _until(rig, "status = 'completed'", BURST)
+            print(f"  drained in {took:.0f} s; peak MB: orchestrator {_peak(orchestrator)}, worker {_peak(worker)}")
+
+
+def repair(rig: Rig) -> None:
+    with rig.process("orchestrator", APP):
+        _start_file(rig, hasty, STOPPED)
+        _until(rig, "status = 'stopped'", STOPPED)
+        with rig.process("worker", APP):
+            while uvloop.run(rig.sql("SELECT count(*) FROM sagaflow.inbox")) < STOPPED:  # Its backlog comes first.
+                time.sleep(0.5)
+            took = rig.time("retry", "--reason", "deadline", "--yes")
+            done = took + _until(rig, "status = 'completed'", STOPPED)
+    print(f"retry of {STOPPED:,} stopped runs: the command took {took:.1f} s, and all had completed after {done:.1f} s")
+
+
+def stored(rig: Rig) -> None:
+    with rig.process("orchestrator", APP), rig.process("worker", APP):
+        rig.time("start", "fan", "--input", '{"number": 3}', "--id", "model", "--wait")
+    # Copies of one real run, spread over the last day. They share its journal, which only a run's own page reads.
+    columns = "namespace, uid, saga, version, revision, status, shape, head"
+    copies = f"""INSERT INTO sagaflow.runs ({columns}, id, labels, started_at, ended_at)
+        SELECT {columns}, 'run-' || n, jsonb_build_object('customer', 'c' || n % 50000),
+            started_at - ({STORED} - n) * 0.0864, ended_at - ({STORED} - n) * 0.0864
+        FROM sagaflow.runs, generate_series(1, {STORED}) AS n"""
+    for statement in (copies, "VACUUM ANALYZE"):
+        uvloop.run(rig.sql(statement))
+    print(f"with {STORED:,} runs stored, in ms:")
+    for words in (
+        "--help",
+        "list",
+        "list --status stopped",
+        "list --label customer=c7",
+        "list --saga limited",
+        "show run-5",
+    ):
+        print(f"  sagaflow {words}: {1000 * rig.time(*words.split()):.0f}")
+    with rig.process("dashboard", "--http", "127.0.0.1:0") as dashboard:
+        url = re.findall(r"http://[\d.:]+", dashboard.log.read_text())[0]
+        for path in (
+            "/audit",
+            "/",
+            "/runs",
+            "/runs?status=stopped",
+            "/runs?label=customer%3Dc7",
+            "/run?id=run-5",
+            "/queues",
+        ):
+            page = httpx.get(url + path, trust_env=False, timeout=60).raise_for_status()
+            print(f"  dashboard {path}: {1000 * page.elapsed.total_seconds():.0f}")
+
+
+def _start_file(rig: Rig, saga: Saga[Any], count: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "orders.jsonl")
+        file.write_text("".join(json.dumps({"number": number}) + "\n" for number in range(count)))
+        return rig.time("start", saga.name, "--from", str(file))
+
+
+def _until(rig: Rig, condition: str, count: int) -> float:
+    began = time.perf_counter()
+    while (found := uvloop.run(rig.sql(f"SELECT count(*) FROM sagaflow.runs WHERE {condition}"))) != count:
+        if time.perf_counter() - began > 600:
+            raise SystemExit(f"After ten minutes, {found:,} runs have {condition}, and not {count:,}.")
+        time.sleep(1)
+    return time.perf_counter() - began
+
+
+def _peak(process: Running) -> int:
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) // 1024
+
+
+CASES = {case.__name__: case for case in (growth, burst, repair, stored)}
