@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from sagaflow.cli import filters
+from sagaflow.cli import filters, reading
 from sagaflow.cli.exits import Exit
 from sagaflow.core.state import Reason, Status
 from tests.cli.support import APP, assert_refusal
