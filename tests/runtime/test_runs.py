@@ -21,6 +21,8 @@ async def test_steps_run_in_order_and_results_reach_the_caller(site, transaction
     run = await site.finish(order, Order(n=7), id="o-1", labels={"customer": "c7"})
     assert (run.status, run[B], run.input, run.labels) == ("completed", Receipt(n=7), Order(n=7), {"customer": "c7"})
     assert shop.calls == ["a", "b", "c"]
+    # A chain tells its starter directly, so the record can be behind.
+    await until(lambda: site.sql(f"SELECT 1 FROM {site.table('runs')} WHERE status = 'completed'"))
     assert [note.event for note in await site.history("o-1")] == ["started", *["sent", "done"] * 3, "completed"]
 
 
