@@ -1,6 +1,7 @@
 """Child sagas. A child is a run of its own that stands in for a participant: it is commanded, settled and undone.
 
-It answers with its state, numbered by its revision, so that reports may be lost, repeated or reordered.
+It answers with its state and a revision, so that reports may be lost, repeated or reordered. The revision rises
+only when the child stops or moves again: it is even while the child is stopped, and odd otherwise.
 """
 
 from typing import Any
@@ -78,7 +79,7 @@ def report_to_parent(run: RunState) -> ChildReport | None:
         uid=parent.uid,
         step=parent.step,
         child=run.origin.id,
-        revision=run.revision,
+        revision=2 * run.head.stops + (run.head.status is not Status.STOPPED),
         status=run.head.status,
         reason=run.head.reason,
         failure=run.head.failure or run.head.cause,

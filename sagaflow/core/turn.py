@@ -121,8 +121,8 @@ class Turn:
         head, nothing_happened = self.head, old.outcome in NOT_DONE
         call = Call(old.step, old.direction, self.now if nothing_happened else old.sent_at, old.round + 1)
         call.failed_round, call.key = old.failed_round, old.key
-        # A new round changes the child, so whatever it has reported so far is stale.
-        call.child_revision = old.child_revision and old.child_revision + 1
+        # A new round moves a stopped child on to the next, odd, revision. So the report of that stop is stale.
+        call.child_revision = old.child_revision and old.child_revision | 1
         if old.outcome is Outcome.FAILED or (nothing_happened and self.planned(old.step).kind is Kind.CHILD):
             call.failed_round, call.key, call.child_revision = old.round, None, None
         head.ended = tuple(name for name in head.ended if name != old.step)

@@ -167,6 +167,18 @@ def test_parent_names_a_child_that_is_still_stopped():
     assert (parent.state, parent.report.failure.step, parent.events) == ("stopped: unknown", "pay[1]", ["RunStopped"])
 
 
+def test_asking_after_a_stopped_child_adds_nothing_to_the_journal():
+    parent, child = family(Saga("middle", Order).step(pay))
+    grandchild = born(orders(child)[-1])
+    grandchild.reply("errored")
+    child.apply(news(grandchild))
+    parent.apply(news(child))
+    entries = len(parent.entries)
+    child.wait(10**5)
+    exchange(parent, child)
+    assert (parent.state, len(parent.entries)) == ("stopped: error", entries)
+
+
 def test_resolve_on_the_parent_points_to_the_child():
     parent, child = stopped_family()
     assert child.run.origin.id in parent.act("resolve", done=False).message
