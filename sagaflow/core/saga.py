@@ -21,7 +21,9 @@ In = TypeVar("In")
 Cmd = TypeVar("Cmd")
 Output = TypeVar("Output", default=Any)
 Builder: TypeAlias = Callable[[RunData[In]], Cmd]
-When: TypeAlias = Callable[[RunData[In]], object] | None
+Test: TypeAlias = Callable[[Cmd], object] | None
+When: TypeAlias = Test[RunData[In]]
+Namer: TypeAlias = Callable[[Cmd], str] | None
 Work: TypeAlias = "Step[Cmd, Any] | Saga[Cmd, Any]"
 
 
@@ -163,7 +165,7 @@ class Saga(Generic[In, Output]):
         *,
         when: When[In] = None,
         timeout: Duration | None = None,
-        require: Callable[[Cmd], object] | None = None,
+        require: Test[Cmd] = None,
         parallel: str | None = None,
         on_failure: Literal["compensate", "stop", "continue"] | None = None,
     ) -> Self:
@@ -211,14 +213,13 @@ class Saga(Generic[In, Output]):
             raise self._error("returns takes a function, and needs an output model: Saga(name, Input, Output).")
         return self._with(make_output=build)
 
+    @overload
+    def starts_on(self, event: type[In], *, when: Test[In] = None, id: Namer[In] = None) -> Self: ...
+    @overload
     def starts_on(
-        self,
-        event: type[Cmd],
-        build: Callable[[Cmd], In] | None = None,
-        *,
-        when: Callable[[Cmd], object] | None = None,
-        id: Callable[[Cmd], str] | None = None,
-    ) -> Self:
+        self, event: type[Cmd], build: Callable[[Cmd], In], *, when: Test[Cmd] = None, id: Namer[Cmd] = None
+    ) -> Self: ...
+    def starts_on(self, event: type[Any], build: Any = None, *, when: Any = None, id: Any = None) -> Self:
         """Start one run for each such event. `build` makes its input, and `id` its id in place of the event's."""
         name, codec = describe_event(event)
         if name in self.triggers or (build is None and codec.model != self.input.model):

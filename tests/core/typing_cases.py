@@ -1,11 +1,28 @@
 """Input for type checkers, never imported. Exactly the lines marked `# wrong` must be errors."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import assert_type
 
 from pydantic import BaseModel
 
-from sagaflow import App, Context, Participant, Retry, Run, RunData, Saga, Status, Step, TxContext
+from sagaflow import (
+    App,
+    BatchContext,
+    Client,
+    Context,
+    Failed,
+    Handle,
+    Participant,
+    Retry,
+    Run,
+    RunData,
+    RunStopped,
+    Saga,
+    Signal,
+    Status,
+    Step,
+    TxContext,
+)
 
 
 class Order(BaseModel):
@@ -164,3 +181,108 @@ async def takes_no_result(cmd: Charge, ctx: TxContext) -> None: ...
 @shop.reconcile(charge)  # wrong
 async def reconciles_to_a_bool(cmd: Charge, ctx: Context) -> bool:
     return True
+
+
+# The rest of the language
+
+
+class Approval(BaseModel):
+    ok: bool
+    at: datetime
+
+
+approval = Signal("approval", Approval)
+nudge = Signal("nudge")
+pay = Saga("pay", Charge, Receipt).step(charge).returns(lambda run: run[charge])
+assert_type(approval, Signal[Approval])
+assert_type(nudge, Signal[None])
+assert_type(pay, Saga[Charge, Receipt])
+
+place = (
+    Saga("place", Order, Receipt, timeout=timedelta(days=3))
+    .starts_on(Order)
+    .starts_on(Charge, lambda event: Order(sku="a", cents=event.cents), when=lambda event: event.cents > 0)
+    .lock(lambda order: order.sku, timeout=30)
+    .lock(lambda order: [order.sku], limit=5)
+    .on_rollback(reserve)
+    .each(charge, lambda run: [Charge(cents=n) for n in range(run.input.cents)], concurrency=2, parallel="g")
+    .wait(approval, when=lambda run: run.input.cents > 100, require=lambda value: value.ok, parallel="g")
+    .step(pay, lambda run: Charge(cents=len(run.all(charge))), on_failure="continue")
+    .sleep(lambda run: run[approval].at)
+    .step(email, lambda run: run[pay])
+    .returns(lambda run: run.all(charge)[0])
+)
+assert_type(place, Saga[Order, Receipt])
+
+place.step(pay)  # wrong
+place.step(pay, lambda run: run.input)  # wrong
+place.step(charge, lambda run: run[pay])  # wrong
+place.step(reserve, when=lambda run: run.input.urgent)  # wrong
+place.step(reserve, on_failure="skip")  # wrong
+place.each(charge, lambda run: Charge(cents=1))  # wrong
+place.each(charge, lambda run: [run.input])  # wrong
+place.wait(approval, require=lambda value: value.fine)  # wrong
+place.wait(charge)  # wrong
+place.sleep(lambda run: run.input.sku)  # wrong
+place.lock(lambda order: order.cents)  # wrong
+place.on_rollback(charge, build_charge)  # wrong
+place.returns(lambda run: run.input)  # wrong
+place.starts_on(Charge, lambda event: event)  # wrong
+place.starts_on(Order, id=lambda event: event.cents)  # wrong
+place.starts_on(Charge)  # wrong
+
+
+@shop.batch(charge, size=10)
+async def charge_all(cmds: list[Charge], ctx: BatchContext[Gateway]) -> list[Receipt | Failed]:
+    return [ctx.state.charge(item.idempotency_key) for item in ctx.items]
+
+
+@shop.batch(charge)  # wrong
+async def batch_of_one(cmd: Charge, ctx: BatchContext) -> list[Receipt]:
+    return []
+
+
+@shop.batch(charge)  # wrong
+async def batch_of_other_results(cmds: list[Charge], ctx: BatchContext) -> list[Order]:
+    return []
+
+
+@shop.on(RunStopped)
+def page_someone(event: RunStopped, ctx: Context) -> None:
+    ctx.emit(Receipt(ref=event.run_id))
+
+
+@shop.on(Order, transactional=True)
+async def count_order(event: Order, ctx: TxContext) -> None: ...
+
+
+@shop.on(Order)  # wrong
+async def takes_another_event(event: Charge, ctx: Context) -> None: ...
+
+
+@shop.on(Order)  # wrong
+async def subscriber_wants_a_transaction(event: Order, ctx: TxContext) -> None: ...
+
+
+# Clients
+
+
+async def use(client: Client, order: Order, yes: Approval) -> None:
+    handle = await client.start(place, order, id="o1")
+    assert_type(handle, Handle[Order, Receipt])
+    assert_type(client.handle(pay, "p1"), Handle[Charge, Receipt])
+    run = await handle.wait(timeout=timedelta(seconds=5))
+    assert_type(run.output, Receipt)
+    assert_type(run[pay], Receipt)
+    assert_type(run.all(charge), list[Receipt])
+    assert_type(run.get(approval), Approval | None)
+    assert_type(await handle.signal(approval, yes), Run[Order, Receipt])
+    assert_type((await handle.cancel("why")).input, Order)
+    await handle.signal(nudge)
+    await handle.signal("approval", {"ok": True})
+    await client.start("place", {"sku": "a", "cents": 1})
+    await client.start(place, Charge(cents=1))  # wrong
+    await handle.signal(approval, order)  # wrong
+    print(run.output.cents)  # wrong
+    print(run.all(charge).ref)  # wrong
+    print(run.get(pay).ref)  # wrong
