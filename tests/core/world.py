@@ -82,11 +82,20 @@ class World(Workers):
             id, event = message if isinstance(message, tuple) else (message.id, message)
             self.orchestrate(id, event, *[rules.Redelivery()] * again, crash=crash)
 
-    def flush(self):
+    def take(self, kind):
+        taken = [message for message in self.network if isinstance(message, kind)]
+        self.network = [message for message in self.network if not isinstance(message, kind)]
+        return taken
+
+    def flush(self, *, cut_off=False):
+        """If the participants are cut off, their commands stay in the network."""
+        late = []
         for _ in range(1000):
+            late += self.take(Command) if cut_off else []
             if not self.network:
                 self.offer_grants()
             if not self.network:
+                self.network = late
                 return
             self.deliver(self.network.pop(0))
         raise AssertionError(f"messages without end: {self.network}")
