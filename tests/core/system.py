@@ -217,11 +217,12 @@ class System(RuleBasedStateMachine):
                 return event(" ".join(sorted({run.head.status for run in world.runs.values()})))
             for run, name in self.waits():
                 self.signal(run, name)
+            # A child may always outlast its own time limit, and then no retry helps.
+            hopeless = [run for run in self.stopped() if attempt > 10 and run.head.failure.code == "timeout"]
             if self.doubts():
                 self.person_resolves(0)
+            elif hopeless:
+                self.act(hopeless[0], Verb.ABANDON if hopeless[0].head.cancel else Verb.CANCEL)
             elif stopped := self.stopped():
-                head = stopped[0].head
-                # A child may sleep for longer than its own time limit, and then no retry helps.
-                is_hopeless = attempt > 10 and head.failure.code == "timeout"
-                self.act(stopped[0], (Verb.ABANDON if head.cancel else Verb.CANCEL) if is_hopeless else Verb.RETRY)
+                self.act(stopped[0], Verb.RETRY)
         raise AssertionError(f"no end: {self.live()}")
