@@ -92,7 +92,7 @@ async def test_queue_of_hops_is_declared_with_its_bound(site):
     await site.finish(saga())
     await until(lambda: tap.sent(is_progress))
     route = site.topology.markers("order", hops=True)
-    unbounded = {"x-queue-type": "quorum", "x-delivery-limit": rabbitmq.DELIVERY_LIMIT}
+    unbounded = {"x-queue-type": "quorum", "x-delivery-limit": declaring.DELIVERY_LIMIT}
     with pytest.raises(ChannelPreconditionFailed, match=rf"x-max-length-bytes.*{2**30}"):
         await (await site.channel()).declare_queue(route.queue, durable=True, arguments=unbounded)
 
