@@ -217,12 +217,11 @@ class System(RuleBasedStateMachine):
                 return event(" ".join(sorted({run.head.status for run in world.runs.values()})))
             for run, name in self.waits():
                 self.signal(run, name)
-            # A child may always outlast its own time limit, and then no retry helps.
-            hopeless = [run for run in self.stopped() if attempt > 10 and run.head.failure.code == "timeout"]
             if self.doubts():
                 self.person_resolves(0)
-            elif hopeless:
-                self.act(hopeless[0], Verb.ABANDON if hopeless[0].head.cancel else Verb.CANCEL)
             elif stopped := self.stopped():
-                self.act(stopped[0], Verb.RETRY)
+                # A child may always outlast its own time limit. Then no retry helps it, or any run above it.
+                is_hopeless = attempt > 10 and any(run.head.failure.code == "timeout" for run in stopped)
+                give_up = Verb.ABANDON if stopped[0].head.cancel else Verb.CANCEL
+                self.act(stopped[0], give_up if is_hopeless else Verb.RETRY)
         raise AssertionError(f"no end: {self.live()}")
