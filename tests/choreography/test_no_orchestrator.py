@@ -58,8 +58,6 @@ def supervised(processes, databases):
         yield deaths
     finally:
         watching.cancel()
-        for worker in workers.values():
-            worker.kill()
 
 
 async def audit(databases):
@@ -76,14 +74,18 @@ async def audit(databases):
 
 async def test_thousand_orders_end_well_through_kills_and_a_later_orchestrator_catches_up(site, databases, tmp_path):
     settings, env = site.settings, {"DEATHS": str(tmp_path)}
-    with Processes(tmp_path, settings.broker_url, settings.database_url, settings.namespace, env=env) as processes:
-        with supervised(processes, databases) as deaths:
-            handles = await asyncio.gather(*(site.client.start(place, order, id=id) for id, order in ORDERS.items()))
-            runs = await asyncio.gather(*(handle.wait(90) for handle in handles))
+    effects = {id: EFFECTS[order.fails_at] for id, order in ORDERS.items()}
+    with (
+        Processes(tmp_path, settings.broker_url, settings.database_url, settings.namespace, env=env) as processes,
+        supervised(processes, databases) as deaths,
+    ):
+        handles = await asyncio.gather(*(site.client.start(place, order, id=id) for id, order in ORDERS.items()))
+        runs = await asyncio.gather(*(handle.wait(90) for handle in handles))
         assert deaths == [-signal.SIGKILL] * len(KILLS)
         assert {run.id: (run.status, run.failure and run.failure.code) for run in runs} == ENDINGS
-        assert await audit(databases) == {id: EFFECTS[order.fails_at] for id, order in ORDERS.items()}
+        assert await audit(databases) == effects
 
+        # The workers stay up: one that has told the client may still owe the orchestrator its last hop.
         orchestrator = processes.start("orchestrator", "tests.choreography.services:orders")
         await asyncio.to_thread(orchestrator.ready)
 
@@ -96,4 +98,4 @@ async def test_thousand_orders_end_well_through_kills_and_a_later_orchestrator_c
     assert [(run.status, run.failure, run.steps, run.flags) for run in records] == [
         (run.status, run.failure, run.steps, ()) for run in runs
     ]
-    assert await site.depth(site.topology.dead) == 0
+    assert (await audit(databases), await site.depth(site.topology.dead)) == (effects, 0)
