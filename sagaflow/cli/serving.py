@@ -131,7 +131,7 @@ async def relay(site: Site) -> None:
 
     \b
     Example:
-      SAGAFLOW_DATABASE_URL="$API_DATABASE_URL" sagaflow relay
+      sagaflow relay --database-url postgresql://api@db/api
     """
     import asyncio
 

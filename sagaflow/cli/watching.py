@@ -115,7 +115,12 @@ async def doctor(site: Site, target: str | None, as_json: bool) -> Exit:
 @json_option
 @with_site(broker=False)
 async def audit(site: Site, limit: int, as_json: bool) -> None:
-    """List bulk actions and actions on dead letters, newest first. Each run's history has its own part."""
+    """List bulk actions and actions on dead letters, newest first. Each run's history has its own part.
+
+    \b
+    Example:
+      sagaflow audit --limit 20
+    """
     from sagaflow.cli import output
     from sagaflow.cli.render import local
     from sagaflow.ops.runs import moment

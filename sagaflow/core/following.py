@@ -25,7 +25,10 @@ def follow(turn: Turn, hop: Hop) -> None:
     if len(hop.entry.notes) <= seen:
         return
     head.hops = len(hop.entry.notes)
-    if not head.following:  # Only after a person has resolved a step whose record was pruned.
+    if not head.following:
+        if theirs.status is Status.STOPPED and all((name, theirs.direction) in turn.run.calls for name in theirs.ended):
+            return  # A late report of the stop at which the run was taken.
+        # Only after a person has resolved a step whose record was pruned.
         return turn.flag(None, "the participants went on with the run after it had been taken from them")
     for name, value in hop.entry.inputs.items():
         if name not in turn.run.inputs:
