@@ -1,7 +1,6 @@
 """The orchestrator's record of a chain, and the rule by which it takes a run over."""
 
 import asyncio
-import time
 
 import pytest
 
@@ -149,7 +148,7 @@ async def test_forgotten_is_never_a_takeover(site):
     await site.run(order, shop, prepare=tap)
     handle = await site.client.start(order, Order())
     await until(lambda: "b" in shop.calls)
-    await site.sql("INSERT INTO sagaflow.watermarks VALUES ($1, $2)", site.settings.namespace, time.time())
+    await site.mark_pruned()
     await site.sql("DELETE FROM sagaflow.inbox WHERE contract = 'shop.a'")
     await handle.cancel()
     run = await handle.wait(20)

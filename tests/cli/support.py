@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from sagaflow.cli import main
+from sagaflow.cli.exits import Exit
 from tests.cli.app import note_file
 from tests.processes import ROOT, Processes, wait_for
 
@@ -95,7 +96,10 @@ class Deployment(Processes):
         """Wait for a status, or for a condition on the run's JSON."""
 
         def reached():
-            run = self.show(id, *options)
+            shown = self.cli("show", "--json", *options, "--", id)
+            if shown.code == Exit.NOT_FOUND:  # The start is still in its queue.
+                return None
+            run = shown.json()
             return (condition(run) if callable(condition) else run["status"] == condition) and run
 
         return wait_for(reached, 30, lambda: self.cli("show", *options, "--", id).stdout)

@@ -182,6 +182,12 @@ class Site:
         handle = await self.client.start(definition, order or Order(), **options)
         return await handle.wait(30)
 
+    async def mark_pruned(self):
+        """Claim that the inbox is pruned up to now. A worker may have set an earlier mark already."""
+        upsert = "ON CONFLICT (namespace) DO UPDATE SET pruned_before = excluded.pruned_before"
+        mark = f"INSERT INTO sagaflow.watermarks VALUES ($1, extract(epoch FROM now())) {upsert}"
+        await self.sql(mark, self.settings.namespace)
+
     async def sql(self, query, *args):
         if file := self.settings.sqlite_file():
             with closing(sqlite3.connect(file)) as local:

@@ -93,7 +93,7 @@ async def test_step_sent_before_the_pruning_watermark_is_unknown_and_nothing_is_
     shop, order = Shop(), saga(steps=[A])
     await site.run(order)
     handle = await site.client.start(order, Order())
-    await site.sql("INSERT INTO sagaflow.watermarks VALUES ($1, extract(epoch FROM now()))", site.settings.namespace)
+    await site.mark_pruned()
     await site.run(shop)
     run = await handle.wait(20)
     assert (run.reason, shop.calls, await site.sql("SELECT * FROM sagaflow.inbox")) == ("unknown", [], [])
