@@ -29,7 +29,7 @@ def action(run, verb, done=None):
 
 def events_for(run, happening):
     if happening == "silence":
-        return [Marker(**ABOUT, uid="uid", at=run.head.deadline_at)]
+        return [Marker(**ABOUT, uid="uid", at=flight.deadline_at) for flight in run.head.flights.values()]
     if happening == "cancel":
         return [action(run, Verb.CANCEL)]
     if isinstance(happening, int):

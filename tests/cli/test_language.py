@@ -18,7 +18,7 @@ def test_show_leads_from_a_waiting_run_to_the_signal_that_frees_it_and_check_gua
     def check(release):
         return own.run("check", APP, env={"NEXT_RELEASE": release})
 
-    assert_refusal(check("edited"), 3, "its steps have changed, and 2 runs")
+    assert_refusal(check("edited"), 3, "its steps have changed", "in use by 2 runs")
     assert_refusal(check("replaced"), 3, "the app lacks it, and 2 runs")
     assert "keep it" in check("added").stdout
 

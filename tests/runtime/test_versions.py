@@ -45,7 +45,7 @@ async def test_orchestrator_refuses_a_changed_step_list_only_while_that_version_
     gate = shop.hold("b")
     await site.run(order, shop)
     handle = await site.client.start(order, Order())
-    with pytest.raises(DefinitionError, match="version 1: its steps have changed, and 1 run"):
+    with pytest.raises(DefinitionError, match="version 1: its steps have changed, .* in use by 1 run"):
         await site.run(changed)
     await site.run(saga(steps=[A, B], deadline=5, on_failure="stop"))
     gate.set()
