@@ -45,7 +45,9 @@ class Rig:
     def time(self, *arguments: str) -> float:
         """Seconds that a command takes."""
         began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "sagaflow", *arguments], env=self._env, check=True, capture_output=True)
+        command = [sys.executable, "-m", "sagaflow", *arguments]
+        if (ended := subprocess.run(command, env=self._env, check=False, capture_output=True, text=True)).returncode:
+            raise SystemExit(f"sagaflow {arguments[0]} failed:\n{ended.stderr}")
         return time.perf_counter() - began
 
     @contextmanager
