@@ -127,6 +127,7 @@ class BrokerAsker(Asker):
         self._tasks = Tasks()
         self._sender = Sender(transport, self._topology, self._tasks)
         self._known: dict[str, bool] = {}
+        self._checking = asyncio.Lock()
         self._is_open = False
 
     async def open(self) -> None:
@@ -146,8 +147,13 @@ class BrokerAsker(Asker):
         await self._transport.close()
 
     async def check_saga(self, saga: str) -> bool:
-        if saga in self._known:
-            return self._known[saga]
+        if saga not in self._known:
+            async with self._checking:  # A look takes two channels, so a burst of starts shares one.
+                if saga not in self._known:
+                    self._known[saga] = await self._look_for(saga)
+        return self._known[saga]
+
+    async def _look_for(self, saga: str) -> bool:
         starters = await self._transport.depth(self._topology.starts(saga).queue)
         orchestrators = await self._transport.depth(self._topology.requests(saga).queue)
         if starters is None and orchestrators is None:
@@ -156,8 +162,7 @@ class BrokerAsker(Asker):
                 "Check the name, and that `sagaflow orchestrator` has been started with that saga."
             )
         # An orchestrator passes on a start that is not for it, and a queue may be left from an earlier mode.
-        self._known[saga] = starters is not None and (bool(starters.consumers) or orchestrators is None)
-        return self._known[saga]
+        return starters is not None and (bool(starters.consumers) or orchestrators is None)
 
     async def send(self, inquiry: Inquiry) -> None:
         self._check_open()
