@@ -4,7 +4,9 @@ import asyncio
 import getpass
 import socket
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, cast
 
 from pydantic import BaseModel
@@ -17,14 +19,17 @@ from sagaflow.core.payload import Codec
 from sagaflow.core.saga import Saga
 from sagaflow.core.state import FINAL
 from sagaflow.core.step import Signal
-from sagaflow.core.view import Run
+from sagaflow.core.view import Report, Run
 from sagaflow.runtime.asker import Asker, Inquiry
 
 In = TypeVar("In")
 Value = TypeVar("Value")
 Output = TypeVar("Output", default=Any)
+T = TypeVar("T")
 
 ANSWER_TIMEOUT = 10.0
+RECORD_LAG = 2.0
+"""How long a choreographed run that someone else started is looked for, before it is taken not to exist."""
 
 _ANY_JSON: Codec[Any] = Codec(Any, "The input")
 
@@ -38,6 +43,7 @@ class Handle(Generic[In, Output]):
         self._codec: Codec[In] = _ANY_JSON if isinstance(saga, str) else saga.input
         self._output: Codec[Output] = _ANY_JSON if isinstance(saga, str) else saga.result
         self._by_name = isinstance(saga, str)
+        self._may_be_chained = not isinstance(saga, str) and bool(saga.plan.choreographed)
         self._asker = asker
         self._start: Inquiry | None = None
 
@@ -45,6 +51,10 @@ class Handle(Generic[In, Output]):
     def _is_chained(self) -> bool:
         question = self._start and self._start.question
         return isinstance(question, Start) and question.choreographed
+
+    @property
+    def _heard(self) -> Report | None:
+        return self._start.answer.run if self._start and self._start.answer else None
 
     @property
     def _recorder(self) -> str:
@@ -66,20 +76,32 @@ class Handle(Generic[In, Output]):
     async def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
         """Return once the run is final or stopped. Raises `WaitTimeout`, which leaves the run as it is."""
         limit = None if timeout is None else seconds("The timeout", timeout, zero=True)
-        inquiry = self._start
+        start, heard = self._start, self._heard
         # The start is answered when the run first comes to rest. A stopped run may have moved on since.
-        if inquiry is None or (inquiry.answer and inquiry.answer.run and inquiry.answer.run.status not in FINAL):
-            inquiry = await self._prepare("query", wait=True)
-            inquiry.ask_again = True
-        if report := await self._asker.report(inquiry, limit):
+        if start and (heard is None or heard.status in FINAL):
+            report = await self._asker.report(start, limit)
+        elif heard and self._is_chained and not await self._has_record(limit):
+            report = heard  # Only an orchestrator can move it on, and none has.
+        else:
+            report = await self._once_recorded(partial(self._watch, limit), limit, "query", wait=True)
+        if report:
             return Run(report, self._codec, self._output)
         what = "has not ended or stopped" if self.recorded else f"has not been recorded by {self._recorder}"
         raise WaitTimeout(f'Run "{self.id}" {what} after {limit:g} s. It is not affected: wait again, or look at it.')
 
+    async def _has_record(self, limit: float | None) -> bool:
+        inquiry = await self._prepare("query")
+        with suppress(NotFound):
+            return await self._watch(RECORD_LAG if limit is None else min(limit, RECORD_LAG), inquiry) is not None
+        return False
+
+    async def _watch(self, limit: float | None, inquiry: Inquiry) -> Report | None:
+        inquiry.ask_again = True
+        return await self._asker.report(inquiry, limit)
+
     async def status(self, timeout: Duration = ANSWER_TIMEOUT) -> Run[In, Output]:
         """The run as an orchestrator has it now."""
-        start = self._start
-        if start and start.answer and (report := start.answer.run) and report.status in FINAL and self._is_chained:
+        if (report := self._heard) and report.status in FINAL and self._is_chained:
             return Run(report, self._codec, self._output)  # The record may be behind, or there may be none.
         return await self._ask(timeout, "query")
 
@@ -135,26 +157,31 @@ class Handle(Generic[In, Output]):
                     f'Run "{self.id}" has not been recorded by {self._recorder} after {limit:g} s, so this {kind} '
                     f'was not sent. Check that one is running for saga "{self.saga}".'
                 )
-        give_up = time.monotonic() + limit
-        while True:
-            inquiry = await self._prepare(kind, **fields)
-            try:
-                report = await self._asker.ask(inquiry, limit)
-                break
-            except (NotFound, Refused):
-                # The orchestrator's record of a choreographed run can be behind what this handle has heard.
-                error = inquiry.answer and inquiry.answer.error
-                if not (error == "behind" or (error == "not_found" and start)) or time.monotonic() > give_up:
-                    raise
-                await asyncio.sleep(0.02)
+        report = await self._once_recorded(partial(self._asker.ask, timeout=limit), limit, kind, **fields)
         if kind == "action":
             self._start = None  # Its answer may be of a stop that this action has ended.
         return Run(report, self._codec, self._output)
 
+    async def _once_recorded(
+        self, ask: Callable[[Inquiry], Awaitable[T]], limit: float | None, kind: str, **fields: Any
+    ) -> T:
+        """The orchestrator's record of a choreographed run can be behind what the caller has heard."""
+        began, limit = time.monotonic(), ANSWER_TIMEOUT if limit is None else limit
+        while True:
+            inquiry = await self._prepare(kind, **fields)
+            try:
+                return await ask(inquiry)
+            except (NotFound, Refused):
+                error = inquiry.answer and inquiry.answer.error
+                lag = limit if self._start else min(limit, RECORD_LAG) * self._may_be_chained
+                if time.monotonic() - began >= {"behind": limit, "not_found": lag}.get(error or "", 0):
+                    raise
+                await asyncio.sleep(0.02)
+
     async def _prepare(self, kind: str, **fields: Any) -> Inquiry:
         inquiry = self._asker.prepare(kind, saga=self.saga, id=self.id, **fields)
         if self._by_name:
-            await self._asker.check_saga(self.saga)
+            self._may_be_chained = await self._asker.check_saga(self.saga)
         return inquiry
 
     def __repr__(self) -> str:

@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from sagaflow import Conflict, InvalidInput, Saga
 from sagaflow.core.messages import Start
 from sagaflow.runtime import asker, performer
-from tests.choreography.support import Tap, deliver, recorded
+from sagaflow.runtime import handle as handles
+from tests.choreography.support import Tap, deliver, is_chained_reply, recorded
 from tests.runtime.support import A, B, Order, Shop, always, blank, raises, saga, until
 
 MODES = ("orchestrated", "choreographed")
@@ -126,6 +127,26 @@ async def test_handle_waits_for_the_record_of_a_start_that_was_passed_on_to_a_ch
     await until(lambda: tap.lost and tap.sent(lambda envelope: getattr(envelope, "error", None) == "not_found"))
     await deliver(site, tap.lost[0])
     assert (await asking).version == 2
+
+
+@pytest.mark.parametrize("orchestrates", [True, False])
+async def test_stop_that_is_heard_before_the_wait_needs_no_record(site, orchestrates):
+    shop, order = Shop(), saga(on_failure="stop")
+    shop.on["a"] = always()
+    await site.run(order, shop, orchestrates=orchestrates, prepare=Tap(is_chained_reply))
+    handle = await site.client.start(order, Order())
+    assert [(await handle.wait(20)).reason for _ in range(2)] == ["failed", "failed"]
+
+
+async def test_another_client_waits_for_a_record_that_is_a_moment_behind(site, monkeypatch):
+    monkeypatch.setattr(handles, "RECORD_LAG", 20)
+    order, tap = saga(), Tap(is_chained_reply)
+    await site.run(order, Shop(), prepare=tap)
+    await site.finish(order, id="o-1")
+    waiting = asyncio.create_task((await site.new_client()).handle(order, "o-1").wait(20))
+    await until(lambda: len(tap.lost) == 4 and tap.sent(lambda sent: getattr(sent, "error", None) == "not_found"))
+    await deliver(site, tap.lost[-1])
+    assert (await waiting).status == "completed"
 
 
 async def test_builder_that_raises_at_the_start_stops_the_run_and_retry_mends_it(site):
