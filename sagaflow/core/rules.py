@@ -187,6 +187,7 @@ def _on_event(turn: Turn, event: Event, result: Transition) -> None:
             timers.on_redelivery(turn)
         case Grant() if locks.on_grant(turn, event.epoch):
             advance(turn)
+            timers.announce_again(turn)
         case ChildCommand():
             children.on_child_command(turn, event)
         case ChildReport() if event.uid == origin.uid:

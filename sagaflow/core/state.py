@@ -198,6 +198,8 @@ class Head:
     check_at: float | None = None
     """It waits for an orchestrator that has its code."""
     expires_at: float | None = None
+    announce_at: float | None = None
+    """It came to rest on no message, so no redelivery would make up for a crash before it was announced."""
     marked_until: float | None = None
     """Timers rest until then, or until the marker comes back."""
 

@@ -23,13 +23,15 @@ MARKER_RESEND = 10.0
 def schedule(turn: Turn) -> None:
     """Set `wake_at` to the earliest timer."""
     head = turn.head
-    times = [] if head.status in FINAL else [*_own_timers(head), *(head.flights[n].wake_at for n in _timed(turn))]
+    times = [*_own_timers(head), *(head.flights[name].wake_at for name in _timed(turn))]
     earliest = min((time for time in times if time is not None), default=None)
     head.wake_at = earliest and max(earliest, head.marked_until or 0)
 
 
 def _own_timers(head: Head) -> tuple[float | None, ...]:
-    return head.check_at, head.lock_until, _expiry(head)
+    if head.status in FINAL:
+        return (head.announce_at,)
+    return head.announce_at, head.check_at, head.lock_until, _expiry(head)
 
 
 def _expiry(head: Head) -> float | None:
@@ -41,7 +43,15 @@ def _timed(turn: Turn) -> list[str]:
     head = turn.head
     if head.status in MOVING:
         return list(head.flights)
+    if head.status in FINAL:
+        return []
     return [name for name, flight in head.flights.items() if flight.settling or turn.planned(name).kind is Kind.CHILD]
+
+
+def announce_again(turn: Turn) -> None:
+    """For a run that a lock's grant has brought to rest. The repeat waits for a marker, which is a message."""
+    if turn.head.status in AT_REST:
+        turn.head.announce_at = turn.now + MARKER_RESEND
 
 
 def on_wake(turn: Turn) -> None:
@@ -73,13 +83,17 @@ def _reply_lane(head: Head) -> Literal["replies", "hops"]:
 
 def on_marker(turn: Turn, marker: Marker) -> None:
     head = turn.head
-    if head.status in FINAL:
-        return
     head.marked_until = None
 
     def is_due(time: float | None) -> bool:
         return time is not None and time <= marker.at
 
+    if is_due(head.announce_at):
+        head.announce_at = None
+        if head.status in AT_REST:
+            turn.announce()
+    if head.status in FINAL:
+        return
     if is_due(head.lock_until):
         waited_for = locks.names([lock for lock in head.locks or () if lock.epoch == head.queued])
         head.cause = Failure("", "lock_timeout", f"it waited too long for {waited_for}")
@@ -127,7 +141,7 @@ def on_redelivery(turn: Turn) -> None:
     if head.status in AT_REST:
         turn.announce()
     just_sent = {call.step for call in turn.entry.calls}
-    for name in _timed(turn) if head.status not in FINAL else ():
+    for name in _timed(turn):
         # The chain, not the orchestrator, sends the commands of a run that it is following.
         ours = head.flights[name].settling or not head.following
         if ours and name not in just_sent and turn.planned(name).kind not in LOCAL:

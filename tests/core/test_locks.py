@@ -3,6 +3,7 @@
 import pytest
 
 from sagaflow.core.limits import MAX_LOCKS
+from sagaflow.core.messages import Event
 from sagaflow.core.rules import Grant, Redelivery
 from tests.core.driver import DEADLINE, Driver, blank, broken, charge, reject, reserve
 
@@ -151,3 +152,14 @@ def test_run_whose_key_function_is_fixed_waits_no_longer_than_any_other():
 def test_two_rules_for_one_key_give_the_stricter_limit_and_time_out():
     run = Driver(locked(str, limit=2, timeout=30).lock(str, limit=5))
     assert [(lock.limit, lock.timeout) for lock in run.run.head.locks] == [(2, 30)]
+
+
+@pytest.mark.parametrize(
+    ("step", "event"), [({"build": broken}, "RunStopped"), ({"when": lambda run: False}, "RunCompleted")]
+)
+def test_ending_that_a_grant_brings_about_is_announced_again_in_case_the_orchestrator_died(step, event):
+    run = Driver(blank().lock(str).step(reserve, step.get("build"), when=step.get("when")))
+    grant(run)
+    run.wait(10**6)
+    first, second = run.all_sent(Event)
+    assert (first.name, second.name, second.id, run.run.head.wake_at) == (event, event, first.id, None)
