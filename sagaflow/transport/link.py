@@ -7,6 +7,7 @@ without a word. So connections here are plain, and each user of a link restores 
 import asyncio
 from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count, islice
 from typing import Any, cast
 
 import aio_pika
@@ -30,12 +31,20 @@ class Link:
         self._name = name
         self._connection: AbstractConnection | None = None
         self._lock = asyncio.Lock()
+        self._turns = count()
 
     async def channel(self, *, confirms: bool = False) -> Channel:
         connection = await self.connect()
         assert connection.transport
+        raw = connection.transport.connection
+        # The library would reuse a number before the broker has let go of it, or count past the broker's limit.
+        # Either costs the whole connection.
+        most = raw.connection_tune.channel_max or 65535
+        numbers = (1 + turn % most for turn in islice(self._turns, most))
         with self.faults():
-            return cast(Channel, await connection.transport.connection.channel(publisher_confirms=confirms))
+            if (number := next((number for number in numbers if number not in raw.channels), None)) is None:
+                raise ValueError(f"all {most} channels of the connection are in use, and each queue needs one")
+            return cast(Channel, await raw.channel(number, publisher_confirms=confirms))
 
     async def connect(self) -> AbstractConnection:
         async with self._lock:
