@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from sagaflow import Step
+from sagaflow import Signal, Step
 
 Line = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
 Email = Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x20@]+@[^\x00-\x20@]+$")]
@@ -66,6 +66,15 @@ class Place(BaseModel):
     country: Country
 
 
+class Wholesale(BaseModel):
+    email: Email
+    lines: Annotated[list[Reserve], Field(min_length=1, max_length=100)]
+    card: Token
+    to: Place
+    grace: Annotated[float, Field(ge=0, le=86400)] = 0
+    """Seconds for which the buyer may still call it off, after paying."""
+
+
 class Ship(BaseModel):
     reservation: str
     to: Place
@@ -125,6 +134,8 @@ open_account = Step("payments.open_account", OpenAccount, Account, keep="an unus
 ship = Step("shipping.ship", Ship, Label, irreversible="a parcel cannot be called back")
 book_pickup = Step("shipping.book_pickup", Place, Pickup)
 send_mail = Step("notifications.send_mail", Mail, None, irreversible="mail cannot be unsent")
+apologise = Step("notifications.apologise", Mail)
+approval = Signal("approval", bool)
 open_deposit = Step("wallets.open_deposit", Credit, Deposit)
 complete_deposit = Step("wallets.complete_deposit", Deposit, keep="removing the deposit undoes this too")
 spend = Step("wallets.spend", Credit, irreversible="the goods have been handed over")

@@ -3,10 +3,11 @@
 A mail server takes no idempotency key, so the step only queues the message, once, in a table for a relay to send.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
-from sagaflow import App, Participant, TxContext
-from workers.contracts import Mail, send_mail
+from sagaflow import App, BatchContext, Context, Participant, TxContext
+from workers.contracts import Mail, apologise, send_mail
 from workers.orders import place_order_choreographed
 
 
@@ -25,16 +26,22 @@ async def create_tables(tx: Any) -> None:
 notifications = Participant("notifications", setup=create_tables)
 
 
-@notifications.action(send_mail, transactional=True)
-async def queue_mail(cmd: Mail, ctx: TxContext) -> None:
-    await ctx.tx.execute(
+async def queue(tx: Any, mails: Iterable[tuple[Mail, Context]]) -> None:
+    await tx.executemany(
         "INSERT INTO mail (id, run_id, recipient, subject, body) VALUES ($1, $2, $3, $4, $5)",
-        ctx.idempotency_key,
-        ctx.run_id,
-        cmd.to,
-        cmd.subject,
-        cmd.body,
+        [(ctx.idempotency_key, ctx.run_id, mail.to, mail.subject, mail.body) for mail, ctx in mails],
     )
+
+
+@notifications.batch(send_mail)
+async def queue_mail(cmds: list[Mail], ctx: BatchContext) -> list[None]:
+    await queue(ctx.tx, zip(cmds, ctx.items, strict=True))
+    return [None] * len(cmds)
+
+
+@notifications.compensation(apologise, transactional=True)
+async def queue_apology(cmd: Mail, result: None, ctx: TxContext) -> None:
+    await queue(ctx.tx, [(cmd, ctx)])
 
 
 app = App(sagas=[place_order_choreographed], participants=[notifications])
