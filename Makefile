@@ -2,7 +2,7 @@
 PYTHON ?= python3
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-deploy bench lint
+.PHONY: demo test test-deploy chaos bench lint
 
 demo: $(INSTALLED)
 	.venv/bin/python -m demo $(ARGS)
@@ -13,6 +13,9 @@ test: $(INSTALLED)
 # These need Chromium, Node, PgBouncer, promtool and docker-compose, which .ci/tools installs.
 test-deploy: $(INSTALLED)
 	.venv/bin/python -m pytest tests/deploy
+
+chaos: $(INSTALLED)
+	.venv/bin/python -m chaos $(ARGS)
 
 bench: $(INSTALLED)
 	.venv/bin/python -m benchmarks $(ARGS)

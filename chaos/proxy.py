@@ -2,54 +2,60 @@
 
 import asyncio
 from contextlib import suppress
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 
 class Proxy:
-    def __init__(self, url):
+    def __init__(self, url: str) -> None:
         self._target = urlsplit(url)
-        self._writers = set()
+        self._writers: set[asyncio.StreamWriter] = set()
         self._flowing = asyncio.Event()
         self._flowing.set()
-        self._tasks = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self.refusing = False
-        self.cut_after = None
+        self.cut_after: bytes | None = None
         """Bytes from the client that make the proxy drop the server's answer, and the connection, once."""
 
-    async def __aenter__(self):
+    async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
         login = self._target.netloc.rpartition("@")[0]
         port = self._server.sockets[0].getsockname()[1]
         self.url = self._target._replace(netloc=f"{login}@127.0.0.1:{port}").geturl()
         return self
 
-    async def __aexit__(self, *_):
+    async def __aexit__(self, *_: object) -> None:
         self._server.close()
+        self.refusing = True
         self.cut()
         self.thaw()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def cut(self):
+    def cut(self) -> None:
         for writer in self._writers:
             writer.transport.abort()
 
-    def freeze(self):
+    def freeze(self) -> None:
         self._flowing.clear()
 
-    def thaw(self):
+    def thaw(self) -> None:
         self._flowing.set()
 
-    async def _serve(self, reader, writer):
-        self._tasks.add(asyncio.current_task())
-        if self.refusing:
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        try:
+            far_reader, far_writer = await asyncio.open_connection(self._target.hostname, self._target.port)
+        except OSError:
             return writer.transport.abort()
-        far_reader, far_writer = await asyncio.open_connection(self._target.hostname, self._target.port)
         self._writers |= {writer, far_writer}
         doomed = False
 
-        async def pump(source, sink, upstream):
+        async def pump(source: asyncio.StreamReader, sink: asyncio.StreamWriter, upstream: bool) -> None:
             nonlocal doomed
-            with suppress(OSError):
+            with suppress(OSError, RuntimeError):  # uvloop refuses to write to a closed socket with the latter.
                 while data := await source.read(65536):
                     await self._flowing.wait()
                     if upstream and self.cut_after and self.cut_after in data:
@@ -61,5 +67,7 @@ class Proxy:
             writer.transport.abort()
             far_writer.transport.abort()
 
+        if self.refusing:
+            writer.transport.abort()
         await asyncio.gather(pump(reader, far_writer, True), pump(far_reader, writer, False))
         self._writers -= {writer, far_writer}

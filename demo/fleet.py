@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from demo import DemoError
 from sagaflow.servers.errors import last_lines
@@ -35,13 +35,13 @@ class Fleet:
     """
 
     def __init__(self, servers: Settings | None) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="sagaflow-demo-"))
-        self._guard = Guard(self._folder)
+        self.folder = Path(tempfile.mkdtemp(prefix="sagaflow-demo-"))
+        self._guard = Guard(self.folder)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self.gateway_path = self._folder / "gateway.db"
+        self.gateway_path = self.folder / "gateway.db"
         self.commands = SERVICES if servers else EMBEDDED
         self.settings = settings = servers or Settings(
-            broker_url="", database_url=f"sqlite:///{(self._folder / 'shop.db').as_posix()}", namespace="demo"
+            broker_url="", database_url=f"sqlite:///{(self.folder / 'shop.db').as_posix()}", namespace="demo"
         )
         self._env = {
             **os.environ,
@@ -63,22 +63,27 @@ class Fleet:
         """The name of the process that the service runs in."""
         return service if service in self.commands else "dev"
 
-    async def start(self, name: str) -> int:
+    async def start(self, name: str, **env: str) -> int:
         """Return the process's id once it is ready."""
-        return await self._start(name, self.commands[name])
+        return await self._start(name, self.commands[name], **env)
 
     async def start_dashboard(self) -> str:
         """Return its URL."""
         await self._start("dashboard", ("dashboard", "--http", "127.0.0.1:0"))
         return str(re.findall(r'"url": ?"([^"]+)"', self._log("dashboard").read_text(errors="replace"))[0])
 
-    async def _start(self, name: str, arguments: tuple[str, ...]) -> int:
-        log = self._log(name)
-        process = self._processes[name] = self._spawn(arguments, log)
-        while not re.search(r'"event": ?"ready"', log.read_text(errors="replace")):
-            self.check()
-            await asyncio.sleep(POLL)
+    async def _start(self, name: str, arguments: tuple[str, ...], **env: str) -> int:
+        with self._log(name).open("ab") as log, self._log(name).open("rb") as reader:
+            reader.seek(log.tell())
+            process, said = self._spawn(arguments, log, env), b""
+            self._processes[name] = process
+            while not re.search(rb'"event": ?"ready"', said := said + reader.read()):
+                self.check(name)
+                await asyncio.sleep(POLL)
         return process.pid
+
+    def signal(self, name: str, number: int) -> None:
+        self._processes[name].send_signal(number)
 
     def kill(self, name: str) -> int:
         """SIGKILL the process, and return the id that it had."""
@@ -88,10 +93,10 @@ class Fleet:
         self._guard.forget(process.pid)
         return process.pid
 
-    def check(self) -> None:
-        """Raise if a process has ended by itself."""
-        for name, process in self._processes.items():
-            if (status := process.poll()) is not None:
+    def check(self, *names: str) -> None:
+        """Raise if one of these processes, or else any, has ended by itself."""
+        for name in names or self._processes:
+            if (status := self._processes[name].poll()) is not None:
                 log = last_lines(self._log(name).read_text(errors="replace"))
                 raise DemoError(f'The process "{name}" exited with status {status}. From its log:\n{log}')
 
@@ -112,19 +117,18 @@ class Fleet:
         return done.stdout
 
     def _log(self, name: str) -> Path:
-        return self._folder / f"{name}.log"
+        return self.folder / f"{name}.log"
 
-    def _spawn(self, arguments: tuple[str, ...], log: Path) -> "subprocess.Popen[bytes]":
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [*SAGAFLOW, *arguments],
-                cwd=ROOT,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,  # Ctrl-C reaches the demo alone, which then cleans up in order.
-            )
+    def _spawn(self, arguments: tuple[str, ...], log: IO[bytes], env: dict[str, str]) -> "subprocess.Popen[bytes]":
+        process = subprocess.Popen(
+            [*SAGAFLOW, *arguments],
+            cwd=ROOT,
+            env={**self._env, **env},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,  # Ctrl-C reaches the demo alone, which then cleans up in order.
+        )
         if sys.platform != "win32":  # The guard signals process groups, which Windows lacks.
             self._guard.watch(process.pid, signal.SIGKILL)
         return process

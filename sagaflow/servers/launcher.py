@@ -13,28 +13,34 @@ from sagaflow.servers.errors import USE_YOUR_OWN, ServersUnavailable
 from sagaflow.servers.guard import Guard
 from sagaflow.servers.ports import free_ports
 from sagaflow.servers.postgres import Postgres
-from sagaflow.servers.rabbitmq import RabbitMQ, TlsFiles
+from sagaflow.servers.rabbitmq import Cluster, RabbitMQ, TlsFiles
 
 
 class Servers:
     """A RabbitMQ and a PostgreSQL that exist, with their data, for the length of a `with` block.
 
     Args:
+        nodes: How many nodes the broker has. `broker_url` names them all.
         tls: CA, certificate and key files for an extra amqps listener. The certificate should name
             `localhost`. By default there is no such listener.
         progress: Called with a line of text before each download. By default nothing is reported.
     """
 
+    nodes: list[RabbitMQ]
     rabbitmq: RabbitMQ
+    """The first node."""
     postgres: Postgres
 
-    def __init__(self, *, tls: TlsFiles | None = None, progress: Callable[[str], object] | None = None) -> None:
+    def __init__(
+        self, *, nodes: int = 1, tls: TlsFiles | None = None, progress: Callable[[str], object] | None = None
+    ) -> None:
+        self._size = nodes
         self._tls = tls
         self._progress = progress or (lambda line: None)
 
     @property
     def broker_url(self) -> str:
-        return self.rabbitmq.url
+        return ",".join(node.url for node in self.nodes)
 
     @property
     def database_url(self) -> str:
@@ -77,10 +83,15 @@ class Servers:
         ports = free_ports()
 
         # The data is about to be removed, so the clean-up kills: a tidy shutdown would only be slower.
-        self.rabbitmq = RabbitMQ(rabbitmq_prefix, folder / "rabbitmq", ports, guard, self._tls)
-        cleanup.callback(self.rabbitmq.kill)
-        self.rabbitmq.launch()  # It boots while PostgreSQL is set up.
+        cluster = Cluster(rabbitmq_prefix, folder, ports, guard, self._size)
+        cleanup.callback(cluster.epmd.kill)
+        self.nodes = [RabbitMQ(cluster, name, self._tls) for name in cluster.names]
+        self.rabbitmq = self.nodes[0]
+        for node in self.nodes:
+            cleanup.callback(node.kill)
+            node.launch()  # It boots while PostgreSQL is set up.
         self.postgres = Postgres(postgres_prefix, folder / "postgres", ports, guard)
         cleanup.callback(self.postgres.kill)
         self.postgres.start()
-        self.rabbitmq.start()
+        for node in self.nodes:
+            node.start()

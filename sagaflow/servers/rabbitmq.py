@@ -1,11 +1,10 @@
-"""A private RabbitMQ node, with an Erlang port mapper (epmd) of its own."""
+"""Private RabbitMQ nodes, which share an Erlang port mapper (epmd) of their own."""
 
 import os
 import secrets
 import signal
 import subprocess
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from sagaflow.servers.errors import ServersUnavailable, last_lines
@@ -24,12 +23,34 @@ ERLANG_FLAGS = (
 )
 
 
-class RabbitMQ:
-    """Keeps its ports and its data across `stop`, `kill` and `start`."""
+class Cluster:
+    """What its nodes have in common."""
 
-    def __init__(self, prefix: Path, folder: Path, ports: Iterator[int], guard: Guard, tls: TlsFiles | None) -> None:
-        self.port, self._epmd_port = next(ports), next(ports)
-        password = secrets.token_hex(16)
+    def __init__(self, prefix: Path, folder: Path, ports: Iterator[int], guard: Guard, size: int) -> None:
+        self.prefix, self.folder, self.ports, self.guard = prefix, folder, ports, guard
+        self.names = [f"sagaflow{number}@localhost" for number in range(1, size + 1)]
+        self.password, self.cookie, port = secrets.token_hex(16), secrets.token_hex(16), next(ports)
+        self.env = {"ERL_EPMD_PORT": str(port)}
+        self.epmd = Process(
+            title="Erlang's port mapper",
+            command=[prefix / "bin/epmd", "-address", LOOPBACK],
+            env={**clean_environment(prefix, folder), **self.env},
+            folder=folder,
+            log=folder / "epmd.log",
+            guard=guard,
+            kill_signal=signal.SIGKILL,
+        )
+        self.epmd.launch()
+        self.epmd.wait_until(lambda: is_listening(port))
+
+
+class RabbitMQ:
+    """One node. It keeps its ports and its data across `stop`, `kill` and `start`."""
+
+    def __init__(self, cluster: Cluster, name: str, tls: TlsFiles | None) -> None:
+        prefix, ports, password = cluster.prefix, cluster.ports, cluster.password
+        folder = cluster.folder / name.partition("@")[0]
+        self.name, self.port, self.log = name, next(ports), folder / "rabbitmq.log"
         self.url = f"amqp://sagaflow:{password}@{LOOPBACK}:{self.port}/"
         self.tls_url: str | None = None
         settings: dict[str, object] = {
@@ -39,6 +60,9 @@ class RabbitMQ:
             "default_pass": password,
             "log.console.use_colors": "off",
         }
+        if len(cluster.names) > 1:
+            settings["cluster_formation.peer_discovery_backend"] = "classic_config"
+            settings |= {f"cluster_formation.classic_config.nodes.{n}": peer for n, peer in enumerate(cluster.names, 1)}
         if tls:
             tls_port = next(ports)
             self.tls_url = f"amqps://sagaflow:{password}@localhost:{tls_port}/"
@@ -51,7 +75,7 @@ class RabbitMQ:
         folder.mkdir(mode=0o700)
         (folder / "rabbitmq.conf").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
         (folder / "enabled_plugins").write_text("[].\n")
-        (folder / ".erlang.cookie").write_text(secrets.token_hex(16))
+        (folder / ".erlang.cookie").write_text(cluster.cookie)
         (folder / ".erlang.cookie").chmod(0o400)
 
         self._scripts = prefix / "lib/rabbitmq/sbin"
@@ -62,11 +86,11 @@ class RabbitMQ:
                 **clean_environment(prefix, folder),
                 "LANG": "C.UTF-8",
                 "ERL_FLAGS": ERLANG_FLAGS,
-                "ERL_EPMD_PORT": str(self._epmd_port),
+                **cluster.env,
                 "ERL_CRASH_DUMP_SECONDS": "0",
                 # With this the script execs the VM, so the process that gets signals is the broker.
                 "RABBITMQ_ALLOW_INPUT": "true",
-                "RABBITMQ_NODENAME": "sagaflow@localhost",
+                "RABBITMQ_NODENAME": name,
                 "RABBITMQ_DIST_PORT": str(next(ports)),
                 "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
                 "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "enabled_plugins"),
@@ -75,21 +99,13 @@ class RabbitMQ:
                 "RABBITMQ_LOGS": "-",
             },
             folder=folder,
-            log=folder / "rabbitmq.log",
-            guard=guard,
+            log=self.log,
+            guard=cluster.guard,
             kill_signal=signal.SIGKILL,
-        )
-        self._epmd = replace(
-            self._node,
-            title="Erlang's port mapper",
-            command=[prefix / "bin/epmd", "-address", LOOPBACK],
-            log=folder / "epmd.log",
         )
 
     def launch(self) -> None:
         """Begin to boot; `start` waits for the result."""
-        self._epmd.launch()
-        self._epmd.wait_until(lambda: is_listening(self._epmd_port))
         self._node.launch()
 
     def start(self) -> None:
@@ -100,7 +116,6 @@ class RabbitMQ:
     def stop(self) -> None:
         """Close the clients' connections and shut down cleanly."""
         self._node.end(signal.SIGTERM)
-        self._epmd.kill()
 
     def kill(self) -> None:
         """End the broker with SIGKILL.
@@ -109,7 +124,6 @@ class RabbitMQ:
         back without its messages, and consuming from it hangs.
         """
         self._node.kill()
-        self._epmd.kill()
 
     def ctl(self, *args: str) -> str:
         """Run `rabbitmqctl` against this node and return what it prints."""

@@ -8,13 +8,13 @@ from urllib.parse import quote, urlsplit
 import aio_pika
 import psutil
 
+from chaos.proxy import Proxy
 from sagaflow import Client
 from sagaflow.cli.exits import Exit
 from sagaflow.servers.ports import is_listening
 from tests.cli.support import APP, Deployment, has_ended, with_login
 from tests.conftest import execute
 from tests.processes import wait_for
-from tests.proxy import Proxy
 
 
 def start_worker(site, *options, **streams):

@@ -3,11 +3,11 @@ import asyncio
 import pytest
 from pydantic import BaseModel, SecretStr
 
+from chaos.proxy import Proxy
 from sagaflow import Failed, Participant, Saga, Step
 from sagaflow.dashboard import search
 from sagaflow.store.site import SiteStore
 from tests.dashboard.support import STOPS, look, shows, stop_runs, visitor
-from tests.proxy import Proxy
 from tests.runtime.support import A, B, C, Order, Shop, always, blank, saga
 
 

@@ -8,10 +8,10 @@ from sqlalchemy import exc, text
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
+from chaos.proxy import Proxy
 from sagaflow import App, ConfigurationError, DefinitionError, Failed, Participant, Retry, Step
 from sagaflow.sqlalchemy import sqlalchemy
 from sagaflow.testing import Harness
-from tests.proxy import Proxy
 from tests.runtime import test_contracts
 from tests.runtime.support import A, B, Order, Receipt, create_effects, saga
 

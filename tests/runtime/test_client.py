@@ -4,9 +4,9 @@ import socket
 import pytest
 from pydantic import BaseModel, Field
 
+from chaos.proxy import Proxy
 from sagaflow import Client, Conflict, InvalidInput, NotFound, Saga, SagaflowError, Unavailable, WaitTimeout
 from sagaflow.runtime import asker, client
-from tests.proxy import Proxy
 from tests.runtime.support import A, Order, Shop, saga, until
 
 

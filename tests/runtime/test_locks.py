@@ -3,8 +3,8 @@
 import asyncio
 import random
 
+from chaos.proxy import Proxy
 from sagaflow import Failed
-from tests.proxy import Proxy
 from tests.runtime.support import A, B, Order, Shop, blank, raises, until
 
 

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
+from chaos.proxy import Proxy
 from sagaflow import Failed, Retry
 from sagaflow.core import inbox, turn
 from sagaflow.runtime import job
-from tests.proxy import Proxy
 from tests.runtime.support import A, Order, Shop, saga, until
 
 

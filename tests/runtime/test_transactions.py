@@ -6,10 +6,10 @@ from contextlib import suppress
 import asyncpg
 import pytest
 
+from chaos.proxy import Proxy
 from sagaflow import ConfigurationError, Retry
 from sagaflow.core import wire
 from sagaflow.store.postgres import Postgres
-from tests.proxy import Proxy
 from tests.runtime.support import A, B, Order, Shop, saga, until
 
 

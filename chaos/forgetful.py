@@ -1,0 +1,10 @@
+"""The inventory with deduplication broken on purpose: each process knows only the commands that it has seen."""
+
+import os
+
+from sagaflow.core import inbox, keys
+from workers.inventory import app
+
+__all__ = ["app"]
+
+vars(inbox)["record_key"] = lambda *parts: f"{keys.record_key(*parts)}/{os.getpid()}"

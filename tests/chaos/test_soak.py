@@ -1,0 +1,25 @@
+"""The soak of `make chaos`, in small, on one node."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.processes import ROOT
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def soak(folder, *options):
+    command = [sys.executable, "-m", "chaos", "--nodes", "1", "--untimed", "--keep", folder, *options]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+def test_nothing_is_lost_doubled_or_stuck_through_every_kind_of_fault(tmp_path):
+    done = soak(tmp_path, "--runs", "1000", "--faults", "12")
+    assert (done.returncode, "12 faults" in done.stdout) == (0, True), done.stdout + done.stderr
+
+
+def test_audit_finds_the_doubled_effects_of_broken_deduplication(tmp_path):
+    done = soak(tmp_path, "--runs", "500", "--faults", "1", "--break-deduplication")
+    assert (done.returncode, "reserve reserve" in done.stdout) == (1, True), done.stdout + done.stderr
