@@ -75,7 +75,7 @@ class Soak:
             blow = blow._replace(target="payments-a")
         since = await self._inject(kind, blow._replace(seconds=min(blow.seconds, 3)))
         caught = [who for who in self._crowd.everyone if who.began < since < who.ended and not who.saga.plan.locking]
-        await _until(lambda: all(who.run for who in caught))
+        await _until(lambda: all(who.run for who in caught), 60)
         trail = await read_trail(self._stage)
         moved = [min([who.ended, *(effect.at for effect in trail[who.id] if effect.at > since)]) for who in caught]
         took = max(moved, default=since) - since

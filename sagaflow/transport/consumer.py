@@ -17,10 +17,13 @@ from sagaflow.transport.frames import UNREADABLE
 from sagaflow.transport.link import Link, observe, quietly
 from sagaflow.transport.topology import Route
 
+CHECK_EVERY = 5.0
 _TAG = "sagaflow"
 
 
 class Consumer:
+    _bind: Callable[[], Awaitable[object]]
+
     def __init__(
         self,
         link: Link,
@@ -40,11 +43,11 @@ class Consumer:
         self.is_consuming = False
 
     async def start(self, on_resume: Callable[[], None] | None) -> None:
-        await self._subscribe()
+        await self._link.insist(self._subscribe)
         self._keeper = asyncio.create_task(self._keep(on_resume))
 
     async def _subscribe(self) -> None:
-        await self._close_channel()
+        await self._close_channel(0.2)
         await self._declare()
         broken = self._broken = asyncio.Event()
         channel = self._channel = await self._link.channel()
@@ -56,20 +59,32 @@ class Consumer:
             if not route.durable:
                 queue += f".{secrets.token_hex(4)}"  # The broker may not have noticed yet that the last one is dead.
                 await channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic"})
-                await channel.queue_bind(queue, route.exchange, route.key)
+                self._bind = partial(channel.queue_bind, queue, route.exchange, route.key)
+                await self._bind()
             await channel.basic_qos(prefetch_count=self._prefetch)
             await channel.basic_consume(queue, partial(self._deliver, channel), consumer_tag=_TAG)
         self.is_consuming = True
 
     async def _keep(self, on_resume: Callable[[], None] | None) -> None:
         while True:
-            await self._broken.wait()
+            await (self._broken.wait() if self._route.durable else self._watch())
             self.is_consuming = False
             get_logger().warning("stopped consuming", queue=self._route.queue)
-            await persist(self._subscribe)
+            await persist(partial(self._link.insist, self._subscribe))
             get_logger().info("consuming again", queue=self._route.queue)
             if on_resume:
                 on_resume()
+
+    async def _watch(self) -> None:
+        """A cluster that has lost or regained a node can drop a transient queue without telling its consumer."""
+        pause = 0.5
+        while not self._broken.is_set():
+            try:
+                await asyncio.wait_for(self._broken.wait(), pause)
+            except TimeoutError:
+                with suppress(Unavailable), self._link.faults():  # A refusal closes the channel, which ends the loop.
+                    await self._bind()
+                pause = min(2 * pause, CHECK_EVERY)
 
     async def _deliver(self, channel: Channel, message: DeliveredMessage) -> None:
         # The library cancels this task when the channel closes, so the work itself must run elsewhere.
@@ -90,9 +105,10 @@ class Consumer:
             self._keeper.cancel()
             await asyncio.wait([self._keeper])
 
-    async def _close_channel(self) -> None:
-        if self._channel and not self._channel.is_closed:
-            await quietly(self._channel.close())
+    async def _close_channel(self, timeout: float = 2) -> None:
+        channel, self._channel = self._channel, None
+        if channel and not channel.is_closed:
+            await quietly(channel.close(), timeout)
 
 
 def delivery(link: Link, channel: Channel, message: DeliveredMessage) -> Delivery:

@@ -57,7 +57,7 @@ class Transport(Protocol):
     ) -> None:
         """Declare the route if need be, and return once its queue holds the message.
 
-        Raises `Unavailable` if that is not certain. It may wait for as long as the broker refuses to read.
+        Raises `Unavailable` if that is not certain. That can take minutes if the broker refuses to read.
         """
 
     async def consume(

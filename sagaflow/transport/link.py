@@ -5,10 +5,10 @@ without a word. So connections here are plain, and each user of a link restores 
 """
 
 import asyncio
-from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count, islice
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import aio_pika
 from aio_pika.abc import AbstractConnection
@@ -20,7 +20,10 @@ from sagaflow.core.limits import describe
 from sagaflow.settings import address
 from sagaflow.transport.frames import TolerantTransport
 
+T = TypeVar("T")
+
 CONNECT_TIMEOUT = 5
+PATIENCE = (2, 4, 8, 16, 32)
 HEARTBEAT = 7
 """The library gives up on a silent broker after 3 x (7 + 1) s, which it checks every 3 s."""
 
@@ -66,6 +69,18 @@ class Link:
                 "Check that it is running and that the URL is right."
             )
 
+    async def insist(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Ask again, with more patience each time. During an election, a request can hang for a minute."""
+        for patience in PATIENCE:
+            await self.connect()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    return await request()
+        raise Unavailable(
+            f"The broker at {address(self._urls[0])} has not answered for {sum(PATIENCE)} s. "
+            "Check it for alarms, and that most of its nodes are up."
+        )
+
     async def _dial(self, text: str) -> AbstractConnection:
         url = URL(text)
         with self.faults():
@@ -74,7 +89,11 @@ class Link:
                     url.with_query({"heartbeat": HEARTBEAT, "name": self._name, **url.query})
                 )
                 connection.kwargs["transport_factory"] = TolerantTransport()
-                await connection.connect()
+                try:
+                    await connection.connect()
+                except BaseException:
+                    await connection.close()  # Or its finaliser would try to close it, from any thread.
+                    raise
                 return connection
 
     async def close(self) -> None:
@@ -94,11 +113,11 @@ class Link:
             raise Unavailable(f"The broker at {address(self._urls[0])} failed: {_why(error)}.") from error
 
 
-async def quietly(goodbye: Awaitable[object]) -> None:
+async def quietly(goodbye: Awaitable[object], timeout: float = 2) -> None:
     """Close something, waiting only briefly: a frozen or blocked connection never answers."""
     task = asyncio.ensure_future(goodbye)
     task.add_done_callback(observe)
-    await asyncio.wait([task], timeout=2)
+    await asyncio.wait([task], timeout=timeout)
     task.cancel()
 
 

@@ -21,6 +21,8 @@ from sagaflow.transport.link import Link, quietly
 from sagaflow.transport.topology import Route
 
 BROWSE_WAIT = 15
+CONFIRM_TIMEOUT = 30
+"""After this a message is taken to be unconfirmed, so that one lost confirm cannot block its route for good."""
 
 
 class RabbitMQ:
@@ -64,7 +66,7 @@ class RabbitMQ:
         return Depth(found.message_count, found.consumer_count)
 
     async def declare(self, route: Route) -> None:
-        await self._declare(self._in, [route])
+        await self._in.insist(partial(self._declare, self._in, [route]))
 
     async def publish(
         self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True
@@ -89,6 +91,7 @@ class RabbitMQ:
                     properties=properties,
                     mandatory=must_arrive,
                     wait=False,
+                    timeout=CONFIRM_TIMEOUT,
                 )
         except Unavailable:
             self._declared.discard(needs or "")  # Someone may have deleted the queue or its binding.
@@ -100,7 +103,7 @@ class RabbitMQ:
                 self._declared.clear()
                 self._channel = await self._out.channel(confirms=True)
             if needs and needs not in self._declared:
-                await self._declare(self._out, [route])
+                await self._out.insist(partial(self._declare, self._out, [route]))
                 self._declared.add(needs)
             return self._channel
 

@@ -1,0 +1,56 @@
+"""What a broker cluster does to its clients when nodes come and go."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+from aiormq import Channel
+
+from sagaflow.servers import Servers
+from tests.runtime.conftest import site, urls
+from tests.runtime.support import A, Order, Shop, Site, saga, until
+
+__all__ = ["site", "urls"]
+
+
+async def test_runs_survive_a_dead_first_url_and_the_loss_of_the_node_in_use_which_leads_the_queues(namespace):
+    shop, order = Shop(transactional=True), saga()
+    chain = saga("chain", mode="choreographed")
+    with Servers(nodes=3) as servers:
+        dead, doomed, _ = servers.nodes
+        await asyncio.to_thread(dead.stop)
+        async with AsyncExitStack() as stack:
+            site = await Site(stack, servers.broker_url, servers.database_url, namespace).open()
+            await asyncio.to_thread(dead.start)  # Queues are made on all three nodes.
+            settings = site.settings.model_copy(update={"broker_url": ",".join(n.url for n in servers.nodes[1:])})
+            await site.run(order, chain, shop, settings=settings, concurrency=2)
+            gate = shop.hold("b")
+            handles = await asyncio.gather(*(site.client.start(each, Order()) for each in [order, chain] * 20))
+            await until(lambda: "b" in shop.calls)
+            leaders = await asyncio.to_thread(doomed.ctl, "list_queues", "name", "leader")
+            assert f"{site.topology.commands(A.contract, False).queue}\t{doomed.name}" in leaders
+            await asyncio.to_thread(doomed.kill)
+            gate.set()
+            assert {(await handle.wait(60)).status for handle in handles} == {"completed"}
+            assert [await site.effects(handle.id) for handle in handles] == [["a", "b", "c"]] * 40
+
+
+async def test_client_notices_that_its_answers_no_longer_reach_it(site):
+    order = saga()
+    await site.run(order, Shop())
+    await site.finish(order)
+    await (await site.channel()).exchange_delete(site.topology.answers("any").exchange)
+    assert (await site.finish(order)).status == "completed"
+
+
+async def test_request_to_consume_that_is_never_answered_is_made_again(site, monkeypatch):
+    consume, hung = Channel.basic_consume, []
+
+    async def hang_once(channel, queue, *args, **options):
+        if queue.endswith("do.shop.a") and not hung:
+            hung.append(queue)
+            await asyncio.Event().wait()
+        return await consume(channel, queue, *args, **options)
+
+    monkeypatch.setattr(Channel, "basic_consume", hang_once)
+    await site.run(order := saga(), Shop())
+    assert ((await site.finish(order)).status, len(hung)) == ("completed", 1)
