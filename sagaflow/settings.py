@@ -38,7 +38,13 @@ class Settings(BaseSettings):
     ) -> "Settings":
         brokers = broker_url if isinstance(broker_url, str | None) else ",".join(broker_url)
         given = {"broker_url": brokers, "database_url": database_url, "namespace": namespace}
-        settings = cls(**{name: value for name, value in given.items() if value})
+        try:
+            settings = cls(**{name: value for name, value in given.items() if value})
+        except ValidationError as error:  # Its own text quotes the value, password and all.
+            name = str(error.errors()[0]["loc"][0])
+            raise ConfigurationError(
+                f"SAGAFLOW_{name.upper()}, or the option in its place, is not UTF-8 text. Check its encoding."
+            ) from None
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,48}", settings.namespace) or settings.namespace == "amq":
             raise ConfigurationError(
                 f"{settings.namespace!r} cannot be the namespace. "
@@ -69,10 +75,15 @@ class Settings(BaseSettings):
             raise ConfigurationError(
                 "The database URL names no SQLite file. Write sqlite:///relative.db or sqlite:////absolute/path.db."
             )
-        return Path(match[1]).expanduser()
+        try:
+            return Path(match[1]).expanduser()
+        except (RuntimeError, ValueError):
+            raise ConfigurationError(
+                "The SQLite file is in the home folder of an unknown user. Write its whole path."
+            ) from None
 
     def brokers(self) -> list[str]:
-        texts = re.split(r"[,;\s]+(?=\w+://)", self.broker_url.rstrip(", "))
+        texts = re.split(r"(?<![,;\s])[,;\s]+(?=\w+://)", self.broker_url.rstrip(", "))
         return [_check_broker(_check(text, "broker", ("amqp", "amqps"), _BROKER_EXAMPLE)) for text in texts]
 
     def database(self) -> str:
@@ -83,6 +94,14 @@ def parse_duration(text: str) -> float | None:
     """Seconds, from text such as "90", "45s", "15m", "12h" or "30d". None if it is not like that."""
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", text.strip(), re.ASCII)
     return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1) if match else None
+
+
+def is_host(text: str) -> bool:
+    """Whether the socket module would look it up. For other text it raises errors that are no OSError."""
+    try:
+        return re.fullmatch(r"[\w.:%-]{1,255}", text) is not None and bool(text.encode("idna"))
+    except UnicodeError:
+        return False
 
 
 def address(url: str) -> str:
@@ -101,16 +120,31 @@ def _check(url: str, what: str, schemes: tuple[str, ...], example: str) -> str:
     if not re.match(rf"({'|'.join(schemes)})(\+\w+)?://", url, re.IGNORECASE):
         raise ConfigurationError(f"The {what} URL does not start with {schemes[0]}://. Write it as {example}.")
     parts = _URL.fullmatch(url)
-    if not parts or re.search(r"[\[\]\s]|%(?![0-9A-Fa-f]{2})", parts["login"] or ""):
+    if not parts or re.search(r"[\[\]\s\\]|%(?![0-9A-Fa-f]{2})", parts["login"] or ""):
         raise ConfigurationError(
             f"The {what} URL has a special character in its user name or password, or an '@' after its host. "
             "Percent-encode it: # is %23, / is %2F, ? is %3F, % is %25 and @ is %40."
         )
     hosts = re.split(r"[/?]", parts["rest"])[0].split(",")
-    if not all(re.fullmatch(r"(\[[\w:.%]+\]|[\w.%-]*)(:\d{1,5})?", host) for host in hosts):
-        raise ConfigurationError(f"The {what} URL has a malformed host or port. Write it as {example}.")
     login = parts["login"].replace("@", "%40") + "@" if parts["login"] else ""
-    return f"{parts['scheme'].lower()}://{login}{parts['rest']}"
+    url = f"{parts['scheme'].lower()}://{login}{parts['rest']}"
+    if not all(map(_is_host_and_port, hosts)):
+        raise ConfigurationError(f"The {what} URL has a malformed host or port. Write it as {example}.")
+    try:
+        urlsplit(url)
+    except ValueError:
+        raise ConfigurationError(
+            f"The {what} URL is malformed. Percent-encode any special character, and write it as {example}."
+        ) from None
+    return url
+
+
+def _is_host_and_port(text: str) -> bool:
+    if not (match := re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.%-]*))(?::([0-9]{1,5}))?", text)):
+        return False
+    host = match[1] or match[2]
+    # PostgreSQL takes no host, or a percent-encoded folder, for a Unix socket.
+    return (not host or host.upper().startswith("%2F") or is_host(host)) and int(match[3] or 0) < 65536
 
 
 def _check_broker(url: str) -> str:
@@ -126,7 +160,7 @@ def _check_broker(url: str) -> str:
             "For several brokers, give whole URLs with commas between them."
         )
     for option, value in parse_qsl(parts.query, keep_blank_values=True):
-        if option == "heartbeat" and not (value.isascii() and value.isdigit() and int(value) < 65535):
+        if option == "heartbeat" and not (re.fullmatch("[0-9]{1,5}", value) and int(value) < 65535):
             raise ConfigurationError(f"The broker URL has heartbeat={value}. Give whole seconds, as in heartbeat=10.")
         if option == "no_verify_ssl" and value not in ("0", "1"):
             raise ConfigurationError(f"The broker URL has no_verify_ssl={value}. Give 0, or 1 to turn TLS checks off.")

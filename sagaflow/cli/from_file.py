@@ -24,6 +24,7 @@ from sagaflow.runtime.tasks import at_most
 
 AT_ONCE = 256
 MOST_FAULTS_SHOWN = 50
+_ONE_ARRAY = "The file seems to be one JSON array. Put each run's input on a line of its own, as `jq -c '.[]'` does."
 
 
 async def start_all(
@@ -38,6 +39,7 @@ async def start_all(
 ) -> Exit:
     counts = Counter[str]({"started": 0, "existing": 0, "queued": 0, "refused": 0})
     terminal = Console(stderr=True)
+    first_is_array = False
 
     def refuse(number: int, error: Exception) -> None:
         counts["refused"] += 1
@@ -56,8 +58,14 @@ async def start_all(
         task = progress.add_task("start", total=size, lines=0)
 
         def starts() -> Iterator[tuple[int, str, Any]]:
+            nonlocal first_is_array
+            is_first = True
             for number, line in enumerate(_lines(file), 1):
                 progress.update(task, advance=len(line), lines=number)
+                if is_first and (text := line.strip()):
+                    is_first, first_is_array = False, text.startswith("[")
+                    if first_is_array and text.endswith(("[", "{", "}", ",")):
+                        raise InvalidInput(_ONE_ARRAY)  # Going on would start its last item, which has no comma.
                 try:
                     if line.strip():
                         value = parse_json(line)
@@ -88,7 +96,9 @@ async def start_all(
         )
     if counts["queued"]:
         tell("No orchestrator answered for the queued ones. Any that it later refuses become dead letters.")
-    if counts["refused"]:
+    if first_is_array and counts["refused"] == counts.total() == 1:  # Only now, since a saga may take a list.
+        tell(_ONE_ARRAY)
+    elif counts["refused"]:
         tell("Mend those lines and run the whole file again. No run starts twice.")
     return Exit.INVALID if counts["refused"] else Exit.OK
 
@@ -104,7 +114,8 @@ def _open(source: str) -> io.TextIOWrapper:
 def _lines(file: IO[str]) -> Iterator[str]:
     while line := file.readline(MAX_MESSAGE):
         if len(line) == MAX_MESSAGE:
-            raise InvalidInput(f"A line is over {MAX_MESSAGE:,} characters. Put each run's input on a line of its own.")
+            advice = _ONE_ARRAY if line.lstrip().startswith("[") else "Put each run's input on a line of its own."
+            raise InvalidInput(f"A line is over {MAX_MESSAGE:,} characters. {advice}")
         if "\0" in line:
             raise InvalidInput("The file has NUL bytes, so it is not UTF-8 text. It may be UTF-16: save it as UTF-8.")
         yield line

@@ -133,7 +133,11 @@ class Address(click.ParamType[tuple[str, int]]):
         host, _, port = str(value).rpartition(":")
         if not (port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 65536):
             self.fail(f"{value!r} has no port. Write it as in 127.0.0.1:9100.", param, ctx)
-        return host.strip("[]") or "127.0.0.1", int(port)
+        from sagaflow.settings import is_host
+
+        if not is_host(host := host.strip("[]") or "127.0.0.1"):
+            self.fail(f"{value!r} has a malformed host. Write it as in 127.0.0.1:9100.", param, ctx)
+        return host, int(port)
 
 
 id_argument = click.argument("id", type=Utf8())
