@@ -68,6 +68,7 @@ async def test_dead_letter_survives_any_number_of_looks_and_is_replayed_or_disca
     ]
 
 
+@pytest.mark.both_modes
 async def test_property_that_the_library_cannot_decode_costs_only_its_own_message(site, console, monkeypatch):
     shop, order, route = Shop(), saga(steps=[A, B]), site.topology.commands(A.contract, False)
     await site.run(order, shop)

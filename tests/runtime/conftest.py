@@ -2,6 +2,8 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from sagaflow.core import inbox, turn
+from sagaflow.runtime import job
 from sagaflow.store.sqlite import Sqlite
 from tests.runtime.support import Default, Site
 
@@ -18,6 +20,18 @@ def pytest_generate_tests(metafunc):
 def mode(request, monkeypatch):
     monkeypatch.setattr(Default, "mode", getattr(request, "param", "orchestrated"))
     return Default.mode
+
+
+@pytest.fixture
+def short_leases(monkeypatch):
+    monkeypatch.setattr(inbox, "LEASE", 1.0)
+    monkeypatch.setattr(job, "RENEW_EVERY", 0.25)
+
+
+@pytest.fixture
+def no_resends(monkeypatch):
+    """So that a test of prompt recovery cannot pass by the slow way."""
+    monkeypatch.setattr(turn, "FIRST_RESEND", 300)
 
 
 @pytest.fixture

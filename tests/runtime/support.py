@@ -51,6 +51,11 @@ def saga(name="order", steps=(A, B, C), **options):
     return built
 
 
+def in_each_mode(**options):
+    """For a fault that is too slow to stage twice."""
+    return [saga(mode, mode=mode, **options) for mode in ("orchestrated", "choreographed")]
+
+
 async def create_effects(tx):
     seq = "serial" if isinstance(tx, asyncpg.Connection) else "integer PRIMARY KEY"
     await tx.execute(f"CREATE TABLE IF NOT EXISTS effects (run text, what text, seq {seq})")
@@ -177,6 +182,20 @@ class Site:
         process.roles = await process.stack.enter_async_context(serving)
         self.stack.push_async_callback(process.kill)
         return process
+
+    async def work(self, *parts, **options):
+        """Start a worker. It has the sagas only to move their chains on."""
+        return await self.run(*parts, orchestrates=False, **options)
+
+    async def record_of(self, handle, *statuses):
+        """Wait until the stored run has one of the statuses, or has ended. A chain's starter hears of it earlier."""
+        query = f"SELECT 1 FROM {self.table('runs')} WHERE id = $1 AND status = $2"
+
+        async def reached():
+            return any([await self.sql(query, handle.id, one) for one in statuses or ("completed", "compensated")])
+
+        await until(reached, 40)
+        return await self.client.handle(handle.saga, handle.id).status()
 
     async def finish(self, definition, order=None, **options):
         handle = await self.client.start(definition, order or Order(), **options)

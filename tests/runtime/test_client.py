@@ -86,6 +86,7 @@ async def test_wait_survives_a_reconnect_during_which_the_run_ended(site):
         assert (await waiting).status == "completed"
 
 
+@pytest.mark.both_modes
 async def test_start_fails_in_bounded_time_while_the_broker_is_away_and_can_be_repeated(site, monkeypatch):
     monkeypatch.setattr(asker, "SEND_TIMEOUT", 1)
     shop, order = Shop(), saga()

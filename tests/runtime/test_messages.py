@@ -20,7 +20,14 @@ GARBAGE = {
 }
 
 
-@pytest.mark.parametrize("queue", ["commands", "requests", "replies"])
+@pytest.mark.parametrize(
+    ("mode", "queue"),
+    [
+        *(("orchestrated", queue) for queue in ("commands", "requests", "replies")),
+        *(("choreographed", queue) for queue in ("starts", "hops")),
+    ],
+    indirect=["mode"],
+)
 async def test_unreadable_messages_are_kept_intact_with_a_reason_and_the_next_one_runs(site, queue):
     order = saga()
     await site.run(order, Shop())
@@ -28,6 +35,8 @@ async def test_unreadable_messages_are_kept_intact_with_a_reason_and_the_next_on
         "commands": site.topology.commands(A.contract, False),
         "requests": site.topology.requests("order"),
         "replies": site.topology.replies("order", A.contract),
+        "starts": site.topology.starts("order"),
+        "hops": site.topology.replies("order", A.contract, True),
     }[queue]
     for body in GARBAGE:
         await site.publish(route, body)

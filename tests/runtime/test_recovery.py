@@ -6,22 +6,9 @@ import random
 import pytest
 
 from sagaflow import Failed, Retry
-from sagaflow.core import inbox, turn
-from sagaflow.runtime import job
+from sagaflow.core import turn, wire
 from tests.proxy import Proxy
 from tests.runtime.support import A, Order, Shop, saga, until
-
-
-@pytest.fixture
-def short_leases(monkeypatch):
-    monkeypatch.setattr(inbox, "LEASE", 1.0)
-    monkeypatch.setattr(job, "RENEW_EVERY", 0.25)
-
-
-@pytest.fixture
-def no_resends(monkeypatch):
-    """So that a test of prompt recovery cannot pass by the slow way."""
-    monkeypatch.setattr(turn, "FIRST_RESEND", 300)
 
 
 class Trap:
@@ -75,6 +62,20 @@ async def test_another_orchestrator_finishes_the_run_at_once(site, trap, no_rese
     assert ((await handle.wait(20)).status, await site.effects()) == ("completed", ["a", "b", "c"])
 
 
+@pytest.mark.both_modes
+async def test_another_orchestrator_records_the_ending_that_the_first_died_before_committing(site, no_resends):
+    shop, order = Shop(transactional=True), saga()
+    trap = Trap("database", "write", lambda name, namespace, rows: "completed" in rows[0])
+    await site.work(order, shop)
+    doomed = await site.run(order, prepare=trap)
+    handle = await site.client.start(order, Order())
+    await trap.sprung.wait()
+    await doomed.kill()
+    await site.run(order)
+    assert ((await site.record_of(handle)).status, await site.effects()) == ("completed", ["a", "b", "c"])
+
+
+@pytest.mark.both_modes
 @pytest.mark.parametrize("transactional", [True, False])
 @pytest.mark.parametrize("parked_first", [True, False])
 async def test_worker_killed_between_commit_and_reply_is_answered_for(
@@ -84,11 +85,11 @@ async def test_worker_killed_between_commit_and_reply_is_answered_for(
     shop.on["a"] = lambda cmd, ctx: 1 / 0 if parked_first and ctx.attempt == 1 else None
     trap = Trap("transport", "publish", lambda route, body: b'"outcome":"done"' in body)
     await site.run(order)
-    doomed = await site.run(shop, prepare=trap)
+    doomed = await site.work(order, shop, prepare=trap)
     handle = await site.client.start(order, Order())
     await trap.sprung.wait()
     await doomed.kill()
-    await site.run(shop)
+    await site.work(order, shop)
     assert ((await handle.wait(20)).status, len(shop.done)) == ("completed", 1)
 
 
@@ -114,7 +115,11 @@ async def test_live_claim_outlasts_its_lease_and_resends_without_a_second_call(s
     assert ((await site.finish(order)).status, shop.calls) == ("completed", ["a"])
 
 
-@pytest.mark.parametrize("transactional", [True, False])
+@pytest.mark.parametrize(
+    ("mode", "transactional"),
+    [("orchestrated", True), ("orchestrated", False), ("choreographed", False)],
+    indirect=["mode"],
+)
 async def test_command_that_kills_its_worker_is_isolated_from_its_pack(site, transactional, short_leases):
     shop, order, deaths = Shop(transactional=transactional), saga(steps=[A]), asyncio.Queue()
 
@@ -126,7 +131,7 @@ async def test_command_that_kills_its_worker_is_isolated_from_its_pack(site, tra
 
     async def supervise():
         while True:
-            worker = await site.run(shop)
+            worker = await site.work(order, shop)
             await until(lambda: not deaths.empty(), 60)
             await worker.kill()
             while not deaths.empty():
@@ -137,7 +142,7 @@ async def test_command_that_kills_its_worker_is_isolated_from_its_pack(site, tra
     supervisor = asyncio.create_task(supervise())
     try:
         await site.finish(order)
-        runs = await asyncio.gather(*(site.finish(order, Order(n=n)) for n in range(12)))
+        runs = await asyncio.gather(*(site.finish(order, Order(n=n)) for n in range(wire.PACK_SIZE)))
     finally:
         supervisor.cancel()
     culprit = runs.pop(3)
@@ -145,6 +150,7 @@ async def test_command_that_kills_its_worker_is_isolated_from_its_pack(site, tra
     assert {run.status for run in runs} == {"completed"}
 
 
+@pytest.mark.both_modes
 @pytest.mark.parametrize("damage", ["delete queue", "purge queue", "delete exchange"])
 async def test_commands_lost_with_their_queue_are_sent_again(site, damage, monkeypatch):
     monkeypatch.setattr(turn, "FIRST_RESEND", 0.5)

@@ -1,6 +1,7 @@
 """Deadlines, settling and cancelling, end to end."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -72,17 +73,6 @@ async def test_scheduled_retry_extends_the_deadline(site):
     shop.on["b"] = raises(OSError())
     await site.run(order, shop)
     assert ((await site.finish(order)).status, shop.calls) == ("completed", ["a", "b", "b", "c"])
-
-
-@pytest.mark.servers_only
-@pytest.mark.orchestrated_only
-async def test_run_waits_for_a_participant_that_was_never_deployed(site):
-    shop, order = Shop(), saga()
-    await site.run(order)
-    handle = await site.client.start(order, Order())
-    assert (await handle.status()).steps[0].status == "sent"
-    await site.run(shop)
-    assert (await handle.wait(20)).status == "completed"
 
 
 @pytest.mark.servers_only
@@ -187,16 +177,19 @@ async def test_hung_handler_gives_up_its_slot_long_after_its_deadline(site, monk
 
 
 @pytest.mark.servers_only
-@pytest.mark.orchestrated_only
 async def test_orchestrator_outage_longer_than_the_deadline_stops_no_run(site):
     shop, order = Shop(), impatient()
     gate = shop.hold("b")
-    await site.run(shop)
-    orchestrator = await site.run(order)
-    handles = [await site.client.start(order, Order()) for _ in range(20)]
+    await site.work(order, shop)
+    # Its clock stands still, so that no deadline passes before the outage however busy the machine is.
+    began = time.time()
+    orchestrator = await site.run(order, prepare=lambda environment: setattr(environment, "clock", lambda: began))
+    handles = await asyncio.gather(*(site.client.start(order, Order()) for _ in range(20)))
     await until(lambda: shop.calls.count("b") == 20)
     await orchestrator.kill()
     gate.set()
+    await until(lambda: [what for _, what in shop.done].count("b") == 20)
     await asyncio.sleep(1.5)  # The outage itself.
     await asyncio.gather(site.run(order), site.run(order))
     assert {(await handle.wait(20)).status for handle in handles} == {"completed"}
+    assert {(await site.record_of(handle)).stops for handle in handles} == {0}

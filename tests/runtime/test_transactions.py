@@ -30,6 +30,7 @@ async def roll_back_and_begin(cmd, ctx):
     await ctx.tx.execute("ROLLBACK; BEGIN")
 
 
+@pytest.mark.both_modes
 @pytest.mark.parametrize(
     ("mistake", "reason", "calls"),
     [
