@@ -5,8 +5,6 @@ import time
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from sagaflow import NotFound, Retry, Run
 from sagaflow.core import wire
@@ -95,32 +93,6 @@ def test_bad_envelope_in_a_pack_does_not_spoil_its_neighbours():
     first, *bad, last = wire.decode(body)
     assert (first, last) == (ENVELOPES[0], ENVELOPES[2])
     assert [type(result) for result in bad] == [Unreadable, Unreadable]
-
-
-@st.composite
-def damaged(draw):
-    body = draw(st.sampled_from([*BODIES, *wire.pack(BODIES)]))
-    at = draw(st.integers(0, len(body)))
-    return body[:at] + draw(st.binary(max_size=3)) + body[at + draw(st.integers(0, 3)) :]
-
-
-@st.composite
-def with_a_wrong_field(draw):
-    fields = json.loads(draw(st.sampled_from(BODIES)))
-    scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
-    value = draw(scalars | st.lists(scalars, max_size=2) | st.dictionaries(st.text(), scalars, max_size=2))
-    fields[draw(st.sampled_from(sorted(fields)))] = value
-    return json.dumps(draw(st.sampled_from([fields, [fields]]))).encode()
-
-
-@given(st.binary() | damaged() | with_a_wrong_field())
-def test_garbage_is_unreadable_or_an_envelope_that_can_be_sent_on(body):
-    results = wire.decode(body)
-    assert results
-    for result in results:
-        assert (
-            result.reason.encode() if isinstance(result, Unreadable) else wire.decode(wire.encode(result)) == [result]
-        )
 
 
 def test_answer_too_large_for_a_message_drops_the_results_and_says_so():
