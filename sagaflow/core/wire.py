@@ -15,6 +15,7 @@ from sagaflow.core.messages import WIRE_VERSION, Answer, Command, Envelope, Repl
 from sagaflow.core.payload import Payload, check_json
 from sagaflow.core.plan import Kind, Patience, PlannedStep
 from sagaflow.core.state import Call, Direction, Head, Origin, Outcome, Parent
+from sagaflow.core.view import Report, StepReport
 
 PACK_SIZE = 64
 PACK_BYTES = 256 << 10
@@ -33,11 +34,18 @@ _STATE_LIMITS: dict[type, dict[str, Any]] = {
         "trace": Trace | None,
         "context": Labels | None,
     },
-    Head: {"watchers": tuple[tuple[Name, Name], ...], "stops": Count},
+    Head: {
+        "watchers": tuple[tuple[Name, Name], ...],
+        "stops": Count,
+        "hops": Count | None,
+        "stop_event": Annotated[str, Field(pattern=r"^[a-z0-9-]{1,22}$")] | None,
+    },
     Parent: {"saga": Name, "id": Line, "uid": Name, "step": Line},
     PlannedStep: {"name": Line, "contract": Contract},
     Patience: {"deadline": Seconds},
     Call: {"sent_at": Time, "round": _Round, "failed_round": Count, "key": Line | None},
+    Report: {"input": Payload, "output": Payload},
+    StepReport: {"result": Payload},
 }
 """The rules trust a run's state, and copy these fields into envelopes. From the wire, they must fit there."""
 
