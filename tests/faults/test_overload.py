@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from sagaflow import Retry
+from sagaflow import Failed, Retry
 from sagaflow.core import turn
 from tests.choreography.support import Tap, runs_step
 from tests.runtime.support import A, B, C, Order, Shop, always, saga, until
@@ -46,8 +46,14 @@ async def test_at_ten_times_capacity_copies_stay_few_and_another_saga_keeps_movi
 @pytest.mark.parametrize("trouble", ["hangs", "always raises"])
 async def test_flooded_step_in_trouble_starves_neither_other_steps_nor_its_own_compensation(site, trouble):
     shop = Shop(transactional=True)
-    flood, other = saga("flood", [A], retry=Retry(attempts=None, delay=0)), saga("other", [B, C])
-    undone, last_step = saga("undone", [A, C]), shop.hold("c")
+    flood, other = saga("flood", [A], retry=Retry(attempts=None, delay=0)), saga("other", [B])
+    undone, flooded = saga("undone", [A, C]), asyncio.Event()
+
+    async def fail_once_flooded(cmd, ctx):
+        await flooded.wait()
+        raise Failed("declined")
+
+    shop.on["c"] = fail_once_flooded
     await site.run(flood, other, undone)
     await site.work(flood, other, undone, shop, concurrency=4, connections=4)
     earlier = await site.client.start(undone, Order())
@@ -58,8 +64,7 @@ async def test_flooded_step_in_trouble_starves_neither_other_steps_nor_its_own_c
         shop.on["a"] = always(OSError("down"))
     await asyncio.gather(*(site.client.start(flood, Order()) for _ in range(40)))
     await until(lambda: shop.calls.count("a") > (2 if trouble == "hangs" else 60))
-    await earlier.cancel()
-    last_step.set()
+    flooded.set()
     assert (await site.record_of(earlier)).status == "compensated"
     assert {run.status for run in await asyncio.gather(*(site.finish(other) for _ in range(5)))} == {"completed"}
     assert [what for _, what in shop.done].count("a") == 1
