@@ -11,8 +11,10 @@ from typing import Any
 import httpx
 import uvloop
 
+from benchmarks.load import WrongResult
+from benchmarks.orders import Order
 from benchmarks.rig import Rig, Running
-from benchmarks.workloads import STEPS, Order, idle
+from benchmarks.workloads import STEPS, idle
 from sagaflow import App, Saga
 
 APP = "benchmarks.scale:app"
@@ -40,11 +42,11 @@ def growth(rig: Rig) -> None:
             for _ in range(5):
                 began = time.perf_counter()
                 if (await (await client.start(saga, Order(number=number))).wait(120)).status != "completed":
-                    raise SystemExit(f"A run of {saga.name} did not complete.")
+                    raise WrongResult(f"A run of {saga.name} did not complete.")
                 times.append(time.perf_counter() - began)
         return statistics.median(times)
 
-    with rig.process("orchestrator", APP), rig.process("worker", APP):
+    with rig.serving(APP):
         pairs = {
             "10 and 100 steps": [(chains[10], 0), (chains[100], 0)],
             "100 and 1,000 items": [(fan, 100), (fan, 1000)],
@@ -55,39 +57,41 @@ def growth(rig: Rig) -> None:
 
 
 def burst(rig: Rig) -> None:
+    count = max(rig.scaled(BURST), 400)
     with rig.process("orchestrator", APP) as orchestrator:
-        took = _start_file(rig, limited, BURST)
-        _until(rig, "status = 'pending' AND wake_at IS NULL", BURST - 200)
-        print(f"start --from, {BURST:,} lines behind limit=200: {took:.0f} s; all but 200 pending, with no timer")
+        took = start_file(rig, limited, count)
+        rig.until("sagaflow.runs WHERE status = 'pending' AND wake_at IS NULL", count - 200)
+        print(f"start --from, {count:,} lines behind limit=200: {took:.0f} s; all but 200 pending, with no timer")
         with rig.process("worker", APP) as worker:
-            took = _until(rig, "status = 'completed'", BURST)
+            took = rig.until("sagaflow.runs WHERE status = 'completed'", count)
             print(f"  drained in {took:.0f} s; peak MB: orchestrator {_peak(orchestrator)}, worker {_peak(worker)}")
 
 
 def repair(rig: Rig) -> None:
+    count = rig.scaled(STOPPED)
     with rig.process("orchestrator", APP):
-        _start_file(rig, hasty, STOPPED)
-        _until(rig, "status = 'stopped'", STOPPED)
+        start_file(rig, hasty, count)
+        rig.until("sagaflow.runs WHERE status = 'stopped'", count)
         with rig.process("worker", APP):
-            while uvloop.run(rig.sql("SELECT count(*) FROM sagaflow.inbox")) < STOPPED:  # Its backlog comes first.
-                time.sleep(0.5)
+            rig.until("sagaflow.inbox", count, 0.5)  # Its backlog comes first.
             took = rig.time("retry", "--reason", "deadline", "--yes")
-            done = took + _until(rig, "status = 'completed'", STOPPED)
-    print(f"retry of {STOPPED:,} stopped runs: the command took {took:.1f} s, and all had completed after {done:.1f} s")
+            done = took + rig.until("sagaflow.runs WHERE status = 'completed'", count)
+    print(f"retry of {count:,} stopped runs: the command took {took:.1f} s, and all had completed after {done:.1f} s")
 
 
 def stored(rig: Rig) -> None:
-    with rig.process("orchestrator", APP), rig.process("worker", APP):
+    count = rig.scaled(STORED)
+    with rig.serving(APP):
         rig.time("start", "fan", "--input", '{"number": 3}', "--id", "model", "--wait")
     # Copies of one real run, spread over the last day. They share its journal, which only a run's own page reads.
     columns = "namespace, uid, saga, version, revision, status, shape, head"
     copies = f"""INSERT INTO sagaflow.runs ({columns}, id, labels, started_at, ended_at)
         SELECT {columns}, 'run-' || n, jsonb_build_object('customer', 'c' || n % 50000),
-            started_at - ({STORED} - n) * 0.0864, ended_at - ({STORED} - n) * 0.0864
-        FROM sagaflow.runs, generate_series(1, {STORED}) AS n"""
+            started_at - ({count} - n) * 0.0864, ended_at - ({count} - n) * 0.0864
+        FROM sagaflow.runs, generate_series(1, {count}) AS n"""
     for statement in (copies, "VACUUM ANALYZE"):
-        uvloop.run(rig.sql(statement))
-    print(f"with {STORED:,} runs stored, in ms:")
+        rig.sql(statement)
+    print(f"with {count:,} runs stored, in ms:")
     for words in (
         "--help",
         "list",
@@ -98,7 +102,7 @@ def stored(rig: Rig) -> None:
     ):
         print(f"  sagaflow {words}: {1000 * rig.time(*words.split()):.0f}")
     with rig.process("dashboard", "--http", "127.0.0.1:0") as dashboard:
-        url = re.findall(r"http://[\d.:]+", dashboard.log.read_text())[0]
+        url = re.findall(r"http://[\d.:]+", dashboard.output())[0]
         for path in (
             "/audit",
             "/",
@@ -112,24 +116,12 @@ def stored(rig: Rig) -> None:
             print(f"  dashboard {path}: {1000 * page.elapsed.total_seconds():.0f}")
 
 
-def _start_file(rig: Rig, saga: Saga[Any], count: int) -> float:
+def start_file(rig: Rig, saga: Saga[Any], count: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "orders.jsonl")
         file.write_text("".join(json.dumps({"number": number}) + "\n" for number in range(count)))
         return rig.time("start", saga.name, "--from", str(file))
 
 
-def _until(rig: Rig, condition: str, count: int) -> float:
-    began = time.perf_counter()
-    while (found := uvloop.run(rig.sql(f"SELECT count(*) FROM sagaflow.runs WHERE {condition}"))) != count:
-        if time.perf_counter() - began > 600:
-            raise SystemExit(f"After ten minutes, {found:,} runs have {condition}, and not {count:,}.")
-        time.sleep(1)
-    return time.perf_counter() - began
-
-
 def _peak(process: Running) -> int:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) // 1024
-
-
-CASES = {case.__name__: case for case in (growth, burst, repair, stored)}
+    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.child.pid}/status").read_text())[0]) // 1024

@@ -1,59 +1,57 @@
-"""Three steps on an order of about 250 bytes. Every tenth order is refused at the third, and rolled back."""
+"""The workloads in sagaflow's terms: three steps, of which the third refuses every tenth order."""
 
 from typing import Any
 
 from pydantic import BaseModel
 
-from sagaflow import App, BatchContext, Context, Failed, Participant, Saga, Step, TxContext
+from benchmarks.load import PATIENCE
+from benchmarks.orders import ROWS, STEP_NAMES, Order, Outcome, is_refused
+from sagaflow import App, BatchContext, Client, Context, Failed, Participant, Run, Saga, Step, TxContext
 
-ROWS = 10_000
-
-
-class Order(BaseModel):
-    number: int
-    customer: str = "customer-000123"
-    sku: str = "SKU-4711-BLUE-XL"
-    quantity: int = 2
-    cents: int = 12_990
-    currency: str = "EUR"
-    address: str = "Flat 4, 221 Long Example Street, 10115 Exampleton"
-    note: str = "Leave with the neighbour if nobody is at home."
-
-    @property
-    def refused(self) -> bool:
-        return self.number % 10 == 9
+BOOK = "UPDATE ledger SET n = n + 1 WHERE id = $1"
 
 
 class Done(BaseModel):
     number: int
 
 
-STEPS = [Step(f"bench.{name}", Order, Done) for name in ("reserve", "charge", "ship")]
-order = Saga("order", Order).step(STEPS[0]).step(STEPS[1]).step(STEPS[2])
+STEPS = [Step(f"bench.{name}", Order, Done) for name in STEP_NAMES]
 
 
-async def create_ledger(tx: Any) -> None:
-    await tx.execute("CREATE TABLE IF NOT EXISTS ledger (id integer PRIMARY KEY, n integer NOT NULL DEFAULT 0)")
-    await tx.execute("INSERT INTO ledger SELECT generate_series(0, $1::int - 1) ON CONFLICT DO NOTHING", ROWS)
+def three_steps(saga: Saga[Order]) -> Saga[Order]:
+    return saga.step(STEPS[0]).step(STEPS[1]).step(STEPS[2])
 
 
-idle = Participant("bench")
-bookkeeper = Participant("bench", setup=create_ledger)
-batcher = Participant("bench", setup=create_ledger)
+order = three_steps(Saga("order", Order))
+chained_order = three_steps(Saga("chained", Order, mode="choreographed"))
+
+
+def refuses(step: Step[Order, Done], cmd: Order) -> bool:
+    return is_refused(cmd.number, step.name.removeprefix("bench."))
+
+
+def result_of(step: Step[Order, Done], cmd: Order) -> Done:
+    if refuses(step, cmd):
+        raise Failed("refused")
+    return Done(number=cmd.number)
+
+
+def outcome_of(run: Run[Any]) -> Outcome:
+    return Outcome(run.status.value, done.number if (done := run.get(STEPS[1])) else -1)
+
+
+async def place(client: Client, saga: Saga[Order], placed: Order) -> Outcome:
+    handle = await client.start(saga, placed, id=f"order-{placed.number}")
+    return outcome_of(await handle.wait(PATIENCE))
+
+
+idle, bookkeeper, batcher = Participant("bench"), Participant("bench"), Participant("bench")
 
 
 def register(step: Step[Order, Done]) -> None:
-    def result(cmd: Order) -> Done:
-        if cmd.refused and step is STEPS[-1]:
-            raise Failed("refused")
-        return Done(number=cmd.number)
-
-    async def book(cmd: Order, ctx: TxContext) -> None:
-        await ctx.tx.execute("UPDATE ledger SET n = n + 1 WHERE id = $1", cmd.number % ROWS)
-
     @idle.action(step)
     async def do_nothing(cmd: Order, ctx: Context) -> Done:
-        return result(cmd)
+        return result_of(step, cmd)
 
     @idle.compensation(step)
     async def undo_nothing(cmd: Order, done: Done, ctx: Context) -> None:
@@ -61,22 +59,20 @@ def register(step: Step[Order, Done]) -> None:
 
     @bookkeeper.action(step, transactional=True)
     async def do(cmd: Order, ctx: TxContext) -> Done:
-        done = result(cmd)
-        await book(cmd, ctx)
+        done = result_of(step, cmd)
+        await ctx.tx.execute(BOOK, cmd.number % ROWS)
         return done
 
     @bookkeeper.compensation(step, transactional=True)
     async def undo(cmd: Order, done: Done, ctx: TxContext) -> None:
-        await book(cmd, ctx)
+        await ctx.tx.execute(BOOK, cmd.number % ROWS)
 
     batcher.compensation(step, transactional=True)(undo)
 
     @batcher.batch(step)
     async def do_all(cmds: list[Order], ctx: BatchContext) -> list[Done | Failed]:
-        refused = {cmd.number for cmd in cmds if cmd.refused and step is STEPS[-1]}
-        rows = sorted((cmd.number % ROWS,) for cmd in cmds if cmd.number not in refused)
-        await ctx.tx.executemany("UPDATE ledger SET n = n + 1 WHERE id = $1", rows)
-        return [Failed("refused") if cmd.number in refused else Done(number=cmd.number) for cmd in cmds]
+        await ctx.tx.executemany(BOOK, sorted((cmd.number % ROWS,) for cmd in cmds if not refuses(step, cmd)))
+        return [Failed("refused") if refuses(step, cmd) else Done(number=cmd.number) for cmd in cmds]
 
 
 for each in STEPS:
@@ -85,3 +81,4 @@ for each in STEPS:
 empty = App(sagas=[order], participants=[idle])
 ledger = App(sagas=[order], participants=[bookkeeper])
 batch = App(sagas=[order], participants=[batcher])
+choreographed = App(sagas=[chained_order], participants=[idle])
