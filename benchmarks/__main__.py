@@ -10,7 +10,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks import contest, lineup, plot, report, scale
+from benchmarks import contest, lineup, plot, report
+from benchmarks.cases import backlog, features, full, scale, slow
 from benchmarks.load import IN_FLIGHT, WrongResult
 from benchmarks.peers import install
 from benchmarks.rig import Rig
@@ -18,7 +19,16 @@ from sagaflow.servers import Servers
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
 from sagaflow.servers.errors import ServersUnavailable
 
-CASES = {case.__name__: case for case in (scale.growth, scale.burst, scale.repair, scale.stored)}
+CASES = {
+    "full": full.full,
+    "backlog": backlog.backlog,
+    "slow": slow.slow,
+    "features": features.features,
+    "growth": scale.growth,
+    "burst": scale.burst,
+    "repair": scale.repair,
+    "stored": scale.stored,
+}
 
 
 @click.command()
@@ -29,7 +39,9 @@ CASES = {case.__name__: case for case in (scale.growth, scale.burst, scale.repai
     type=click.Choice(lineup.SYSTEMS, case_sensitive=False),
     help="Run this system and leave out the others. Repeat for several.",
 )
-@click.option("--rounds", default=3, type=click.IntRange(1), help="A figure is the median of this many. Default: 3.")
+@click.option(
+    "--rounds", default=contest.ROUNDS, type=click.IntRange(1), show_default=True, help="Rounds of each workload."
+)
 @click.option(
     "--scale",
     "factor",
@@ -63,14 +75,15 @@ def main(
             if in_flight and name != "alone":
                 field = [replace(each, in_flight=in_flight) for each in field]
             entries = [(each, Rig(servers, f"{name}_{number}", factor)) for number, each in enumerate(field)]
+            print(f"\n{name}", flush=True)
             results[name] = contest.hold(entries, rounds)
-            report.show(name, results[name])
+            report.show(results[name])
         report.show_targets(results)
         if chart:
             chart.write_text(plot.svg(results, f"{machine}. Median of {rounds} alternating rounds."))
         for name in chosen:
             if name in CASES:
-                print(f"\n{name}")
+                print(f"\n{name}", flush=True)
                 CASES[name](Rig(servers, name, factor))
 
 

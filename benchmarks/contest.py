@@ -11,7 +11,7 @@ from benchmarks import usage
 from benchmarks.load import IN_FLIGHT, Load
 from benchmarks.rig import Command, Rig, Running
 
-ROUND_SECONDS, WARM_UP_SECONDS, QUIET_SECONDS = 5, 2, 1.5
+ROUNDS, ROUND_SECONDS, WARM_UP_SECONDS, QUIET_SECONDS = 3, 5, 2, 1.5
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,13 @@ async def keep_busy(
     return Load(time.perf_counter() - began, latencies)
 
 
+def expect(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise WrongResult(f"{what} is {found}, and not {expected}.")
+
+
 def check(number: int, outcome: Outcome) -> None:
-    if outcome != (expected := expected_outcome(number)):
-        raise WrongResult(f"Order {number} ended as {outcome}, and not as {expected}.")
+    expect(f"The outcome of order {number}", outcome, expected_outcome(number))
 
 
 def serve(connection: AbstractAsyncContextManager[Place]) -> None:

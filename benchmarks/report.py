@@ -29,8 +29,7 @@ def verdict(met: bool) -> str:
     return "met" if met else "not met"
 
 
-def show(contest: str, results: list[Result]) -> None:
-    print(f"\n{contest}")
+def show(results: list[Result]) -> None:
     for result in results:
         rates, cpu = [each.load.rate for each in result.rounds], result.median.cpu_ms
         line = f"{result.rate:,.0f} sagas/s ({min(rates):,.0f} to {max(rates):,.0f})"

@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 import asyncpg
 import uvloop
 
-from benchmarks.load import WrongResult
-from benchmarks.orders import CREATE_LEDGER, expected_ledger
+from benchmarks.load import WrongResult, expect
+from benchmarks.orders import CREATE_LEDGER, Order, expected_ledger
 from sagaflow import Client, SyncClient
 from sagaflow.servers import Servers
 from sagaflow.servers.errors import last_lines
@@ -76,13 +76,18 @@ class Rig:
 
         return uvloop.run(fetch())
 
-    def until(self, rows: str, count: int, every: float = 1) -> float:
+    def until(self, rows: str, count: int, every: float = 1, meanwhile: Callable[[], None] = lambda: None) -> float:
         """Seconds until `rows`, a table and perhaps a condition, has that many."""
         began = time.perf_counter()
+        meanwhile()
         while (found := self.sql(f"SELECT count(*) FROM {rows}")) != count:
             if time.perf_counter() - began > WAIT_SECONDS:
                 raise WrongResult(f"After {WAIT_SECONDS} s there are {found:,} rows in {rows}, and not {count:,}.")
+            for running in self.running:
+                if running.child.poll() is not None:
+                    raise running.failure("has ended")
             time.sleep(every)
+            meanwhile()
         return time.perf_counter() - began
 
     def create_ledger(self) -> None:
@@ -90,8 +95,14 @@ class Rig:
             self.sql(statement)
 
     def check_ledger(self, orders: int) -> None:
-        if (booked := self.sql("SELECT sum(n) FROM ledger")) != (expected := expected_ledger(orders)):
-            raise WrongResult(f"The ledger of {self.name} adds up to {booked:,}, and not to {expected:,}.")
+        expect(f"The sum of the ledger of {self.name}", self.sql("SELECT sum(n) FROM ledger"), expected_ledger(orders))
+
+    def start_from_file(self, saga: str, orders: int, *options: str) -> float:
+        """Seconds that `start --from` takes."""
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "orders.jsonl")
+            file.write_text("".join(Order(number=number).model_dump_json() + "\n" for number in range(orders)))
+            return self.time("start", saga, "--from", str(file), *options)
 
     def time(self, *arguments: str) -> float:
         """Seconds that a sagaflow command takes."""

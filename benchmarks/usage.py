@@ -1,15 +1,18 @@
-"""How much CPU time the processes of a benchmark have used."""
+"""How much CPU time and memory the processes of a benchmark have used."""
 
+import re
 import time
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
-from benchmarks.rig import Rig
+from benchmarks.rig import Rig, Running
 
 SERVERS = {"postgres": "postgresql", "beam.smp": "rabbitmq"}
 QUIET_CORES, LOOK_SECONDS = 0.2, 0.2
+MB = 1024 * 1024
 
 
 def _with_descendants(process: psutil.Process) -> float:
@@ -33,6 +36,13 @@ def cpu_by_part(rig: Rig, servers: tuple[str, ...]) -> dict[str, float]:
         if part := parts.get(child.pid) or parts_of_servers.get(child.name()):
             used[part] += _with_descendants(child)
     return used
+
+
+def peak_mb(process: Running) -> int:
+    """The most that it has had in memory. Where the kernel does not keep that figure, what it has now."""
+    if (status := Path(f"/proc/{process.child.pid}/status")).exists():
+        return int(re.findall(r"VmHWM:\s+(\d+) kB", status.read_text())[0]) * 1024 // MB
+    return psutil.Process(process.child.pid).memory_info().rss // MB
 
 
 def wait_for_quiet(seconds: float) -> None:

@@ -1,24 +1,23 @@
 """Long runs, large bursts and a full database. Each is measured once, and checks what it has done."""
 
-import json
 import re
 import statistics
-import tempfile
 import time
-from pathlib import Path
-from typing import Any
 
 import httpx
 import uvloop
 
 from benchmarks.load import WrongResult
 from benchmarks.orders import Order
-from benchmarks.rig import Rig, Running
+from benchmarks.report import verdict
+from benchmarks.rig import Rig
+from benchmarks.usage import peak_mb
 from benchmarks.workloads import STEPS, idle
 from sagaflow import App, Saga
 
-APP = "benchmarks.scale:app"
+APP = "benchmarks.cases.scale:app"
 BURST, STOPPED, STORED = 100_000, 10_000, 1_000_000
+GROWTH = 12
 
 
 def _chain(steps: int) -> Saga[Order]:
@@ -53,34 +52,37 @@ def growth(rig: Rig) -> None:
         }
         for what, sizes in pairs.items():
             small, large = (uvloop.run(measure(*size)) for size in sizes)
-            print(f"{what}: {1000 * small:.0f} and {1000 * large:.0f} ms, {large / small:.1f}x")
+            judged = f"{large / small:.1f}x; at most {GROWTH}x: {verdict(large / small <= GROWTH)}"
+            print(f"  {what}: {1000 * small:.0f} and {1000 * large:.0f} ms, {judged}")
 
 
 def burst(rig: Rig) -> None:
     count = max(rig.scaled(BURST), 400)
     with rig.process("orchestrator", APP) as orchestrator:
-        took = start_file(rig, limited, count)
+        took = rig.start_from_file(limited.name, count)
         rig.until("sagaflow.runs WHERE status = 'pending' AND wake_at IS NULL", count - 200)
-        print(f"start --from, {count:,} lines behind limit=200: {took:.0f} s; all but 200 pending, with no timer")
+        print(f"  start --from, {count:,} lines behind limit=200: {took:.0f} s; all but 200 pending, with no timer")
         with rig.process("worker", APP) as worker:
             took = rig.until("sagaflow.runs WHERE status = 'completed'", count)
-            print(f"  drained in {took:.0f} s; peak MB: orchestrator {_peak(orchestrator)}, worker {_peak(worker)}")
+            print(
+                f"    drained in {took:.0f} s; peak MB: orchestrator {peak_mb(orchestrator)}, worker {peak_mb(worker)}"
+            )
 
 
 def repair(rig: Rig) -> None:
     count = rig.scaled(STOPPED)
     with rig.process("orchestrator", APP):
-        start_file(rig, hasty, count)
+        rig.start_from_file(hasty.name, count)
         rig.until("sagaflow.runs WHERE status = 'stopped'", count)
         with rig.process("worker", APP):
             rig.until("sagaflow.inbox", count, 0.5)  # Its backlog comes first.
             took = rig.time("retry", "--reason", "deadline", "--yes")
             done = took + rig.until("sagaflow.runs WHERE status = 'completed'", count)
-    print(f"retry of {count:,} stopped runs: the command took {took:.1f} s, and all had completed after {done:.1f} s")
+    print(f"  retry of {count:,} stopped runs: the command took {took:.1f} s, and all had completed after {done:.1f} s")
 
 
 def stored(rig: Rig) -> None:
-    count = rig.scaled(STORED)
+    count = max(rig.scaled(STORED), 10)
     with rig.serving(APP):
         rig.time("start", "fan", "--input", '{"number": 3}', "--id", "model", "--wait")
     # Copies of one real run, spread over the last day. They share its journal, which only a run's own page reads.
@@ -91,7 +93,7 @@ def stored(rig: Rig) -> None:
         FROM sagaflow.runs, generate_series(1, {count}) AS n"""
     for statement in (copies, "VACUUM ANALYZE"):
         rig.sql(statement)
-    print(f"with {count:,} runs stored, in ms:")
+    print(f"  with {count:,} runs stored, in ms:")
     for words in (
         "--help",
         "list",
@@ -100,7 +102,7 @@ def stored(rig: Rig) -> None:
         "list --saga limited",
         "show run-5",
     ):
-        print(f"  sagaflow {words}: {1000 * rig.time(*words.split()):.0f}")
+        print(f"    sagaflow {words}: {1000 * rig.time(*words.split()):.0f}")
     with rig.process("dashboard", "--http", "127.0.0.1:0") as dashboard:
         url = re.findall(r"http://[\d.:]+", dashboard.output())[0]
         for path in (
@@ -113,15 +115,4 @@ def stored(rig: Rig) -> None:
             "/queues",
         ):
             page = httpx.get(url + path, trust_env=False, timeout=60).raise_for_status()
-            print(f"  dashboard {path}: {1000 * page.elapsed.total_seconds():.0f}")
-
-
-def start_file(rig: Rig, saga: Saga[Any], count: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "orders.jsonl")
-        file.write_text("".join(json.dumps({"number": number}) + "\n" for number in range(count)))
-        return rig.time("start", saga.name, "--from", str(file))
-
-
-def _peak(process: Running) -> int:
-    return int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.child.pid}/status").read_text())[0]) // 1024
+            print(f"    dashboard {path}: {1000 * page.elapsed.total_seconds():.0f}")
