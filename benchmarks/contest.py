@@ -67,15 +67,15 @@ class _Lane:
         contestant, child = self.result.contestant, self.client.child
         assert child.stdin and child.stdout
         usage.wait_for_quiet(QUIET_SECONDS * self.rig.scale)
-        all_before, before = usage.cpu_in_all(), usage.cpu_by_part(self.rig, contestant.servers)
+        before = usage.cpu_by_part(self.rig, contestant.servers)
         print(json.dumps([seconds * self.rig.scale, contestant.in_flight]), file=child.stdin, flush=True)
         if not (answer := child.stdout.readline()):
             raise self.client.failure(f"of {contestant.name} failed")
-        after, all_after = usage.cpu_by_part(self.rig, contestant.servers), usage.cpu_in_all()
+        after = usage.cpu_by_part(self.rig, contestant.servers)
         load = Load(*json.loads(answer))
         self.orders += len(load.latencies)
         used = {part: after[part] - before[part] for part in after}
-        idle = max(0, all_after - all_before - sum(used.values())) / load.seconds
+        idle = used.pop(usage.OTHERS, 0) / load.seconds
         return Round(load, {part: 1000 * cpu / len(load.latencies) for part, cpu in used.items()}, idle)
 
 

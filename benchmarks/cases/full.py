@@ -1,7 +1,9 @@
-"""The empty workload on a full store, against an empty one."""
+"""The empty workload on a full store, against an empty one. The full store takes about 7 GB of temporary files."""
 
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
 
@@ -17,6 +19,7 @@ from sagaflow import App, Saga, Signal
 APP = "benchmarks.cases.full:app"
 FINISHED, WAITING, TARGET = 1_000_000, 100_000, 0.8
 MODELS, DAY = 10, 86_400
+TABLES = ("runs", "journal", "inbox")
 AT_THE_WAIT = "sagaflow.runs WHERE ended_at IS NULL AND saga = 'held' AND awaiting IS NULL"
 
 approval = Signal("approval")
@@ -30,7 +33,7 @@ def full(rig: Rig) -> None:
         uvloop.run(_run_models(rig))
         rig.until(AT_THE_WAIT, 1, 0.1)
     _copy_models(rig, finished, waiting)
-    rows = {table: rig.sql(f"SELECT count(*) FROM sagaflow.{table}") for table in ("runs", "journal", "inbox")}
+    rows = {table: rig.sql(f"SELECT count(*) FROM sagaflow.{table}") for table in TABLES}
     expect("The number of stored runs", rows["runs"], finished + waiting + MODELS + 1)
     size = rig.sql("SELECT pg_size_pretty(pg_database_size(current_database()))")
     stored = f"{rows['journal']:,} journal and {rows['inbox']:,} inbox rows, {size}"
@@ -80,10 +83,22 @@ def _copy_models(rig: Rig, finished: int, waiting: int) -> None:
         *_copies("finished", f"'model-' || n % {MODELS}", finished, 31 * DAY, 30 * DAY),
         *_copies("waiting", "'model-held'", waiting, DAY, DAY),
     ]
-    with ThreadPoolExecutor(3) as tables:
-        list(tables.map(rig.sql, statements))
-    for statement in ("DROP TABLE models, entries, records", "VACUUM ANALYZE", "CHECKPOINT"):
-        rig.sql(statement)
+    with _no_page_images(rig), ThreadPoolExecutor(len(TABLES)) as threads:
+        list(threads.map(rig.sql, statements))
+        list(threads.map(rig.sql, [f"VACUUM ANALYZE sagaflow.{table}" for table in TABLES]))
+    rig.sql("DROP TABLE models, entries, records")
+    rig.sql("CHECKPOINT")
+
+
+@contextmanager
+def _no_page_images(rig: Rig) -> Iterator[None]:
+    """They multiply what a bulk load writes. The measured rounds have them again."""
+    rig.sql("ALTER SYSTEM SET full_page_writes = off")
+    rig.sql("SELECT pg_reload_conf()")
+    yield
+    rig.sql("ALTER SYSTEM RESET full_page_writes")
+    rig.sql("SELECT pg_reload_conf()")
+    rig.until("pg_settings WHERE name = 'full_page_writes' AND setting = 'on'", 1, 0.1)
 
 
 def _copies(kind: str, model: str, count: int, oldest: int, span: int) -> list[str]:
