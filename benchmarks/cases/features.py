@@ -1,12 +1,14 @@
 """One line for each feature, through the interface that users call. The rounds are short, so the figures are rough."""
 
 import asyncio
+import io
 import itertools
 import secrets
 import statistics
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from functools import partial
 
 import uvloop
@@ -136,6 +138,7 @@ def _command_line(rig: Rig) -> None:
 
 async def _explore(faults: int) -> str:
     began = time.perf_counter()
-    found = await explore(workloads.empty, Order(number=1), faults=faults)
+    with redirect_stdout(io.StringIO()):  # It prints a summary of its own.
+        found = await explore(workloads.empty, Order(number=1), faults=faults)
     expect("Whether the exploration was complete", found.complete, True)
     return f"faults={faults}, {found.schedules:,} schedules in {time.perf_counter() - began:.1f} s"
