@@ -63,11 +63,12 @@ async def _transact(handler: Handler, jobs: list[Job]) -> dict[Job, Ending | Dec
         transaction.check()
         done = [(job, job.finishing(ending)) for job, ending in endings.items() if ending.verdict is Verdict.DONE]
         # The records are written after the handler, so an error that the handler swallowed surfaces here.
-        written = await write_all(InboxStore(transaction, resources.namespace), done)
+        session = transaction.closing() if len(done) == 1 else transaction
+        written = await write_all(InboxStore(session, resources.namespace), done)
         outcomes = {job: outcome for (job, _), outcome in zip(done, written, strict=True)}
         if fenced := {job: outcome for job, outcome in outcomes.items() if not outcome[0].record}:
             outcomes, endings = fenced, {}
-        elif done:
+        elif done and not transaction.committed:
             await transaction.commit()
     for job, (_, record) in outcomes.items():
         job.record = record

@@ -35,6 +35,9 @@ class Transaction(Session, Protocol):
 
     async def commit(self) -> None: ...
 
+    def closing(self) -> Session:
+        """For the write of a handler's one inbox record. If that wins, it may commit too."""
+
 
 class Database(Session, Protocol):
     """Methods raise `Unavailable` when the fault is the database's, and anything else when it is the data's."""

@@ -20,6 +20,8 @@ else:
 
 CONNECT_TIMEOUT = 10
 STATEMENT_TIMEOUT = 30
+_PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
+"""Planning costs more than these queries do. A plan that is made while a table is empty must still use its index."""
 _DATA_FAULTS = ("22", "23", "54", "P0")
 
 
@@ -45,15 +47,45 @@ class _Transaction:
         if not self.connection.is_in_transaction():
             raise Escaped
 
-    async def commit(self) -> None:
+    def closing(self) -> "_Closing":
+        return _Closing(self)
+
+    async def commit(self, first: str = "") -> None:
         try:
-            await self.connection.execute(statement("postgres", "commit_handler"), timeout=STATEMENT_TIMEOUT)
+            await self.connection.execute(first + statement("postgres", "commit_handler"), timeout=STATEMENT_TIMEOUT)
         except asyncpg.InvalidCursorNameError:
             raise Escaped from None
         except TimeoutError:
             self.connection.terminate()  # It may have committed, so it must not pass for the handler's fault.
             raise
         self.committed = True
+
+
+class _Closing:
+    """Saves a round trip. Several statements in one message can take no parameters, so the values are quoted."""
+
+    def __init__(self, transaction: _Transaction) -> None:
+        self._transaction = transaction
+        self.fetch = transaction.fetch
+
+    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
+        (row,) = rows
+        try:
+            await self._transaction.commit(
+                statement("postgres", "write_last_record").format(*map(_literal, (namespace, *row)))
+            )
+        except asyncpg.DivisionByZeroError:
+            if not self._transaction.connection.is_in_transaction():
+                raise  # From a deferred trigger of the handler's.
+            await self._transaction.connection.execute("ROLLBACK TO sagaflow_last", timeout=STATEMENT_TIMEOUT)
+            return set()
+        return {row[0]}
+
+
+def _literal(value: str | float | None) -> str:
+    if isinstance(value, str):
+        return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
+    return "NULL" if value is None else repr(value)
 
 
 class Postgres:
@@ -69,7 +101,7 @@ class Postgres:
         self._prepare = prepare
         self._pools: list[asyncpg.Pool[asyncpg.Record]] = []
 
-    def _pool(self, size: int, kind: Any, *, prepare: bool) -> "asyncpg.Pool[asyncpg.Record]":
+    def _pool(self, size: int, kind: Any, *, prepare: bool, **settings: str) -> "asyncpg.Pool[asyncpg.Record]":
         async def no_reset(_connection: object) -> None:
             """commit_handler.sql resets the session, which saves a round trip."""
 
@@ -81,7 +113,7 @@ class Postgres:
             connection_class=kind,
             statement_cache_size=100 if prepare else 0,
             timeout=CONNECT_TIMEOUT,
-            server_settings={"application_name": "sagaflow"},
+            server_settings={"application_name": "sagaflow", **settings},
         )
 
     async def open(self, *, migrate: bool = True) -> None:
@@ -102,8 +134,9 @@ class Postgres:
             finally:
                 with suppress(Exception):
                     await connection.close(timeout=2)
-        self._own = await self._pool(3, _BaseConnection, prepare=self._prepare and is_direct)
-        self._handlers = await self._pool(self._connections, _HandlerConnection, prepare=self._prepare and is_direct)
+        prepare = self._prepare and is_direct
+        self._own = await self._pool(3, _BaseConnection, prepare=prepare, **(_PLAN_ONCE if prepare else {}))
+        self._handlers = await self._pool(self._connections, _HandlerConnection, prepare=prepare)
         self._pools += [self._own, self._handlers]
         check_schema(address(self._url), version, len(scripts))
 

@@ -96,6 +96,9 @@ class _Transaction:
         if self._link and self._link.invalidated and not self.committed:
             raise lost(self._began, Unavailable("The connection of the SQLAlchemy session was lost."))
 
+    def closing(self) -> "_Transaction":
+        return self
+
     async def commit(self) -> None:
         def work(session: Session) -> None:
             session.flush()

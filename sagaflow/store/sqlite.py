@@ -148,6 +148,9 @@ class _Transaction:
         if self._ended:
             raise self._ended
 
+    def closing(self) -> "_Transaction":
+        return self
+
     async def commit(self) -> None:
         await self._run(lambda connection: connection.commit())
         self.committed = True

@@ -113,3 +113,20 @@ CREATE TABLE sagaflow.audits (
 CREATE FUNCTION sagaflow.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     RAISE EXCEPTION 'a handler must not commit ctx.tx: sagaflow commits it together with the inbox record';
 END $$;
+
+-- Compare-and-set, which gives the keys that won. A function keeps its plan, even where it is called with no
+-- prepared statement. Rows come sorted by key, so that two workers lock them in the same order.
+CREATE FUNCTION sagaflow.write_records(text, text[], text[], int[], float8[], text[], float8[]) RETURNS SETOF text
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$ BEGIN RETURN QUERY
+    INSERT INTO sagaflow.inbox AS inbox (namespace, key, contract, revision, wake_at, record, sent_at)
+    SELECT $1, key, contract, revision, wake_at, record, sent_at
+    FROM unnest($2, $3, $4, $5, $6, $7)
+        AS given (key, contract, revision, wake_at, record, sent_at)
+    -- A first record must not take the place of one that may have been pruned.
+    WHERE revision > 1 OR sent_at >= coalesce((SELECT pruned_before FROM sagaflow.watermarks WHERE namespace = $1), 0)
+    ON CONFLICT (key) DO UPDATE
+        SET revision = excluded.revision, wake_at = excluded.wake_at, record = excluded.record,
+            sent_at = greatest(inbox.sent_at, excluded.sent_at)
+        WHERE inbox.revision = excluded.revision - 1
+    RETURNING key;
+END $$;
