@@ -2,9 +2,10 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from aiormq import Channel
 from aiormq.abc import DeliveredMessage
@@ -12,6 +13,7 @@ from aiormq.abc import DeliveredMessage
 from sagaflow.core.errors import Unavailable
 from sagaflow.logs import get_logger
 from sagaflow.outage import persist
+from sagaflow.transport.acks import Acks
 from sagaflow.transport.contract import Delivery
 from sagaflow.transport.frames import UNREADABLE
 from sagaflow.transport.link import Link, observe, quietly
@@ -38,6 +40,7 @@ class Consumer:
         self._receive = receive
         self._prefetch = min(prefetch, 2000)
         self._channel: Channel | None = None
+        self._acks: Acks | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._broken = asyncio.Event()
         self.is_consuming = False
@@ -51,6 +54,7 @@ class Consumer:
         await self._declare()
         broken = self._broken = asyncio.Event()
         channel = self._channel = await self._link.channel()
+        acks = self._acks = Acks(self._link, channel, self._prefetch)
         channel.closing.add_done_callback(observe)
         channel.closing.add_done_callback(lambda _: broken.set())
         channel.on_consumer_cancel_callbacks.add(lambda _frame: broken.set())
@@ -62,7 +66,7 @@ class Consumer:
                 self._bind = partial(channel.queue_bind, queue, route.exchange, route.key)
                 await self._bind()
             await channel.basic_qos(prefetch_count=self._prefetch)
-            await channel.basic_consume(queue, partial(self._deliver, channel), consumer_tag=_TAG)
+            await channel.basic_consume(queue, partial(self._deliver, acks), consumer_tag=_TAG)
         self.is_consuming = True
 
     async def _keep(self, on_resume: Callable[[], None] | None) -> None:
@@ -86,9 +90,9 @@ class Consumer:
                     await self._bind()
                 pause = min(2 * pause, CHECK_EVERY)
 
-    async def _deliver(self, channel: Channel, message: DeliveredMessage) -> None:
+    async def _deliver(self, acks: Acks, message: DeliveredMessage) -> None:
         # The library cancels this task when the channel closes, so the work itself must run elsewhere.
-        self._receive(delivery(self._link, channel, message))
+        self._receive(delivery(message, acks.expect(message.delivery_tag or 0)))
 
     async def cancel(self) -> None:
         await self._stop_keeping()
@@ -97,6 +101,8 @@ class Consumer:
 
     async def close(self) -> None:
         await self._stop_keeping()
+        if self._acks:
+            await quietly(self._acks.close())
         await self._close_channel()
 
     async def _stop_keeping(self) -> None:
@@ -111,11 +117,7 @@ class Consumer:
             await quietly(channel.close(), timeout)
 
 
-def delivery(link: Link, channel: Channel, message: DeliveredMessage) -> Delivery:
-    async def ack() -> None:
-        with suppress(Unavailable), link.faults():
-            await channel.basic_ack(message.delivery_tag or 0, wait=False)
-
+def delivery(message: DeliveredMessage, ack: Callable[[], Coroutine[Any, Any, None]]) -> Delivery:
     headers = message.header.properties.headers or {}
     found = Delivery(
         message.body, message.exchange or "", message.routing_key or "", bool(message.redelivered), ack, headers

@@ -6,14 +6,14 @@ waiting for the socket to drain.
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
 from functools import partial
 
 from aiormq import Channel, exceptions, spec
 
 from sagaflow.core.errors import Unavailable
+from sagaflow.transport.acks import ack
 from sagaflow.transport.consumer import Consumer, delivery
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
@@ -147,10 +147,10 @@ class RabbitMQ:
         async with self._browsing, self._alone(queue):
             left = ((await self.depth(queue)) or Depth(0, 0)).ready or 0
 
-            async def take(ack: Callable[[], Awaitable[None]]) -> None:
+            async def take(channel: Channel, tag: int) -> None:
                 nonlocal left
                 left -= 1
-                await ack()
+                await ack(self._in, channel, tag)
 
             try:
                 async with self._scratch_channel(self._in) as channel:
@@ -158,8 +158,7 @@ class RabbitMQ:
                         message = await channel.basic_get(queue)
                         if isinstance(message.delivery, spec.Basic.GetEmpty):
                             break
-                        found = delivery(self._in, channel, message)
-                        yield replace(found, ack=partial(take, found.ack))
+                        yield delivery(message, partial(take, channel, message.delivery_tag or 0))
             finally:
                 # The others go back a moment after their channel has closed, and the next look must find them.
                 for _ in range(100 if left else 0):
