@@ -70,7 +70,7 @@ class Plan:
     """The names of the fields to mask wherever the run is shown."""
 
     def find(self, call: str) -> PlannedStep | None:
-        return self._by_name.get(call.partition("[")[0])
+        return self._by_name.get(call) or self._by_name.get(call.partition("[")[0])
 
     @cached_property
     def _by_name(self) -> dict[str, PlannedStep]:

@@ -10,7 +10,7 @@ from sagaflow.core.limits import describe
 from sagaflow.core.messages import Start
 from sagaflow.core.plan import Plan
 from sagaflow.core.saga import Saga
-from sagaflow.core.state import Failure, Head, Origin, Reason, RunState, Status
+from sagaflow.core.state import Failure, Head, Origin, Reason, RunState, Status, clone
 from sagaflow.core.turn import Turn
 
 
@@ -35,7 +35,9 @@ def origin_for(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid:
 def _with_plan(origin: Origin, saga: Saga[Any]) -> Origin:
     input = saga.input.normalise(origin.input)
     sent = None if input == origin.input else origin.input
-    return replace(origin, version=saga.version, plan=saga.plan, input=input, sent_input=sent)
+    origin = clone(origin)
+    origin.version, origin.plan, origin.input, origin.sent_input = saga.version, saga.plan, input, sent
+    return origin
 
 
 def create(saga: Saga[Any] | None, origin: Origin, now: float) -> Turn:

@@ -42,8 +42,10 @@ def failure_of(call: Call) -> Failure:
 
 
 def cause_for_rollback(turn: Turn) -> Failure | None:
-    known = (call for call in _troubles(turn) if call.outcome not in IN_DOUBT)
-    return next((failure_of(call) for call in known if rolls_back(turn.run, call)), None)
+    for call in _troubles(turn):
+        if call.outcome not in IN_DOUBT and rolls_back(turn.run, call):
+            return failure_of(call)
+    return None
 
 
 def stopped_child(turn: Turn) -> tuple[Reason, Failure] | None:

@@ -21,7 +21,7 @@ from sagaflow.runtime.batcher import isolate
 from sagaflow.runtime.environment import Outbox, Resources
 from sagaflow.store.runs import Change, RunStore, moves_locks
 
-CACHE_SIZE = 8 << 20
+CACHE_SIZE = 4 << 20
 """In characters of journal. The objects take about five times as many bytes."""
 SHUN_FOR = 60.0
 SOON = 60.0

@@ -48,7 +48,7 @@ class Job:
 
     async def run(self, transact: Transact, *, redelivered: bool) -> Decision:
         service, command = self.service, self.command
-        handler, token = service.handler(command), service.resources.mint()
+        handler, token = service.handler(command), next(service.tokens)
 
         def decide(record: Record, now: float) -> Decision:
             return inbox.decide(
@@ -104,10 +104,27 @@ class Job:
             self._task, self._abandoned = None, False
 
     async def _apply(self, rule: Rule) -> Decision:
-        ((decision, record),) = await write_all(self.service.records, [(self, rule)])
+        records, record = self.service.records, self.record
+        decision = self._propose(rule, record)
+        if new := decision.record:
+            (won,) = await records.write([self._write(new)])
+            decision, record = (decision, new) if won else await self._try_again(records, rule, decision)
         if record.revision >= self.record.revision:
             self.record = record
         return decision
+
+    def _write(self, record: Record) -> Write:
+        return Write(self.key, self.command.contract, record, self.command.sent_at)
+
+    async def _try_again(self, records: Records, rule: Rule, lost: Decision) -> tuple[Decision, Record]:
+        """After a write that lost, read the record and ask the rule again, until a write wins or none is needed."""
+        while True:
+            ((record, self._pruned_before),) = await records.read([self.key])
+            if lost.claim and record == lost.record:
+                return lost, record  # The write went through, and the connection was lost before we heard.
+            lost = decision = self._propose(rule, record)
+            if decision.record is None or (await records.write([self._write(decision.record)]))[0]:
+                return decision, decision.record or record
 
     def _propose(self, rule: Rule, record: Record) -> Decision:
         decision = rule(record, now := self._clock())
@@ -197,22 +214,13 @@ async def observed(handler: Handler, jobs: Sequence[Job], work: Callable[[], Awa
 
 
 async def write_all(records: Records, changes: Sequence[tuple[Job, Rule]]) -> list[tuple[Decision, Record]]:
-    """Apply each rule to its job's record by compare-and-set, asking again for each write that loses."""
-    results = [(job._propose(rule, job.record), job.record) for job, rule in changes]
-    pending: Sequence[int] = range(len(changes))
-    while writes := {
-        i: Write(changes[i][0].key, changes[i][0].command.contract, new, changes[i][0].command.sent_at)
-        for i in pending
-        if (new := results[i][0].record)
-    }:
-        pending = []
-        for (i, write), won in zip(writes.items(), await records.write(list(writes.values())), strict=True):
-            (job, rule), decision, record = changes[i], results[i][0], write.record
-            if not won:
-                ((record, job._pruned_before),) = await records.read([job.key])
-                # It is our own claim if the write went through, and the connection was lost before we heard.
-                if not (decision.claim and record == write.record):
-                    decision = job._propose(rule, record)
-                    pending.append(i)
-            results[i] = decision, record
-    return results
+    """Apply each rule to its job's record by compare-and-set, all in one write unless some lose."""
+    decisions = [job._propose(rule, job.record) for job, rule in changes]
+    writes = [job._write(new.record) for (job, _), new in zip(changes, decisions, strict=True) if new.record]
+    wins = iter(await records.write(writes) if writes else ())
+    return [
+        (decision, decision.record or job.record)
+        if not decision.record or next(wins)
+        else await job._try_again(records, rule, decision)
+        for (job, rule), decision in zip(changes, decisions, strict=True)
+    ]

@@ -38,12 +38,23 @@ class Lane:
     slots: asyncio.Semaphore = field(init=False)
     pace: float | None = None
     """A moving average of the handler's time."""
+    waiting: int = 0
     told: set[str] = field(default_factory=set)
     """The neighbours in a choreography that have lately been told of the pace."""
     told_of: tuple[bool, float] | None = None
 
     def __post_init__(self) -> None:
         self.slots = asyncio.Semaphore(self.size)
+
+    async def __aenter__(self) -> None:
+        self.waiting += 1
+        try:
+            await self.slots.acquire()
+        finally:
+            self.waiting -= 1
+
+    async def __aexit__(self, *_: object) -> None:
+        self.slots.release()
 
     @property
     def is_quick(self) -> bool:
@@ -109,6 +120,9 @@ class Performer:
             return min(resources.concurrency, max(1, resources.connections // 2))
         return resources.concurrency
 
+    def has_backlog(self) -> bool:
+        return any(lane.waiting and lane.is_quick for lane in self.lanes.values())
+
     def untended(self) -> list[Job]:
         """The jobs that have a heartbeat to pass on or a lease to renew."""
         now = self._resources.clock()
@@ -125,13 +139,16 @@ class Performer:
         if key in self._jobs and self.is_under_way(command):
             return True
         try:
-            async with lane.slots:
+            found, handler = None, lane.service.handler(command)
+            if handler and not (redelivered or woken or command.settle):
+                if not handler.transactional:
+                    found = inbox.Record(), 0.0  # A claim is a compare-and-set, so it may assume that there is none.
+                elif lane.is_quick:
+                    (found,) = await self._records.read([key])  # Ahead of the slot, so that a pack shares one read.
+            async with lane:
                 if self.draining:
                     return False
-                # A claim is a compare-and-set, so it may assume that a fresh command has no record yet.
-                handler = lane.service.handler(command)
-                fresh = not (redelivered or woken or command.settle) and handler and not handler.transactional
-                record, _ = found = (inbox.Record(), 0.0) if fresh else (await self._records.read([key]))[0]
+                record, _ = found = found or (await self._records.read([key]))[0]
                 if key in self._jobs and self.is_under_way(command):
                     return True
                 job = Job(lane.service, command, found, woken=woken)

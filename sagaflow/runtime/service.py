@@ -1,8 +1,9 @@
 """A participant as one worker runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Protocol
 
 from sagaflow.core.app import Middleware
@@ -33,6 +34,11 @@ class Service:
     outbox: Outbox
     threads: Executor
     middleware: Middleware | None
+    tokens: Iterator[str] = field(init=False)
+    """Names for claims."""
+
+    def __post_init__(self) -> None:
+        self.tokens = map(f"{self.resources.mint()}-{{}}".format, count())
 
     def handler(self, command: Command) -> Handler | None:
         undo = command.direction is Direction.UNDO

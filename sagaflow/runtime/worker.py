@@ -13,6 +13,7 @@ from sagaflow.core.triggers import command_for
 from sagaflow.runtime.batcher import Batcher
 from sagaflow.runtime.environment import Environment
 from sagaflow.runtime.feeds import participant_feeds
+from sagaflow.runtime.gatherer import Gatherer
 from sagaflow.runtime.performer import Performer
 from sagaflow.runtime.receiver import Handle
 from sagaflow.runtime.retention import Pruner
@@ -42,7 +43,8 @@ class Worker(Role):
     def __init__(self, app: App, environment: Environment) -> None:
         super().__init__(app, environment)
         self._store = InboxStore(environment.database, environment.namespace)
-        self._performer = Performer(app, environment, _Batched(self.work, self._store), self.sender)
+        outbox = Gatherer(self.sender, self.work, lambda: self._performer.has_backlog())
+        self._performer: Performer = Performer(app, environment, _Batched(self.work, self._store), outbox)
         self._woken: dict[str, set[str]] = {}
         """For each step, the records that were found due and are being dealt with."""
 
