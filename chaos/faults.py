@@ -89,11 +89,13 @@ async def freeze_connections(blow: Blow) -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def purge_queues(blow: Blow) -> AsyncIterator[None]:
-    """Again and again, since a queue with consumers is mostly empty."""
+    """A queue with consumers is mostly empty, so it goes round until it has destroyed something."""
     async with await aio_pika.connect(blow.stage.servers.rabbitmq.url) as connection:
-        channel = await (await connection.channel()).get_underlay_channel()
-        for queue in PURGEABLE * 2:
-            await channel.queue_purge(queue)
+        channel, lost = await (await connection.channel()).get_underlay_channel(), 0
+        for _ in range(20):
+            if not lost:
+                lost = sum([(await channel.queue_purge(queue)).message_count or 0 for queue in PURGEABLE])
+    blow.stage.purged += lost
     yield
 
 

@@ -50,7 +50,7 @@ class Soak:
             crowd.size = min(STORM_CROWD, runs // 5)
             await self._storm(faults - findings.injected.total(), runs)
             crowd.size = 0
-            self._say(f"the faults are over, and {len(crowd.waiting)} runs are in flight")
+            self._say(f"the faults are over; the purges destroyed {self._stage.purged:,} messages")
             await _until(lambda: not crowd.waiting)
             shopping.cancel()
         findings.problems += await self._audit()
@@ -73,7 +73,9 @@ class Soak:
         blow = kind.blow(self._stage, self._dice)
         if kind.name.endswith("worker"):  # The slowest to recover, since its claims have leases.
             blow = blow._replace(target="payments-a")
+        self._crowd.size = STORM_CROWD if kind.strike is purge_queues else CALM_CROWD  # It needs a backlog.
         since = await self._inject(kind, blow._replace(seconds=min(blow.seconds, 3)))
+        self._crowd.size = CALM_CROWD
         caught = [who for who in self._crowd.everyone if who.began < since < who.ended and not who.saga.plan.locking]
         await _until(lambda: all(who.run for who in caught), 60)
         trail = await read_trail(self._stage)

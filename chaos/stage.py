@@ -35,6 +35,8 @@ class Stage:
     def __init__(self, servers: Servers, fleet: Fleet, broker_proxies: list[Proxy], database_proxy: Proxy) -> None:
         self.servers, self.fleet = servers, fleet
         self.broker_proxies, self.database_proxy = broker_proxies, database_proxy
+        self.purged = 0
+        """How many messages the purges have destroyed."""
 
     async def start(self, name: str) -> None:
         """Each process prefers another node. Like a supervisor, try again if it starts while a server is down."""

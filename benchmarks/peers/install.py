@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.rig import Command
-from sagaflow.servers.cache import _claim, cache_folder
+from sagaflow.servers.cache import cache_folder, claim
 from sagaflow.servers.errors import last_lines
 
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
@@ -52,7 +52,7 @@ def restate_server() -> Path:
 
 def _fill(folder: Path, what: str, *commands: Command) -> None:
     try:
-        _claim(folder.parent)
+        claim(folder.parent)
         with Path(f"{folder}.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if (folder / ".complete").exists():

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 
-from sagaflow.core import errors, wire
+from sagaflow.core import errors, validation, wire
 from sagaflow.core.errors import InvalidInput, NotFound, Unavailable, summarise
 from sagaflow.core.messages import Answer, Question
 from sagaflow.core.view import Report
@@ -85,7 +85,7 @@ class Asker(ABC):
     def prepare(self, kind: str, **fields: Any) -> Inquiry:
         request = f"{self._id}-{next(self._numbers)}"
         try:
-            question: Question = wire.ENVELOPE.validator.validate_python(
+            question: Question = validation.ONE.validate_python(
                 {"type": kind, "client": self._id, "request": request, **fields}
             )
         except ValidationError as error:

@@ -78,7 +78,8 @@ class Client:
         if tx is not None:
             handle, pending = self._start_in(tx, saga, input, id, labels, context)
             if pending:
-                await pending
+                with outbox.explained():
+                    await pending
             return handle
         handle = self.handle(saga, fresh_id() if id is None else id)
         chained = await self._asker.check_saga(saga) if isinstance(saga, str) else bool(saga.plan.choreographed)

@@ -49,7 +49,7 @@ def install(package: Package, progress: Callable[[str], object]) -> Path:
     cache, version = cache_folder(), package.version()
     prefix = cache / f"{package.conda_name}-{version}"
     try:
-        _claim(cache)
+        claim(cache)
         if not (prefix / ".complete").exists():
             _fill(prefix, package, version, progress)
     except OSError as error:
@@ -60,7 +60,7 @@ def install(package: Package, progress: Callable[[str], object]) -> Path:
     return prefix
 
 
-def _claim(cache: Path) -> None:
+def claim(cache: Path) -> None:
     if not cache.exists():
         cache.mkdir(parents=True, exist_ok=True)
         cache.chmod(0o755)

@@ -16,14 +16,9 @@ TAKEN_FOR = 10.0
 
 def insert(tx: Any, namespace: str, saga: str, body: str) -> Coroutine[Any, Any, None] | None:
     """Add a row through whichever kind of connection the caller has. An async one's result is to be awaited."""
-    with _explained():
+    with explained():
         result = _execute(tx, namespace, saga, body)
-
-    async def finish() -> None:
-        with _explained():
-            await result
-
-    return finish() if inspect.isawaitable(result) else None
+    return result if inspect.iscoroutine(result) else None
 
 
 def _execute(tx: Any, namespace: str, saga: str, body: str) -> Any:
@@ -49,7 +44,7 @@ def _execute(tx: Any, namespace: str, saga: str, body: str) -> Any:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 import sagaflow
 from sagaflow import Participant, Saga, SagaflowError, Step, testing
-from sagaflow.core import chain, inbox, limits, timers, turn, wire
+from sagaflow.core import chain, inbox, limits, timers, turn, validation, wire
 from sagaflow.core.messages import Envelope
 from sagaflow.core.state import Outcome
 from sagaflow.runtime import client, job, performer
@@ -33,7 +33,7 @@ CONSTANTS = {
 
 
 def start(**fields):
-    wire.ENVELOPE.validate_python({"type": "start", "saga": "s", "id": "1", **fields})
+    validation.ONE.validate_python({"type": "start", "saga": "s", "id": "1", **fields})
 
 
 # These limits live in patterns, so they are tried at their edges.
@@ -89,7 +89,7 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         ("reference", f"`{RABBITMQ.version_variable}` | `{RABBITMQ.default_version}`"),
         ("reference", f"`{POSTGRES.version_variable}` | `{POSTGRES.default_version}`"),
         ("wire", f"up to {wire.PACK_SIZE} envelopes and {wire.PACK_BYTES >> 10} KiB"),
-        ("wire", f"reads packs of up to {wire.MAX_PACK_SIZE:,}"),
+        ("wire", f"reads packs of up to {validation.MAX_PACK_SIZE:,}"),
     ],
 )
 def test_number_in_the_prose_equals_its_constant(page, phrase):
