@@ -69,12 +69,12 @@ async def _act_on_many(
             with Progress(console=terminal, disable=not terminal.is_terminal, transient=True) as progress:
                 task = progress.add_task(verb, total=len(targets))
                 details |= {"by": by or whoami(), "advance": lambda: progress.advance(task)}
-                outcome = await bulk.apply(console, client, Verb(verb), wanted, targets, **details)
+                tally = await bulk.apply(console, client, Verb(verb), wanted, targets, **details)
     if as_json:
-        output.print_json({"matched": len(targets), **vars(outcome)})
+        output.print_json({"matched": len(targets), **vars(tally)})
     else:
-        output.print_lines(map(output.line, [f"{verb}: {outcome} (audit {outcome.audit})", *outcome.examples]))
-    return Exit.REFUSED if outcome.refused else Exit.OK
+        output.print_lines(map(output.line, [f"{verb}: {tally} (audit {tally.audit})", *tally.examples]))
+    return Exit.REFUSED if tally.refused else Exit.OK
 
 
 async def _act_on_one(verb: str, *, site: Site, id: str, as_json: bool, **fields: Any) -> Exit:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sagaflow.ops.site import Console
+    from sagaflow.ops.console import Console
     from sagaflow.runtime.client import Client
     from sagaflow.runtime.environment import Environment
     from sagaflow.settings import Settings
@@ -62,7 +62,7 @@ class Site:
             yield RunStore(database, self.settings.namespace)
 
     def console(self) -> AbstractAsyncContextManager["Console"]:
-        from sagaflow.ops.site import open_console
+        from sagaflow.ops.console import open_console
 
         return open_console(self.settings)
 

@@ -31,7 +31,7 @@ async def act(visit: Visit) -> Response:
         raise InvalidInput(f"The {verb} does not name the stop that it answers. Use the forms on the run's page.")
     result, store = _json(form.get("result", "null")), (await visit.backend.console()).runs
     async with await visit.backend.client() as client:
-        outcome = await repair(
+        repaired = await repair(
             store,
             client,
             id,
@@ -43,8 +43,8 @@ async def act(visit: Visit) -> Response:
             why=form.get("why"),
             by=visit.operator,
         )
-    if outcome.refusal:
-        raise Refused(f'Run "{id}" cannot be cancelled, because {outcome.refusal}.')
+    if repaired.refusal:
+        raise Refused(f'Run "{id}" cannot be cancelled, because {repaired.refusal}.')
     return visit.redirect("/run", id=id)
 
 

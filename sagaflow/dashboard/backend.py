@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from sagaflow.core.errors import SagaflowError
 from sagaflow.logs import get_logger
+from sagaflow.ops.console import Console, open_console
 from sagaflow.ops.queues import Queues, queue_health
-from sagaflow.ops.site import Console, open_console
 from sagaflow.runtime.backends import transport_for_client
 from sagaflow.runtime.client import Client
 from sagaflow.settings import Settings

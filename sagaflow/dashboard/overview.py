@@ -11,8 +11,8 @@ from sagaflow.core.errors import InvalidInput
 from sagaflow.core.state import Status
 from sagaflow.dashboard import plots
 from sagaflow.dashboard.visit import Visit
+from sagaflow.ops.console import Console
 from sagaflow.ops.detail import Detail, detail
-from sagaflow.ops.site import Console
 from sagaflow.store.runs import Filter, RunStore
 from sagaflow.store.site import Standing
 

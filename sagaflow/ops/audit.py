@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from sagaflow.core.limits import clip
-from sagaflow.ops.site import Console
+from sagaflow.ops.console import Console
 from sagaflow.runtime.environment import fresh_id
 from sagaflow.store.site import Audit
 

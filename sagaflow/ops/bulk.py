@@ -10,8 +10,8 @@ from sagaflow.core.messages import Verb
 from sagaflow.core.state import Cancel, Status
 from sagaflow.core.view import Run
 from sagaflow.ops.audit import audited
+from sagaflow.ops.console import Console
 from sagaflow.ops.runs import LOAD_AT_ONCE, moment
-from sagaflow.ops.site import Console
 from sagaflow.runtime.client import Client
 from sagaflow.runtime.tasks import at_most
 from sagaflow.store.runs import Filter, RunStore
@@ -28,7 +28,7 @@ class Target(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class Tally:
     audit: str = ""
     applied: int = 0
     refused: int = 0
@@ -72,12 +72,12 @@ async def apply(
     why: str | None = None,
     advance: Callable[[], object] = lambda: None,
     **details: Any,
-) -> Outcome:
+) -> Tally:
     """`details` are those of `Handle.act`. It gives up at the first request that no orchestrator answers."""
-    outcome = Outcome()
+    tally = Tally()
     what = f"{verb} {len(targets):,} runs with {describe_filter(wanted)}"
-    async with audited(console, what, by, why, outcome.__str__) as outcome.audit:
-        reason = f"{why or 'one of many'} (audit {outcome.audit})"
+    async with audited(console, what, by, why, tally.__str__) as tally.audit:
+        reason = f"{why or 'one of many'} (audit {tally.audit})"
 
         async def act(target: Target) -> None:
             try:
@@ -87,14 +87,14 @@ async def apply(
                 )
                 if verb is Verb.CANCEL and run.cancel is Cancel.REFUSED:
                     raise Refused(f'Run "{target.id}" is past the point where it can be cancelled.')
-                outcome.applied += 1
+                tally.applied += 1
             except (Refused, InvalidInput, NotFound) as error:
-                outcome.refused += 1
-                outcome.examples = [*outcome.examples, str(error)][:5]
+                tally.refused += 1
+                tally.examples = [*tally.examples, str(error)][:5]
             advance()
 
         await at_most(AT_ONCE, act, targets)
-    return outcome
+    return tally
 
 
 def describe_filter(wanted: Filter) -> str:

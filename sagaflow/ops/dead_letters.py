@@ -13,7 +13,7 @@ from sagaflow.core.errors import Refused
 from sagaflow.core.limits import clip
 from sagaflow.core.secrets import mask
 from sagaflow.ops.audit import audited
-from sagaflow.ops.site import Console
+from sagaflow.ops.console import Console
 from sagaflow.transport.contract import Delivery
 from sagaflow.transport.topology import Route
 

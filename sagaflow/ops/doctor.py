@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from sagaflow.core.app import App
 from sagaflow.core.errors import SagaflowError
 from sagaflow.core.versions import compare
+from sagaflow.ops.console import Console
 from sagaflow.ops.queues import queue_health
-from sagaflow.ops.site import Console
 from sagaflow.runtime.backends import database_for_reading, transport_for_client
 from sagaflow.runtime.feeds import all_feeds
 from sagaflow.settings import Settings, address

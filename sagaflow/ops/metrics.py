@@ -15,8 +15,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from sagaflow.core.errors import SagaflowError
 from sagaflow.core.state import FINAL, RunState
+from sagaflow.ops.console import open_console
 from sagaflow.ops.queues import queue_health
-from sagaflow.ops.site import open_console
 from sagaflow.runtime.environment import Observer
 from sagaflow.settings import Settings
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from sagaflow.ops import dead_letters
-from sagaflow.ops.site import Console
+from sagaflow.ops.console import Console
 
 
 @dataclass(kw_only=True)

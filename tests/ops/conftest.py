@@ -1,6 +1,6 @@
 import pytest
 
-from sagaflow.ops.site import open_console
+from sagaflow.ops.console import open_console
 from tests.cli.conftest import own
 from tests.runtime.conftest import mode, pytest_generate_tests, site, urls
 
