@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from sagaflow.cli.options import Command, Utf8, label_option
+from sagaflow.cli.options import Command, Utf8, combined, label_option
 
 # Spelt out, because importing the core's enums would load pydantic for `--help`. A test keeps them equal.
 STATUSES = ("pending", "running", "compensating", "stopped", "completed", "compensated", "abandoned")
@@ -40,23 +40,13 @@ def filter_options(command: Command) -> Command:
         given: dict[str, Any] = {name: arguments.pop(name) or None for name in _FIELDS}
         return command(wanted=Filter(**given) if any(given.values()) else None, **arguments)
 
-    decorated: Command = run
-    for option in (
-        click.option(
-            "--newer-than", "started_after", metavar="AGE", callback=_ago, help="Only runs that started since."
-        ),
-        click.option(
-            "--older-than",
-            "started_before",
-            metavar="AGE",
-            callback=_ago,
-            help="Only runs that started before, as in 15m.",
-        ),
-        label_option("Only runs with this label. Repeat it to ask for several."),
-        click.option("--step", type=Utf8(), metavar="NAME", callback=_name, help="Only runs that are at this step."),
-        click.option("--reason", type=click.Choice(REASONS), help="Only runs that are stopped for this reason."),
-        click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status."),
+    age = functools.partial(click.option, metavar="AGE", callback=_ago)
+    return combined(
         click.option("--saga", type=Utf8(), metavar="NAME", callback=_name, help="Only runs of this saga."),
-    ):
-        decorated = option(decorated)
-    return decorated
+        click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status."),
+        click.option("--reason", type=click.Choice(REASONS), help="Only runs that are stopped for this reason."),
+        click.option("--step", type=Utf8(), metavar="NAME", callback=_name, help="Only runs that are at this step."),
+        label_option("Only runs with this label. Repeat it to ask for several."),
+        age("--older-than", "started_before", help="Only runs that started before, as in 15m."),
+        age("--newer-than", "started_after", help="Only runs that started since."),
+    )(run)

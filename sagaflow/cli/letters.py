@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sagaflow.cli.exits import tell
-from sagaflow.cli.options import Command, Utf8, confirm, confirm_options, json_option, who_options, with_site
+from sagaflow.cli.options import Utf8, combined, confirm, confirm_options, json_option, who_options, with_site
 from sagaflow.cli.site import Site
 
 if TYPE_CHECKING:
@@ -77,18 +77,15 @@ async def show(site: Site, id: str, raw: bool, as_json: bool) -> None:
         )
 
 
-def _choice_options(command: Command) -> Command:
-    for option in (
-        with_site(),
-        json_option,
-        confirm_options,
-        who_options,
-        click.option("--all", "everything", is_flag=True, help="Every dead letter."),
-        click.option("--queue", type=Utf8(), metavar="NAME", help="Every dead letter from this queue."),
-        click.argument("ids", type=Utf8(), nargs=-1),
-    ):
-        command = option(command)
-    return command
+_choice_options = combined(
+    click.argument("ids", type=Utf8(), nargs=-1),
+    click.option("--queue", type=Utf8(), metavar="NAME", help="Every dead letter from this queue."),
+    click.option("--all", "everything", is_flag=True, help="Every dead letter."),
+    who_options,
+    confirm_options,
+    json_option,
+    with_site(),
+)
 
 
 @dead_letters.command()

@@ -26,6 +26,11 @@ _NAMESPACE = click.option(
 )
 
 
+def combined(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """The decorators as one, in the order that `--help` lists them."""
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
 def with_site(*, broker: bool = True, log_level: str = "warning") -> Callable[[Command], Command]:
     """Give a command the options that name its servers, as the argument `site`, and set up logging.
 
@@ -49,10 +54,7 @@ def with_site(*, broker: bool = True, log_level: str = "warning") -> Callable[[C
         logging = click.option(
             "--log-level", type=levels, default=log_level, envvar="SAGAFLOW_LOG_LEVEL", help="The least that is logged."
         )
-        decorated: Command = run
-        for option in (logging, _NAMESPACE, _DATABASE, *[_BROKER] * broker):
-            decorated = option(decorated)
-        return decorated
+        return combined(*[_BROKER] * broker, _DATABASE, _NAMESPACE, logging)(run)
 
     return decorate
 
@@ -108,14 +110,14 @@ def json_value_option(name: str, *, help: str, required: bool = False) -> Callab
     return click.option(name, metavar="JSON", required=required, callback=parse, help=help)
 
 
-def who_options(command: Command) -> Command:
-    by = click.option("--by", type=Utf8(), metavar="NAME", help="Who acts, for the record.  [default: user@host]")
-    return click.option("--why", type=Utf8(), help="The reason, for the record.")(by(command))
-
-
-def confirm_options(command: Command) -> Command:
-    yes = click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on many.")
-    return click.option("--dry-run", is_flag=True, help="Say what it would act on, and do nothing.")(yes(command))
+who_options = combined(
+    click.option("--why", type=Utf8(), help="The reason, for the record."),
+    click.option("--by", type=Utf8(), metavar="NAME", help="Who acts, for the record.  [default: user@host]"),
+)
+confirm_options = combined(
+    click.option("--dry-run", is_flag=True, help="Say what it would act on, and do nothing."),
+    click.option("--yes", "-y", is_flag=True, help="Do not ask before acting on many."),
+)
 
 
 def confirm(question: str, *, yes: bool) -> None:

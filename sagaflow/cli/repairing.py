@@ -8,9 +8,9 @@ from sagaflow.cli.acting import act
 from sagaflow.cli.exits import Exit
 from sagaflow.cli.filters import filter_options
 from sagaflow.cli.options import (
-    Command,
     Seconds,
     Utf8,
+    combined,
     confirm_options,
     json_option,
     json_value_option,
@@ -19,26 +19,21 @@ from sagaflow.cli.options import (
 )
 
 _wait_option = click.option("--wait", type=Seconds(), default=5, help="How long to wait for the participant's answer.")
-
-
-def _action_options(command: Command) -> Command:
-    for option in (
-        with_site(),
-        json_option,
-        click.option("--timeout", type=Seconds(zero=False), default=10, help="How long to wait for an orchestrator."),
-        click.option(
-            "--stop",
-            type=click.IntRange(0, 2**31 - 1),
-            metavar="N",
-            help="Act only if the run is still at this stop, as `show` numbers it.  [default: the stop it is at]",
-        ),
-        confirm_options,
-        filter_options,
-        who_options,
-        click.argument("id", type=Utf8(), required=False),
-    ):
-        command = option(command)
-    return command
+_action_options = combined(
+    click.argument("id", type=Utf8(), required=False),
+    who_options,
+    filter_options,
+    confirm_options,
+    click.option(
+        "--stop",
+        type=click.IntRange(0, 2**31 - 1),
+        metavar="N",
+        help="Act only if the run is still at this stop, as `show` numbers it.  [default: the stop it is at]",
+    ),
+    click.option("--timeout", type=Seconds(zero=False), default=10, help="How long to wait for an orchestrator."),
+    json_option,
+    with_site(),
+)
 
 
 @click.command(short_help="Resume a stopped run.")

@@ -1,4 +1,4 @@
-"""The commands that run until they are stopped: dev, orchestrator, worker and servers."""
+"""The commands that run until they are stopped: dev, orchestrator, worker, relay and servers."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ import click
 
 from sagaflow.cli import dashboard
 from sagaflow.cli.exits import Exit, tell
-from sagaflow.cli.options import Address, Command, Seconds, with_site
+from sagaflow.cli.options import Address, Command, Seconds, combined, with_site
 from sagaflow.cli.site import Site
 
 # Spelt out, because importing the runtime's would load pydantic for `--help`. A test keeps them equal.
@@ -44,21 +44,16 @@ _connections_option = click.option(
 
 
 def _process_options(grace: float = GRACE) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in (
-            with_site(log_level="info"),
-            click.option("--lifeline", type=int, hidden=True),
-            click.option("--observe", is_flag=True, hidden=True),
-            click.option(
-                "--http", type=Address(), help="Serve /healthz, /readyz and /metrics. The host defaults to loopback."
-            ),
-            click.option("--grace", type=Seconds(), default=grace, help="How long running work may take at exit."),
-            click.argument("target", metavar="MODULE:APP"),
-        ):
-            command = option(command)
-        return command
-
-    return decorate
+    return combined(
+        click.argument("target", metavar="MODULE:APP"),
+        click.option("--grace", type=Seconds(), default=grace, help="How long running work may take at exit."),
+        click.option(
+            "--http", type=Address(), help="Serve /healthz, /readyz and /metrics. The host defaults to loopback."
+        ),
+        click.option("--observe", is_flag=True, hidden=True),
+        click.option("--lifeline", type=int, hidden=True),
+        with_site(log_level="info"),
+    )
 
 
 @click.command(short_help="Run a whole app in one process, with or without servers.")
