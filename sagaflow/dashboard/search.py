@@ -10,7 +10,7 @@ from starlette.responses import Response
 from sagaflow.core.errors import InvalidInput
 from sagaflow.core.state import Reason, Status
 from sagaflow.dashboard.visit import Visit
-from sagaflow.ops.runs import summary
+from sagaflow.ops.runs import load_each, summary
 from sagaflow.settings import parse_duration
 from sagaflow.store.runs import Filter
 
@@ -25,8 +25,7 @@ async def page(visit: Visit) -> Response:
         return visit.redirect("/run", id=query["id"])
     store, skip = (await visit.backend.console()).runs, int(number(query, "skip", 100_000) or 0)
     ids = (await store.find(read_filter(query), skip + PAGE + 1))[skip:]
-    loaded = await store.load(ids[:PAGE])
-    runs = [loaded[id].run for id in ids[:PAGE] if id in loaded]
+    runs = [run async for run in load_each(store, ids[:PAGE])]
     given, older = filter_fields(query), None
     if len(ids) > PAGE and runs:
         # Runs can start at the same instant, so the next page takes in the last instant and skips those shown.

@@ -11,7 +11,7 @@ from sagaflow.core.state import Cancel, Status
 from sagaflow.core.view import Run
 from sagaflow.ops.audit import audited
 from sagaflow.ops.console import Console
-from sagaflow.ops.runs import LOAD_AT_ONCE, moment
+from sagaflow.ops.runs import load_each, moment
 from sagaflow.runtime.client import Client
 from sagaflow.runtime.tasks import at_most
 from sagaflow.store.runs import Filter, RunStore
@@ -42,19 +42,14 @@ class Tally:
 async def choose(store: RunStore, verb: Verb, wanted: Filter) -> list[Target]:
     """The matching runs that the action could apply to, oldest first."""
     only_stopped = verb in (Verb.RETRY, Verb.RESOLVE) and not wanted.status
-    ids = await store.find(replace(wanted, live=True, status="stopped" if only_stopped else wanted.status), MOST_RUNS)
-    ids.reverse()
-    targets = []
-    for start in range(0, len(ids), LOAD_AT_ONCE):
-        loaded = await store.load(batch := ids[start : start + LOAD_AT_ONCE])
-        for run in (loaded[id].run for id in batch if id in loaded):
-            is_stopped = run.head.status is Status.STOPPED
-            # One that has moved on since the search is not what the filter asked for.
-            if run.head.status == (wanted.status or run.head.status) and run.head.reason == (
-                wanted.reason or run.head.reason
-            ):
-                targets.append(Target(run.origin.id, run.origin.saga, run.head.stops if is_stopped else None))
-    return targets
+    wanted = replace(wanted, live=True, status="stopped" if only_stopped else wanted.status)
+    ids = await store.find(wanted, MOST_RUNS)
+    return [
+        Target(run.origin.id, run.origin.saga, run.head.stops if run.head.status is Status.STOPPED else None)
+        async for run in load_each(store, ids[::-1])
+        # One that has moved on since the search is not what the filter asked for.
+        if wanted.status in (None, run.head.status) and wanted.reason in (None, run.head.reason)
+    ]
 
 
 def by_saga(targets: list[Target]) -> str:

@@ -1,5 +1,6 @@
 """Queries on the record of runs. They need only the database."""
 
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -87,13 +88,16 @@ def key_of(run: RunState, call: Call) -> str:
 
 async def list_runs(store: RunStore, wanted: Filter, limit: int) -> list[Summary]:
     """Newest first."""
-    ids = await store.find(wanted, limit)
-    summaries = []
+    return [summary(run) async for run in load_each(store, await store.find(wanted, limit))]
+
+
+async def load_each(store: RunStore, ids: Sequence[str]) -> AsyncIterator[RunState]:
+    """In that order, without any that have been pruned."""
     for start in range(0, len(ids), LOAD_AT_ONCE):
-        batch = ids[start : start + LOAD_AT_ONCE]
-        loaded = await store.load(batch)
-        summaries += [summary(loaded[id].run) for id in batch if id in loaded]
-    return summaries
+        loaded = await store.load(batch := ids[start : start + LOAD_AT_ONCE])
+        for id in batch:
+            if id in loaded:
+                yield loaded[id].run
 
 
 async def load_run(store: RunStore, id: str) -> Stored:
