@@ -6,6 +6,11 @@ from dataclasses import dataclass
 
 from sagaflow.ops import dead_letters
 from sagaflow.ops.console import Console
+from sagaflow.runtime.tasks import at_most
+from sagaflow.transport.contract import Depth
+
+ASK_AT_ONCE = 8
+"""Each question takes a channel and three round trips."""
 
 
 @dataclass(kw_only=True)
@@ -39,8 +44,15 @@ async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
     letters = await dead_letters.read(console) if count_dead else []
     dead = max(await dead_letters.count(console), len(letters))
     buried, now, found = Counter(letter.queue for letter in letters), time.time(), []
-    for row in await console.site.queues():
-        depth, work = await console.transport.depth(row.name), waiting.get(row.name)
+    rows = await console.site.queues()
+    depths: dict[str, Depth | None] = {}
+
+    async def measure(queue: str) -> None:
+        depths[queue] = await console.transport.depth(queue)
+
+    await at_most(ASK_AT_ONCE, measure, [row.name for row in rows])
+    for row in rows:
+        depth, work = depths[row.name], waiting.get(row.name)
         if depth is None and work is None:
             continue  # Of a step or saga that has been retired.
         health = QueueHealth(
