@@ -51,11 +51,12 @@ async def _act_on_many(
     from sagaflow.cli import output
     from sagaflow.core.messages import Verb
     from sagaflow.ops import bulk
+    from sagaflow.ops.runs import counted
     from sagaflow.runtime.handle import whoami
 
     async with site.console() as console:
         targets = await bulk.choose(console.runs, Verb(verb), wanted)
-        what = f"{verb} {len(targets):,} runs ({bulk.by_saga(targets)})"
+        what = f"{verb} {counted(len(targets), 'run')} ({bulk.by_saga(targets)})"
         if dry_run or not targets:
             ids = [target.id for target in targets]
             output.print_json({"matched": len(ids), "ids": ids}) if as_json else output.print_lines(
@@ -63,7 +64,7 @@ async def _act_on_many(
             )
             tell(f"This would {what}." if targets else f"No run that matches is in a state to {verb}.")
             return Exit.OK
-        confirm(f"This will {what}. Go on?", yes=yes)
+        confirm(what, yes=yes)
         terminal = Console(stderr=True)
         async with site.client() as client:
             with Progress(console=terminal, disable=not terminal.is_terminal, transient=True) as progress:
@@ -96,7 +97,7 @@ async def _act_on_one(verb: str, *, site: Site, id: str, as_json: bool, **fields
             lines += [output.line(), output.line("To follow it: ", (show, "bold cyan"))]
         output.print_lines(lines)
     if result.refusal:
-        tell(f'Error: Run "{id}" cannot be cancelled, because {result.refusal}.')
+        tell(f"Error: {result.refusal}")
         return Exit.REFUSED
     if verb == "settle" and not result.answer:
         tell(f"The participant has not answered within {fields['wait']:g} s. Its answer will be in `{show}`.")

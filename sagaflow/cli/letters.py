@@ -117,6 +117,7 @@ async def _clear(
 ) -> None:
     from sagaflow.core.errors import NotFound
     from sagaflow.ops import dead_letters
+    from sagaflow.ops.runs import counted
     from sagaflow.runtime.handle import whoami
 
     if [bool(ids), bool(queue), everything].count(True) != 1:
@@ -128,7 +129,7 @@ async def _clear(
         if missing := set(ids) - chosen:
             raise NotFound(f'There is no dead letter "{min(missing)}". Take its id from `sagaflow dead-letters`.')
         if letters and not dry_run:
-            confirm(f"{verb.title()} {len(letters):,} dead letters?", yes=yes or bool(ids))
+            confirm(f"{verb} {counted(len(letters), 'dead letter')}", yes=yes or bool(ids))
             what = ", ".join(ids) or queue or "all"
             letters = await dead_letters.clear(
                 console,

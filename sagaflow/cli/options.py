@@ -120,12 +120,14 @@ confirm_options = combined(
 )
 
 
-def confirm(question: str, *, yes: bool) -> None:
+def confirm(what: str, *, yes: bool) -> None:
     if yes:
         return
     if not sys.stdin.isatty():
-        raise click.UsageError(f"{question} There is no terminal to ask on. Add --yes, or --dry-run to look first.")
-    click.confirm(question, abort=True, err=True)
+        raise click.UsageError(
+            f"This will {what}, and there is no terminal to ask on. Add --yes, or --dry-run to look first."
+        )
+    click.confirm(f"This will {what}. Go on?", abort=True, err=True)
 
 
 class Address(click.ParamType[tuple[str, int]]):

@@ -44,7 +44,7 @@ async def act(visit: Visit) -> Response:
             by=visit.operator,
         )
     if repaired.refusal:
-        raise Refused(f'Run "{id}" cannot be cancelled, because {repaired.refusal}.')
+        raise Refused(repaired.refusal)
     return visit.redirect("/run", id=id)
 
 

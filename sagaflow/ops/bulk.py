@@ -11,7 +11,7 @@ from sagaflow.core.state import Cancel, Status
 from sagaflow.core.view import Run
 from sagaflow.ops.audit import audited
 from sagaflow.ops.console import Console
-from sagaflow.ops.runs import load_each, moment
+from sagaflow.ops.runs import counted, load_each, moment
 from sagaflow.runtime.client import Client
 from sagaflow.runtime.tasks import at_most
 from sagaflow.store.runs import Filter, RunStore
@@ -70,7 +70,7 @@ async def apply(
 ) -> Tally:
     """`details` are those of `Handle.act`. It gives up at the first request that no orchestrator answers."""
     tally = Tally()
-    what = f"{verb} {len(targets):,} runs with {describe_filter(wanted)}"
+    what = f"{verb} {counted(len(targets), 'run')} with {describe_filter(wanted)}"
     async with audited(console, what, by, why, tally.__str__) as tally.audit:
         reason = f"{why or 'one of many'} (audit {tally.audit})"
 

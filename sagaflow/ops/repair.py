@@ -26,7 +26,7 @@ class Repair:
     answer: Event | None
     """What the participant said, if the action asked it and it answered in time."""
     refusal: str | None
-    """Why a cancel was refused."""
+    """The error to show, if a cancel was refused."""
 
 
 async def repair(
@@ -61,7 +61,8 @@ async def repair(
         answer = _answer(run.history[len(before.history) :])
         if answer or not _asks(verb, stored) or time.monotonic() >= give_up:
             refused = verb is Verb.CANCEL and run.cancel is Cancel.REFUSED
-            return Repair(run=run, answer=answer, refusal=refusal(stored.run) if refused else None)
+            error = f'Run "{id}" cannot be cancelled, because {refusal(stored.run)}.' if refused else None
+            return Repair(run=run, answer=answer, refusal=error)
         await asyncio.sleep(POLL)
 
 

@@ -81,6 +81,10 @@ def span(seconds: float) -> str:
     return f"{seconds / size:.0f} {unit}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def key_of(run: RunState, call: Call) -> str:
     """The key that its handler is given. A silent participant has not reported it, so it is derived."""
     return call.key or idempotency_key(record_key(run.origin.uid, call.step, call.direction), call.failed_round)

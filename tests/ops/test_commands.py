@@ -26,6 +26,7 @@ def test_one_command_resumes_the_runs_that_match_after_a_dry_run_and_leaves_an_a
     assert own.cli("retry", *choice, "--dry-run").stdout.split() == ids[::2]
     assert own.cli("retry", *choice, "--older-than", "30m", "--json").json() == {"matched": 0, "ids": []}
     assert_refusal(own.cli("retry", *choice), 2, "This will retry 3 runs", "--yes")
+    assert_refusal(own.cli("retry", "--saga", "order"), 2, "This will retry 1 run (1 of order), and there is no")
     assert_refusal(own.cli("retry", ids[0], *choice), 2, "not both")
     assert_refusal(own.cli("abandon", "--saga", "", "--yes"), 2, "It is empty")
     assert_refusal(own.cli("list", "--older-than", "soon"), 2, "not an age")
