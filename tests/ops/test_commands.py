@@ -30,6 +30,7 @@ def test_one_command_resumes_the_runs_that_match_after_a_dry_run_and_leaves_an_a
     assert_refusal(own.cli("retry", ids[0], *choice), 2, "not both")
     assert_refusal(own.cli("abandon", "--saga", "", "--yes"), 2, "It is empty")
     assert_refusal(own.cli("list", "--older-than", "soon"), 2, "not an age")
+    assert own.cli("retry", *choice, "--older-than", "999999d", "--json").json() == {"matched": 0, "ids": []}
     assert len(own.cli("list", "--status", "stopped", "--json").json()) == 7
 
     done = own.cli("retry", *choice, "--yes", "--by", "ops", "--why", "it is back", "--json").json()
@@ -38,7 +39,7 @@ def test_one_command_resumes_the_runs_that_match_after_a_dry_run_and_leaves_an_a
         assert f"it is back (audit {done['audit']})" in json.dumps(own.until(id, "completed")["history"])
     (entry,) = own.cli("audit", "--json").json()
     assert (entry["by"], entry["outcome"]) == ("ops", "3 applied, 0 refused") and "reason=failed" in entry["what"]
-    assert own.cli("cancel", "--saga", "careful", "--yes").code == 0
+    assert own.cli("cancel", "--saga", "careful", "--newer-than", "999999d", "--yes").code == 0
     assert [own.until(id, "compensated")["id"] for id in ids[1::2]] == ids[1::2]
     assert own.show(other)["status"] == "stopped"
 
