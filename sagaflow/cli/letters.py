@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sagaflow.cli.exits import tell
-from sagaflow.cli.options import Command, Utf8, confirm, confirm_options, json_option, who_options, with_site
+from sagaflow.cli.options import Utf8, combined, confirm, confirm_options, json_option, who_options, with_site
 from sagaflow.cli.site import Site
 
 if TYPE_CHECKING:
@@ -77,18 +77,15 @@ async def show(site: Site, id: str, raw: bool, as_json: bool) -> None:
         )
 
 
-def _choice_options(command: Command) -> Command:
-    for option in (
-        with_site(),
-        json_option,
-        confirm_options,
-        who_options,
-        click.option("--all", "everything", is_flag=True, help="Every dead letter."),
-        click.option("--queue", type=Utf8(), metavar="NAME", help="Every dead letter from this queue."),
-        click.argument("ids", type=Utf8(), nargs=-1),
-    ):
-        command = option(command)
-    return command
+_choice_options = combined(
+    click.argument("ids", type=Utf8(), nargs=-1),
+    click.option("--queue", type=Utf8(), metavar="NAME", help="Every dead letter from this queue."),
+    click.option("--all", "everything", is_flag=True, help="Every dead letter."),
+    who_options,
+    confirm_options,
+    json_option,
+    with_site(),
+)
 
 
 @dead_letters.command()
@@ -120,6 +117,7 @@ async def _clear(
 ) -> None:
     from sagaflow.core.errors import NotFound
     from sagaflow.ops import dead_letters
+    from sagaflow.ops.runs import counted
     from sagaflow.runtime.handle import whoami
 
     if [bool(ids), bool(queue), everything].count(True) != 1:
@@ -131,7 +129,7 @@ async def _clear(
         if missing := set(ids) - chosen:
             raise NotFound(f'There is no dead letter "{min(missing)}". Take its id from `sagaflow dead-letters`.')
         if letters and not dry_run:
-            confirm(f"{verb.title()} {len(letters):,} dead letters?", yes=yes or bool(ids))
+            confirm(f"{verb} {counted(len(letters), 'dead letter')}", yes=yes or bool(ids))
             what = ", ".join(ids) or queue or "all"
             letters = await dead_letters.clear(
                 console,

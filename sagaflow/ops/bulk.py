@@ -10,8 +10,8 @@ from sagaflow.core.messages import Verb
 from sagaflow.core.state import Cancel, Status
 from sagaflow.core.view import Run
 from sagaflow.ops.audit import audited
-from sagaflow.ops.runs import LOAD_AT_ONCE, moment
-from sagaflow.ops.site import Console
+from sagaflow.ops.console import Console
+from sagaflow.ops.runs import counted, load_each, moment
 from sagaflow.runtime.client import Client
 from sagaflow.runtime.tasks import at_most
 from sagaflow.store.runs import Filter, RunStore
@@ -28,7 +28,7 @@ class Target(NamedTuple):
 
 
 @dataclass
-class Outcome:
+class Tally:
     audit: str = ""
     applied: int = 0
     refused: int = 0
@@ -42,19 +42,14 @@ class Outcome:
 async def choose(store: RunStore, verb: Verb, wanted: Filter) -> list[Target]:
     """The matching runs that the action could apply to, oldest first."""
     only_stopped = verb in (Verb.RETRY, Verb.RESOLVE) and not wanted.status
-    ids = await store.find(replace(wanted, live=True, status="stopped" if only_stopped else wanted.status), MOST_RUNS)
-    ids.reverse()
-    targets = []
-    for start in range(0, len(ids), LOAD_AT_ONCE):
-        loaded = await store.load(batch := ids[start : start + LOAD_AT_ONCE])
-        for run in (loaded[id].run for id in batch if id in loaded):
-            is_stopped = run.head.status is Status.STOPPED
-            # One that has moved on since the search is not what the filter asked for.
-            if run.head.status == (wanted.status or run.head.status) and run.head.reason == (
-                wanted.reason or run.head.reason
-            ):
-                targets.append(Target(run.origin.id, run.origin.saga, run.head.stops if is_stopped else None))
-    return targets
+    wanted = replace(wanted, live=True, status="stopped" if only_stopped else wanted.status)
+    ids = await store.find(wanted, MOST_RUNS)
+    return [
+        Target(run.origin.id, run.origin.saga, run.head.stops if run.head.status is Status.STOPPED else None)
+        async for run in load_each(store, ids[::-1])
+        # One that has moved on since the search is not what the filter asked for.
+        if wanted.status in (None, run.head.status) and wanted.reason in (None, run.head.reason)
+    ]
 
 
 def by_saga(targets: list[Target]) -> str:
@@ -72,12 +67,12 @@ async def apply(
     why: str | None = None,
     advance: Callable[[], object] = lambda: None,
     **details: Any,
-) -> Outcome:
+) -> Tally:
     """`details` are those of `Handle.act`. It gives up at the first request that no orchestrator answers."""
-    outcome = Outcome()
-    what = f"{verb} {len(targets):,} runs with {describe_filter(wanted)}"
-    async with audited(console, what, by, why, outcome.__str__) as outcome.audit:
-        reason = f"{why or 'one of many'} (audit {outcome.audit})"
+    tally = Tally()
+    what = f"{verb} {counted(len(targets), 'run')} with {describe_filter(wanted)}"
+    async with audited(console, what, by, why, tally.__str__) as tally.audit:
+        reason = f"{why or 'one of many'} (audit {tally.audit})"
 
         async def act(target: Target) -> None:
             try:
@@ -87,14 +82,14 @@ async def apply(
                 )
                 if verb is Verb.CANCEL and run.cancel is Cancel.REFUSED:
                     raise Refused(f'Run "{target.id}" is past the point where it can be cancelled.')
-                outcome.applied += 1
+                tally.applied += 1
             except (Refused, InvalidInput, NotFound) as error:
-                outcome.refused += 1
-                outcome.examples = [*outcome.examples, str(error)][:5]
+                tally.refused += 1
+                tally.examples = [*tally.examples, str(error)][:5]
             advance()
 
         await at_most(AT_ONCE, act, targets)
-    return outcome
+    return tally
 
 
 def describe_filter(wanted: Filter) -> str:
