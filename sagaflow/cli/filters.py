@@ -21,7 +21,7 @@ def _ago(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float
 
     if (seconds := parse_duration(age)) is None:
         raise click.BadParameter(f"{age!r} is not an age. Write it as in 90s, 15m, 12h or 30d.")
-    return time.time() - seconds
+    return max(time.time() - seconds, 1)
 
 
 def _name(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:

@@ -136,6 +136,8 @@ def _why(error: BaseException) -> str:
         return "it did not answer in time"
     if isinstance(error, asyncio.CancelledError):
         return "the connection was lost"
+    if type(error) is exceptions.DeliveryError:
+        return "it refused a message, since a queue is full or has no leader"
     if isinstance(error, exceptions.InvalidFrameError) and "OpenOk" in str(error):
         return "the virtual host does not exist, or this user may not use it"
     return describe(error)

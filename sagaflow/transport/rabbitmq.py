@@ -82,8 +82,10 @@ class RabbitMQ:
             message_id=next(self._message_ids),  # The library matches returned messages by this alone.
             headers=dict(headers) if headers else None,
         )
+        # A transient queue on a node that is down stays bound, and refuses every message until the node is back.
+        may_be_dropped = () if route.durable else (exceptions.DeliveryError, TimeoutError)
         try:
-            with self._out.faults():
+            with self._out.faults(), suppress(*may_be_dropped):
                 await channel.basic_publish(
                     body,
                     exchange=route.exchange,
@@ -118,6 +120,16 @@ class RabbitMQ:
             await quietly(channel.close())
 
     async def _declare(self, link: Link, routes: Sequence[Route]) -> None:
+        """A queue that another channel is just making is reported as not found."""
+        while True:
+            try:
+                return await self._make(link, routes)
+            except Unavailable as error:
+                if not isinstance(error.__cause__, exceptions.ChannelNotFoundEntity):
+                    raise
+            await asyncio.sleep(0.1)
+
+    async def _make(self, link: Link, routes: Sequence[Route]) -> None:
         """A user who may not declare relies on an administrator's definitions. Using the route shows any gap."""
         async with self._scratch_channel(link) as channel:
             with suppress(exceptions.ChannelAccessRefused):

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 
 from aiormq import Channel
 
+from sagaflow.core.messages import Answer
 from sagaflow.servers import Servers
 from tests.runtime.conftest import site, urls
 from tests.runtime.support import A, Order, Shop, Site, saga, until
@@ -42,6 +43,16 @@ async def test_client_notices_that_its_answers_no_longer_reach_it(site):
     assert (await site.finish(order)).status == "completed"
 
 
+async def test_answer_that_the_broker_refuses_holds_nothing_up(site):
+    channel, route = await (await site.channel()).get_underlay_channel(), site.topology.answers("gone")
+    await channel.queue_declare(
+        route.queue, exclusive=True, arguments={"x-max-length": 0, "x-overflow": "reject-publish"}
+    )
+    await channel.queue_bind(route.queue, route.exchange, route.key)
+    sent = site.client._asker._sender.send([Answer(client="gone", request="1")])
+    assert await asyncio.wait_for(asyncio.gather(*sent), 10) == [None]
+
+
 async def test_request_to_consume_that_is_never_answered_is_made_again(site, monkeypatch):
     consume, hung = Channel.basic_consume, []
 
@@ -54,3 +65,17 @@ async def test_request_to_consume_that_is_never_answered_is_made_again(site, mon
     monkeypatch.setattr(Channel, "basic_consume", hang_once)
     await site.run(order := saga(), Shop())
     assert ((await site.finish(order)).status, len(hung)) == ("completed", 1)
+
+
+async def test_queue_that_another_process_is_just_making_is_waited_for(site, monkeypatch):
+    declare, refused = Channel.queue_declare, []
+
+    async def refuse_twice(channel, queue, *args, **options):
+        if queue.endswith(".dead") and len(refused) < 2:
+            refused.append(queue)
+            return await declare(channel, f"{queue}.absent", passive=True)
+        return await declare(channel, queue, *args, **options)
+
+    monkeypatch.setattr(Channel, "queue_declare", refuse_twice)
+    await site.run(order := saga(), Shop())
+    assert ((await site.finish(order)).status, len(refused)) == ("completed", 2)

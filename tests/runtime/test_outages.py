@@ -5,7 +5,6 @@ from contextlib import AsyncExitStack
 
 import pytest
 import trustme
-from structlog.testing import capture_logs
 
 from sagaflow import Client, Retry, Unavailable, outage
 from sagaflow.runtime import asker
@@ -80,16 +79,16 @@ def short_consumer_timeout(own_servers):
     configure(1_800_000, 60_000)
 
 
-async def test_handler_that_outlasts_the_consumer_timeout_has_one_effect(site, short_consumer_timeout):
+async def test_handler_that_outlasts_the_consumer_timeout_has_one_effect(site, short_consumer_timeout, caplog):
     shop, orders = Shop(transactional=True), in_each_mode(retry=Retry(attempts=1))
     gate = shop.hold("b")
     await site.run(*orders)
     transport = (await site.work(*orders, shop)).environment.transport
     handles = [await site.client.start(order, Order()) for order in orders]
     await until(lambda: shop.calls.count("b") == 2)
-    with capture_logs() as logs:
-        queue = site.topology.commands(B.contract, False).queue
-        await until(lambda: ("consuming again", queue) in [(line["event"], line.get("queue")) for line in logs])
+    queue = site.topology.commands(B.contract, False).queue
+    with caplog.at_level("INFO", "sagaflow"):
+        await until(lambda: f"event='consuming again' queue='{queue}'" in caplog.messages)
     gate.set()
     for handle, order in zip(handles, orders, strict=True):
         assert ((await handle.wait(30)).status, await site.effects(handle.id)) == ("completed", ["a", "b", "c"])
