@@ -70,8 +70,7 @@ class _Transaction:
                     f"The SQLAlchemy engine is for {dialect}. A participant's must be for PostgreSQL."
                 )
             self._link, self._root = session.connection(), session.get_transaction()
-            for part in _script("begin_handler"):
-                session.execute(part)
+            session.execute(_one_statement("begin_handler", 1))  # SQLAlchemy begins for itself.
             event.listen(session, "before_commit", _refuse_commit)
 
         try:
@@ -103,7 +102,7 @@ class _Transaction:
         def work(session: Session) -> None:
             session.flush()
             try:
-                session.execute(_script("commit_handler")[0])
+                session.execute(_one_statement("commit_handler", 0, 1))
             except exc.DBAPIError as error:
                 if "sagaflow_guard" in str(error.orig):
                     raise Escaped from None
@@ -133,9 +132,10 @@ def _without_comments(name: str) -> str:
 
 
 @cache
-def _script(name: str) -> list[TextClause]:
-    """SQLAlchemy begins for itself, and some drivers take one statement at a time."""
-    return [text(part) for part in _without_comments(name).split(";") if part.strip() != "BEGIN"]
+def _one_statement(name: str, first: int, last: int | None = None) -> TextClause:
+    """Part of a script, in one round trip. Some drivers take only one statement at a time."""
+    parts = _without_comments(name).split(";")[first:last]
+    return text(f"DO $$ BEGIN {''.join(f'EXECUTE $part${part}$part$;' for part in parts)} END $$")
 
 
 @cache

@@ -110,6 +110,13 @@ CREATE TABLE sagaflow.audits (
     outcome   text
 );
 
+-- The default compression of a large payload costs more than everything else that is done with it.
+DO $$ BEGIN
+    ALTER TABLE sagaflow.journal ALTER entry SET COMPRESSION lz4;
+    ALTER TABLE sagaflow.inbox ALTER record SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN NULL; -- A server can be built without it.
+END $$;
+
 CREATE FUNCTION sagaflow.refuse_commit() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     RAISE EXCEPTION 'a handler must not commit ctx.tx: sagaflow commits it together with the inbox record';
 END $$;
