@@ -79,11 +79,14 @@ class Soak:
         caught = [who for who in self._crowd.everyone if who.began < since < who.ended and not who.saga.plan.locking]
         await _until(lambda: all(who.run for who in caught), 60)
         trail = await read_trail(self._stage)
-        moved = [min([who.ended, *(effect.at for effect in trail[who.id] if effect.at > since)]) for who in caught]
-        took = max(moved, default=since) - since
+        stood = [
+            (min([who.ended, *(effect.at for effect in trail[who.id] if effect.at > since)]) - since, who.id)
+            for who in caught
+        ]
+        took, id = max(stood, default=(0, ""))
         self._findings.recoveries[kind.name] = took, kind.limit
         if kind.limit and took > kind.limit:
-            self._findings.problems.append(f"{kind.name}: runs stood for {took:.1f} s, and the limit is {kind.limit} s")
+            self._findings.problems.append(f"{kind.name}: {id} stood for {took:.1f} s; the limit is {kind.limit} s")
 
     async def _storm(self, faults: int, runs: int) -> None:
         """Faults overlap. Each is due at a count of starts, so they are spread over the runs on any machine."""

@@ -190,7 +190,8 @@ class BrokerAsker(Asker):
                 if inquiry.ask_again or now >= remind:
                     if reminder is None or reminder.done():
                         (reminder,) = self._sender.send([inquiry.question])
-                    pause = min(2 * pause, LONGEST_REMINDER)
+                    # Just after a reconnection, a cluster is most apt to lose the answer again.
+                    pause = FIRST_REMINDER if inquiry.ask_again else min(2 * pause, LONGEST_REMINDER)
                     inquiry.ask_again, remind = False, now + pause
                 inquiry.changed.clear()
                 timer = loop.call_at(min(give_up, remind) + 0.001, inquiry.changed.set)

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from aiormq import Channel
 
 from sagaflow.core.messages import Answer
+from sagaflow.runtime import asker
 from sagaflow.servers import Servers
 from tests.runtime.conftest import site, urls
 from tests.runtime.support import A, Order, Shop, Site, saga, until
@@ -41,6 +42,22 @@ async def test_client_notices_that_its_answers_no_longer_reach_it(site):
     await site.finish(order)
     await (await site.channel()).exchange_delete(site.topology.answers("any").exchange)
     assert (await site.finish(order)).status == "completed"
+
+
+async def test_answer_that_is_lost_after_many_reconnections_is_soon_asked_for_again(site, monkeypatch):
+    monkeypatch.setattr(asker, "FIRST_REMINDER", 0.2)
+    shop, order, client, lost = Shop(), saga(), site.client._asker, []
+    gate = shop.hold("c")
+    await site.run(order, shop)
+    waiting = asyncio.ensure_future((handle := await site.client.start(order, Order())).wait(20))
+    for _ in range(10):
+        client._ask_all_again()
+        await until(lambda: not handle._start.ask_again)
+    with monkeypatch.context() as deaf:
+        deaf.setattr(client, "hear", lost.append)
+        gate.set()
+        await until(lambda: any(answer.run for answer in lost))
+    assert (await waiting).status == "completed"
 
 
 async def test_answer_that_the_broker_refuses_holds_nothing_up(site):
