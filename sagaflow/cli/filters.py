@@ -45,7 +45,9 @@ def filter_options(command: Command) -> Command:
         click.option("--saga", type=Utf8(), metavar="NAME", callback=_name, help="Only runs of this saga."),
         click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status."),
         click.option("--reason", type=click.Choice(REASONS), help="Only runs that are stopped for this reason."),
-        click.option("--step", type=Utf8(), metavar="NAME", callback=_name, help="Only runs that are at this step."),
+        click.option(
+            "--step", type=Utf8(), metavar="NAME", callback=_name, help="Only runs at this step, as in bank.pay."
+        ),
         label_option("Only runs with this label. Repeat it to ask for several."),
         age("--older-than", "started_before", help="Only runs that started before, as in 15m."),
         age("--newer-than", "started_after", help="Only runs that started since."),

@@ -23,7 +23,7 @@ def act(turn: Turn, action: Action) -> None:
     if action.stop is not None and not (stopped and action.stop == head.stops):
         raise Refused(
             f'Run "{action.id}" has moved on since stop {action.stop}, which this {action.verb} answers, '
-            f"and is now {head.status}. Look at it again."
+            f"and is now {f'at stop {head.stops}' if stopped else head.status}. Look at it again."
         )
     if action.verb is not Verb.CANCEL and head.status in FINAL:
         raise Refused(f'Run "{action.id}" is {head.status}, which is final. There is nothing to {action.verb}.')

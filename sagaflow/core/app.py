@@ -30,6 +30,9 @@ class App:
     ) -> None:
         if middleware is not None and not callable(middleware):
             raise DefinitionError("middleware is not a function. Write one `async def around(cmd, ctx, call_next)`.")
+        for what, given in (("sagas", sagas), ("participants", participants)):
+            if not isinstance(given, Iterable):
+                raise DefinitionError(f"App was given {given!r} as its {what}. Give a list, as in {what}=[...].")
         self.middleware = middleware
         self.sagas: dict[str, dict[int, Saga[Any]]] = {}
         self.participants: dict[str, Participant] = {}

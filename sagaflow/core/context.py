@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -106,6 +107,12 @@ class Context(Generic[State]):
     def heartbeat(self) -> None:
         """Start the step's deadline afresh. It returns at once, and may be called often, from any thread."""
         self._heartbeat()
+
+    if not TYPE_CHECKING:  # A type checker must still refuse it.
+
+        @cached_property
+        def tx(self) -> None:
+            raise AttributeError("Only a transactional handler has ctx.tx. Register it with transactional=True.")
 
 
 class TxContext(Context[State], Generic[State, Tx]):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from sagaflow.core.errors import InvalidInput
-from sagaflow.core.limits import MAX_LOCKS, Line
+from sagaflow.core.limits import MAX_LOCKS, Line, describe
 from sagaflow.core.plan import Kind
 from sagaflow.core.saga import Saga
 from sagaflow.core.state import Lock, Status
@@ -68,7 +68,13 @@ def wanted(turn: Turn, saga: Saga[Any]) -> tuple[Lock, ...]:
     """Where two rules give one key, the stricter limit and time-out hold."""
     found: dict[tuple[str, bool], Lock] = {}
     for rule in saga.locks:
-        given = rule.keys(turn.data().input)
+        input = turn.data().input
+        try:
+            given = rule.keys(input)
+        except Exception as error:
+            raise InvalidInput(
+                f"A lock's key function, which takes the saga's input, raised {describe(error)}"
+            ) from None
         try:
             keys = _KEYS.validate_python([given] if isinstance(given, str) else () if given is None else given)
         except ValidationError:

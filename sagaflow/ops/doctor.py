@@ -142,7 +142,7 @@ async def _deployment(console: Console, app: App | None, *, may_declare: bool) -
         yield Finding("queues", False, fault)
     if not faults:
         yield Finding("queues", True, f"{len(health.queues)} known, and none has work that nobody consumes")
-    some = f"There are {health.dead_letters:,}. See `sagaflow dead-letters`."
+    some = f"The queue holds {health.dead_letters:,}. See `sagaflow dead-letters`."
     yield _finding("dead letters", not health.dead_letters, "there are none", some)
     if app:
         app.check()

@@ -159,7 +159,7 @@ class BrokerAsker(Asker):
         if starters is None and orchestrators is None:
             raise NotFound(
                 f'The broker has no saga "{saga}" in namespace "{self.namespace}". '
-                "Check the name, and that `sagaflow orchestrator` has been started with that saga."
+                "Check the name, and that `sagaflow dev` or `sagaflow orchestrator` has been started with that saga."
             )
         # An orchestrator passes on a start that is not for it, and a queue may be left from an earlier mode.
         return starters is not None and (bool(starters.consumers) or orchestrators is None)

@@ -45,7 +45,8 @@ async def call(
         result = await (around(arguments[0], ctx, call_next) if around else call_next())
     except _FAULTS as error:
         return _interpret(handler, _unless_ours(error), command, ctx)
-    return _returned(handler, None if undo or command.event else result, ctx)
+    is_ignored = (undo or command.event) and not isinstance(result, Failed | TryAgain)
+    return _returned(handler, None if is_ignored else result, ctx)
 
 
 class Split(Exception):
@@ -99,6 +100,8 @@ def _bad_input(error: InvalidInput) -> Ending:
 
 def _returned(handler: Handler, result: object, ctx: Context[Any]) -> Ending:
     try:
+        if isinstance(result, Failed | TryAgain):
+            raise InvalidInput(f"The handler returned {type(result).__name__}. Raise it: only a batch returns one.")
         data = None if handler.role == "compensation" else handler.step.result.encode(result)
     except InvalidInput as error:
         ctx.log.error("handler's result cannot be sent", problem=describe(error))
