@@ -12,12 +12,12 @@ from sagaflow import Participant, Saga, SagaflowError, Step, testing
 from sagaflow.core import chain, inbox, limits, timers, turn, validation, wire
 from sagaflow.core.messages import Envelope
 from sagaflow.core.state import Outcome
-from sagaflow.runtime import client, job, performer
+from sagaflow.runtime import client, gatherer, job, performer
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
 from sagaflow.settings import Settings
 from sagaflow.store import database, sqlite
 from sagaflow.testing.trial import Fault
-from sagaflow.transport import declaring
+from sagaflow.transport import acks, declaring
 from sagaflow.transport.topology import Topology
 from tests.docs.pages import read, table
 
@@ -79,6 +79,8 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         ("architecture", f"sent again after {turn.FIRST_RESEND:g} s"),
         ("architecture", f"more than {timers.LATE:g} s late"),
         ("architecture", f"under {performer.QUICK * 1000:g} ms"),
+        ("architecture", f"replies for up to {gatherer.LINGER * 1000:g} ms"),
+        ("architecture", f"gathered for up to {acks.GATHER_FOR * 1000:g} ms"),
         ("choreography", f"holds {declaring.BOUNDED_BYTES >> 30} GiB"),
         ("choreography", f"grows past {chain.MAX_HOP >> 20} MiB"),
         ("language", f"`.each` | {limits.MAX_ITEMS:,}, and {limits.MAX_MESSAGE >> 20} MiB"),
