@@ -12,16 +12,16 @@ from sagaflow.core.wire import PACK_SIZE
 from sagaflow.runtime.sender import Sender
 from sagaflow.runtime.tasks import Tasks
 
-LINGER = 0.04
+LINGER = 0.1
 LOOK_EVERY = 0.004
 
 
 class Gatherer:
-    def __init__(self, sender: Sender, tasks: Tasks, has_backlog: Callable[[], bool]) -> None:
+    def __init__(self, sender: Sender, tasks: Tasks, backlog: Callable[[], int]) -> None:
         self.reject = sender.reject
         self._sender = sender
         self._tasks = tasks
-        self._has_backlog = has_backlog
+        self._backlog = backlog
         self._envelopes: list[Envelope] = []
         self._sending: list[asyncio.Task[None]] = []
 
@@ -32,7 +32,8 @@ class Gatherer:
 
     async def _send(self) -> None:
         for _ in range(round(LINGER / LOOK_EVERY)):
-            if len(self._envelopes) >= PACK_SIZE or not self._has_backlog():
+            # What is left must keep the worker busy until these replies have brought it more.
+            if not (backlog := self._backlog()) or len(self._envelopes) >= max(PACK_SIZE, backlog):
                 break
             await asyncio.sleep(LOOK_EVERY)
         envelopes, self._envelopes, self._sending = self._envelopes, [], []

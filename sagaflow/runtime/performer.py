@@ -120,8 +120,9 @@ class Performer:
             return min(resources.concurrency, max(1, resources.connections // 2))
         return resources.concurrency
 
-    def has_backlog(self) -> bool:
-        return any(lane.waiting and lane.is_quick for lane in self.lanes.values())
+    def backlog(self) -> int:
+        """How many quick commands are waiting their turn."""
+        return sum(lane.waiting for lane in self.lanes.values() if lane.waiting and lane.is_quick)
 
     def untended(self) -> list[Job]:
         """The jobs that have a heartbeat to pass on or a lease to renew."""

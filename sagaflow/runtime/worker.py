@@ -43,7 +43,7 @@ class Worker(Role):
     def __init__(self, app: App, environment: Environment) -> None:
         super().__init__(app, environment)
         self._store = InboxStore(environment.database, environment.namespace)
-        outbox = Gatherer(self.sender, self.work, lambda: self._performer.has_backlog())
+        outbox = Gatherer(self.sender, self.work, lambda: self._performer.backlog())
         self._performer: Performer = Performer(app, environment, _Batched(self.work, self._store), outbox)
         self._woken: dict[str, set[str]] = {}
         """For each step, the records that were found due and are being dealt with."""
