@@ -1,0 +1,46 @@
+"""An app whose process sends itself SIGKILL at the point that DIE_AT names."""
+
+import os
+import signal
+
+from sagaflow import App
+from sagaflow.core import inbox
+from sagaflow.runtime import job
+from sagaflow.runtime.receiver import Receiver
+from sagaflow.store.postgres import Postgres
+from sagaflow.transport.rabbitmq import RabbitMQ
+from tests.runtime.support import Shop, saga
+
+POISON = 3
+sagas = [saga(mode, mode=mode) for mode in ("orchestrated", "choreographed")]
+shop = Shop(transactional=True)
+app = App(sagas=sagas, participants=[shop.participant])
+
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_before(owner, name, is_the_moment):
+    original = getattr(owner, name)
+    setattr(owner, name, lambda _, *args: die() if is_the_moment(*args) else original(_, *args))
+
+
+def doom_its_ack(route, handle, delivery):
+    if b'"outcome":"done"' in delivery.body:
+        delivery.ack = die
+
+
+if point := os.environ.get("DIE_AT"):
+    inbox.LEASE, job.RENEW_EVERY = 1.0, 0.25
+    match point:
+        case "commit":
+            die_before(Postgres, "write", lambda name, namespace, rows: name == "save_runs" and "shop.b" in rows[0])
+        case "publish":
+            die_before(RabbitMQ, "publish", lambda route, body: route.key == "do.b")
+        case "ack":
+            die_before(Receiver, "_receive", doom_its_ack)
+        case "reply":
+            die_before(RabbitMQ, "publish", lambda route, body: b'"outcome":"done"' in body)
+        case "poison":
+            shop.on["a"] = lambda cmd, ctx: die() if cmd.n == POISON else None
