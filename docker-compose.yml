@@ -66,6 +66,10 @@ services:
     <<: *process
     command: sagaflow orchestrator workers.self_service:app --http 0.0.0.0:9100
 
+  wholesale:
+    <<: *process
+    command: sagaflow orchestrator workers.wholesale:app --http 0.0.0.0:9100
+
   inventory:
     <<: *process
     command: sagaflow worker workers.inventory:app --http 0.0.0.0:9100
