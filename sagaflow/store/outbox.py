@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from sagaflow.core.errors import ConfigurationError, InvalidInput
 from sagaflow.store.database import Session
@@ -18,7 +18,7 @@ def insert(tx: Any, namespace: str, saga: str, body: str) -> Coroutine[Any, Any,
     """Add a row through whichever kind of connection the caller has. An async one's result is to be awaited."""
     with explained():
         result = _execute(tx, namespace, saga, body)
-    return result if inspect.iscoroutine(result) else None
+    return cast("Coroutine[Any, Any, None]", result) if inspect.isawaitable(result) else None
 
 
 def _execute(tx: Any, namespace: str, saga: str, body: str) -> Any:
