@@ -91,11 +91,11 @@ async def freeze_connections(blow: Blow) -> AsyncIterator[None]:
 async def purge_queues(blow: Blow) -> AsyncIterator[None]:
     """A queue with consumers is mostly empty, so it goes round until it has destroyed something."""
     async with await aio_pika.connect(blow.stage.servers.rabbitmq.url) as connection:
-        channel, lost = await (await connection.channel()).get_underlay_channel(), 0
+        channel = await (await connection.channel()).get_underlay_channel()
         for _ in range(20):
-            if not lost:
-                lost = sum([(await channel.queue_purge(queue)).message_count or 0 for queue in PURGEABLE])
-    blow.stage.purged += lost
+            if lost := sum([(await channel.queue_purge(queue)).message_count or 0 for queue in PURGEABLE]):
+                blow.stage.purged += lost
+                break
     yield
 
 

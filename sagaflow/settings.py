@@ -1,6 +1,7 @@
 """Where the servers are: from arguments, then from the environment."""
 
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -8,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from sagaflow.core.errors import ConfigurationError
+from sagaflow.core.errors import ConfigurationError, InvalidInput
 
 DEFAULT_FILE = Path(".sagaflow", "dev.db")
 """Embedded mode's file where no URL is set, under the current folder."""
@@ -94,6 +95,13 @@ def parse_duration(text: str) -> float | None:
     """Seconds, from text such as "90", "45s", "15m", "12h" or "30d". None if it is not like that."""
     match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", text.strip(), re.ASCII)
     return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1) if match else None
+
+
+def time_ago(age: str) -> float:
+    """The time that long ago. It is never before 1970, and never 0, which would pass for no limit."""
+    if (seconds := parse_duration(age)) is None:
+        raise InvalidInput(f"{age!r} is not an age. Write it as in 90s, 15m, 12h or 30d.")
+    return max(time.time() - seconds, 1)
 
 
 def is_host(text: str) -> bool:

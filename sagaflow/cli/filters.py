@@ -1,7 +1,6 @@
 """The options that choose runs, for `list` and for the actions."""
 
 import functools
-import time
 from typing import Any
 
 import click
@@ -17,11 +16,13 @@ _FIELDS = ("saga", "status", "reason", "step", "labels", "started_before", "star
 def _ago(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float | None:
     if age is None:
         return None
-    from sagaflow.settings import parse_duration
+    from sagaflow.core.errors import InvalidInput
+    from sagaflow.settings import time_ago
 
-    if (seconds := parse_duration(age)) is None:
-        raise click.BadParameter(f"{age!r} is not an age. Write it as in 90s, 15m, 12h or 30d.")
-    return max(time.time() - seconds, 1)
+    try:
+        return time_ago(age)
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _name(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:

@@ -67,8 +67,8 @@ def names(locks: list[Lock]) -> str:
 def wanted(turn: Turn, saga: Saga[Any]) -> tuple[Lock, ...]:
     """Where two rules give one key, the stricter limit and time-out hold."""
     found: dict[tuple[str, bool], Lock] = {}
+    input = turn.data().input
     for rule in saga.locks:
-        input = turn.data().input
         try:
             given = rule.keys(input)
         except Exception as error:

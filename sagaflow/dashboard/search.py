@@ -1,7 +1,6 @@
 """Finding runs, by id or by filters, a page at a time."""
 
 import math
-import time
 from collections.abc import Mapping
 from enum import StrEnum
 
@@ -11,7 +10,7 @@ from sagaflow.core.errors import InvalidInput
 from sagaflow.core.state import Reason, Status
 from sagaflow.dashboard.visit import Visit
 from sagaflow.ops.runs import load_each, summary
-from sagaflow.settings import parse_duration
+from sagaflow.settings import time_ago
 from sagaflow.store.runs import Filter
 
 PAGE = 50
@@ -80,11 +79,7 @@ def number(fields: Mapping[str, str], name: str, most: int) -> float | None:
 
 
 def _ago(query: Mapping[str, str], name: str) -> float | None:
-    if name not in query:
-        return None
-    if (seconds := parse_duration(query[name])) is None:
-        raise InvalidInput(f"{query[name]!r} is not an age. Write it as in 90s, 15m, 12h or 30d.")
-    return max(time.time() - seconds, 0)
+    return time_ago(query[name]) if name in query else None
 
 
 def _labels(text: str) -> dict[str, str]:

@@ -45,8 +45,9 @@ async def call(
         result = await (around(arguments[0], ctx, call_next) if around else call_next())
     except _FAULTS as error:
         return _interpret(handler, _unless_ours(error), command, ctx)
-    is_ignored = (undo or command.event) and not isinstance(result, Failed | TryAgain)
-    return _returned(handler, None if is_ignored else result, ctx)
+    if isinstance(result, Failed | TryAgain):
+        return _bad_result(f"The handler returned {type(result).__name__}. Raise it: only a batch returns one.", ctx)
+    return _returned(handler, None if undo or command.event else result, ctx)
 
 
 class Split(Exception):
@@ -98,14 +99,16 @@ def _bad_input(error: InvalidInput) -> Ending:
     return Ending(Verdict.BAD_INPUT, code="bad_input", message=describe(error))
 
 
+def _bad_result(problem: str, ctx: Context[Any]) -> Ending:
+    ctx.log.error("handler's result cannot be sent", problem=problem)
+    return Ending(Verdict.BAD_RESULT, code="bad_result", message=problem)
+
+
 def _returned(handler: Handler, result: object, ctx: Context[Any]) -> Ending:
     try:
-        if isinstance(result, Failed | TryAgain):
-            raise InvalidInput(f"The handler returned {type(result).__name__}. Raise it: only a batch returns one.")
         data = None if handler.role == "compensation" else handler.step.result.encode(result)
     except InvalidInput as error:
-        ctx.log.error("handler's result cannot be sent", problem=describe(error))
-        return Ending(Verdict.BAD_RESULT, code="bad_result", message=describe(error))
+        return _bad_result(describe(error), ctx)
     return Ending(Verdict.DONE, data, events=ctx.emitted)
 
 
