@@ -18,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 TIMEOUT = 60
+SAGAFLOW = (sys.executable, "-m", "sagaflow")
 
 # A shell starts background jobs with Ctrl-C ignored, and the processes started here would inherit that.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
@@ -36,13 +37,13 @@ def wait_for(condition, timeout=TIMEOUT, explain=lambda: ""):
 class Process:
     """Its output goes to files, so it never blocks on a full pipe. It leads a process group of its own."""
 
-    def __init__(self, arguments, folder, *, env, cwd, input="", **streams):
+    def __init__(self, arguments, folder, *, env, cwd, input="", program=SAGAFLOW, **streams):
         folder = Path(tempfile.mkdtemp(prefix="process-", dir=folder))
         source, self._out, self._err = folder / "stdin", folder / "stdout", folder / "stderr"
         source.write_text(input)
         with source.open() as stdin, self._out.open("a") as stdout, self._err.open("a") as stderr:
             streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr, **streams}
-            command = [sys.executable, "-m", "sagaflow", *map(str, arguments)]
+            command = [*map(str, program), *map(str, arguments)]
             self.popen = subprocess.Popen(command, env=env, cwd=cwd, start_new_session=True, **streams)
         self.pid = self.popen.pid
         self._closed = False
@@ -124,7 +125,10 @@ class Processes:
             process.kill()
 
     def start(self, *arguments, env=None, cwd=None, **options):
-        """Start a command. `input` is text for its stdin; `stdout` and `stderr` replace the files."""
+        """Start a command. `input` is text for its stdin; `stdout` and `stderr` replace the files.
+
+        `program` replaces `python -m sagaflow`, for instance to use another interpreter.
+        """
         process = Process(arguments, self.folder, env={**self.env, **(env or {})}, cwd=cwd or self.cwd, **options)
         self._started.append(process)
         return process
