@@ -1,7 +1,7 @@
 """What the soak runs besides the shop's own services."""
 
 from sagaflow import App, Participant, RunCompensated, RunCompleted, TxContext
-from sagaflow.core.events import RunEvent
+from sagaflow.core.definition.events import RunEvent
 from workers import orders, purchasing, wholesale
 
 archive = Participant("archive")

@@ -12,7 +12,7 @@ from aio_pika.abc import AbstractIncomingMessage
 
 from chaos.apps import sagas
 from chaos.stage import NAMESPACE, Stage
-from sagaflow.runtime.feeds import all_feeds
+from sagaflow.process.queues import all_feeds
 from sagaflow.transport.topology import Topology
 from workers.contracts import charge, reserve
 

@@ -2,7 +2,8 @@
 
 import os
 
-from sagaflow.core import inbox, keys
+from sagaflow.core import inbox
+from sagaflow.core.protocol import keys
 from workers.inventory import app
 
 __all__ = ["app"]

@@ -14,7 +14,7 @@ from chaos.customers import Crowd, Customer
 from chaos.faults import TOPOLOGY, Blow, Kind, kinds, purge_queues
 from chaos.stage import NAMESPACE, Stage
 from sagaflow import Client
-from sagaflow.transport.rabbitmq import RabbitMQ
+from sagaflow.transport.rabbitmq.broker import RabbitMQ
 
 CALM_CROWD, STORM_CROWD = 60, 600
 PATIENCE = 240.0

@@ -15,7 +15,7 @@ from demo.fleet import POLL, Fleet
 from demo.sandbox import sandbox
 from demo.story import tell
 from sagaflow import SagaflowError
-from sagaflow.cli import logs
+from sagaflow.process import log_format
 from sagaflow.servers import ServersUnavailable
 
 
@@ -26,7 +26,7 @@ def main() -> int:
     options = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts background jobs with it ignored.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    logs.configure("error")  # Unconfigured, the AMQP library prints a traceback when Ctrl-C cuts a call short.
+    log_format.configure("error")  # Unconfigured, the AMQP library prints a traceback when Ctrl-C cuts a call short.
     console = Console(highlight=False, markup=False, soft_wrap=True)
     try:
         with ExitStack() as cleanup:

@@ -11,7 +11,7 @@ import asyncpg
 from demo import DemoError
 from sagaflow.servers import Servers
 from sagaflow.settings import Settings, address
-from sagaflow.transport.link import Link
+from sagaflow.transport.rabbitmq.link import Link
 from sagaflow.transport.topology import Route, Topology
 from workers.shop import app
 

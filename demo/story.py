@@ -17,7 +17,7 @@ from demo.customers import MERCHANT, MERCHANT_ID, MODES, ORDERS, REFUNDED
 from demo.fleet import POLL, Fleet
 from sagaflow import Client, Run, Status
 from sagaflow.core.inbox import LEASE
-from sagaflow.runtime.backends import database_for_reading, transport_for_client
+from sagaflow.process.backends import database_for_reading, transport_for_client
 from workers.audit import audit
 from workers.contracts import Merchant, Order
 from workers.gateway import open_gateway

@@ -4,9 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sagaflow.core.app import App
-    from sagaflow.core.context import BatchContext, Context, TxContext
-    from sagaflow.core.errors import (
+    from sagaflow.client.client import Client
+    from sagaflow.client.handle import Handle
+    from sagaflow.client.sync import SyncClient, SyncHandle
+    from sagaflow.core.definition.app import App
+    from sagaflow.core.definition.context import BatchContext, Context, TxContext
+    from sagaflow.core.definition.events import RunAbandoned, RunCompensated, RunCompleted, RunStopped
+    from sagaflow.core.definition.participant import Participant
+    from sagaflow.core.definition.run_view import Run, RunData
+    from sagaflow.core.definition.saga import Saga
+    from sagaflow.core.definition.step import Signal, Step
+    from sagaflow.core.protocol.errors import (
         ConfigurationError,
         Conflict,
         DefinitionError,
@@ -19,16 +27,10 @@ if TYPE_CHECKING:
         Unavailable,
         WaitTimeout,
     )
-    from sagaflow.core.events import RunAbandoned, RunCompensated, RunCompleted, RunStopped
-    from sagaflow.core.participant import Participant
-    from sagaflow.core.saga import Saga
-    from sagaflow.core.state import Failure, Reason, Status
-    from sagaflow.core.step import Retry, Signal, Step
-    from sagaflow.core.view import Run, RunData, StepStatus
-    from sagaflow.runtime.client import Client
-    from sagaflow.runtime.handle import Handle
-    from sagaflow.runtime.process import running
-    from sagaflow.runtime.sync import SyncClient, SyncHandle
+    from sagaflow.core.protocol.plan import Retry
+    from sagaflow.core.protocol.report import StepStatus
+    from sagaflow.core.protocol.status import Failure, Reason, Status
+    from sagaflow.serving import running
 
 __all__ = [
     "App",
@@ -70,18 +72,20 @@ __all__ = [
 
 # Lightest first. Names load on first use, so that a module of contracts pulls in no network library.
 _HOMES = (
-    "core.errors",
-    "core.step",
-    "core.state",
-    "core.view",
-    "core.events",
-    "core.saga",
-    "core.context",
-    "core.participant",
-    "core.app",
-    "runtime.client",
-    "runtime.sync",
-    "runtime.process",
+    "core.protocol.errors",
+    "core.protocol.status",
+    "core.protocol.plan",
+    "core.protocol.report",
+    "core.definition.step",
+    "core.definition.run_view",
+    "core.definition.events",
+    "core.definition.saga",
+    "core.definition.context",
+    "core.definition.participant",
+    "core.definition.app",
+    "client.client",
+    "client.sync",
+    "serving",
 )
 
 if not TYPE_CHECKING:

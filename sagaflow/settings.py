@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import Field, TypeAdapter, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from sagaflow.core.errors import ConfigurationError, InvalidInput
+from sagaflow.core.protocol.errors import ConfigurationError, InvalidInput
 
 DEFAULT_FILE = Path(".sagaflow", "dev.db")
 """Embedded mode's file where no URL is set, under the current folder."""

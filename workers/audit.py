@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from sagaflow import Run, Status, Step
-from sagaflow.core.view import MAY_STAND, STANDS
+from sagaflow.core.protocol.report import MAY_STAND, STANDS
 from workers.contracts import book_pickup, charge, open_account, reserve, send_mail, ship
 from workers.gateway import Gateway
 

@@ -10,7 +10,7 @@ import uvloop
 from benchmarks.load import PATIENCE, expect
 from benchmarks.rig import Rig
 from sagaflow import App, Client, Context, Participant, Saga, Step
-from sagaflow.runtime.environment import CONCURRENCY
+from sagaflow.process.environment import CONCURRENCY
 
 APP = "benchmarks.cases.slow:app"
 PROCESSES, SLOW_SECONDS, WAVES, QUICK_RUNS = 8, 1.0, 10, 3_000

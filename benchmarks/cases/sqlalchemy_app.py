@@ -8,7 +8,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_asyn
 from benchmarks.orders import ROWS, Order
 from benchmarks.workloads import STEPS, Done, order, result_of
 from sagaflow import App, Participant, Step, TxContext
-from sagaflow.runtime.environment import CONNECTIONS
+from sagaflow.process.environment import CONNECTIONS
 from sagaflow.sqlalchemy import sqlalchemy
 
 url = make_url(os.environ["SAGAFLOW_DATABASE_URL"]).set(drivername="postgresql+asyncpg")

@@ -5,20 +5,11 @@ from typing import Any, NoReturn
 
 import click
 
-from sagaflow.cli import (
-    dashboard,
-    definitions,
-    foreign,
-    installing,
-    letters,
-    project,
-    reading,
-    repairing,
-    serving,
-    starting,
-    watching,
-)
-from sagaflow.cli.exits import explain
+from sagaflow.cli.admin import dead_letters, monitoring, server_setup
+from sagaflow.cli.apps import definitions, other_languages, project
+from sagaflow.cli.common.exits import explain
+from sagaflow.cli.processes import dashboard, serve
+from sagaflow.cli.runs import repair, show, start
 
 
 class _Group(click.Group):
@@ -37,26 +28,26 @@ class _Group(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
     commands=[
         project.init,
-        serving.dev,
-        serving.orchestrator,
-        serving.worker,
-        serving.relay,
-        serving.servers,
-        starting.start,
-        reading.list_runs,
-        reading.show,
-        *repairing.COMMANDS,
+        serve.dev,
+        serve.orchestrator,
+        serve.worker,
+        serve.relay,
+        serve.servers,
+        start.start,
+        show.list_runs,
+        show.show,
+        *repair.COMMANDS,
         dashboard.dashboard,
-        watching.queues,
-        letters.dead_letters,
-        watching.audit,
-        watching.doctor,
-        installing.migrate,
-        installing.permissions,
+        monitoring.queues,
+        dead_letters.dead_letters,
+        monitoring.audit,
+        monitoring.doctor,
+        server_setup.migrate,
+        server_setup.permissions,
         definitions.check,
         definitions.diagram,
-        foreign.schema,
-        foreign.conformance,
+        other_languages.schema,
+        other_languages.conformance,
     ],
 )
 @click.version_option(package_name="sagaflow-rabbitmq")

@@ -14,8 +14,8 @@ from urllib.parse import urlsplit
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from sagaflow.core.errors import ConfigurationError
-from sagaflow.runtime.handle import whoami
+from sagaflow.client.handle import whoami
+from sagaflow.core.protocol.errors import ConfigurationError
 
 USERS_VARIABLE = "SAGAFLOW_DASHBOARD_USERS"
 Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]

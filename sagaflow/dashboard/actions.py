@@ -7,10 +7,10 @@ from dataclasses import replace
 from pydantic_core import from_json
 from starlette.responses import Response
 
-from sagaflow.core.errors import InvalidInput, NotFound, Refused
-from sagaflow.core.messages import Verb
-from sagaflow.core.payload import Json
-from sagaflow.core.state import Status
+from sagaflow.core.protocol.errors import InvalidInput, NotFound, Refused
+from sagaflow.core.protocol.messages import Verb
+from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.status import Status
 from sagaflow.dashboard.overview import example_of
 from sagaflow.dashboard.search import choice, filter_fields, number, read_filter
 from sagaflow.dashboard.visit import Visit

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from sagaflow.core.errors import InvalidInput, NotFound, Refused, SagaflowError, WaitTimeout
+from sagaflow.core.protocol.errors import InvalidInput, NotFound, Refused, SagaflowError, WaitTimeout
 from sagaflow.dashboard import actions, overview, pages, search
 from sagaflow.dashboard.access import HEADERS, Access, Authenticate
 from sagaflow.dashboard.backend import Backend

@@ -6,12 +6,12 @@ from collections.abc import Callable, Coroutine, Hashable
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
-from sagaflow.core.errors import SagaflowError
+from sagaflow.client.client import Client
+from sagaflow.core.protocol.errors import SagaflowError
 from sagaflow.logs import get_logger
 from sagaflow.ops.console import Console, open_console
 from sagaflow.ops.queues import Queues, queue_health
-from sagaflow.runtime.backends import transport_for_client
-from sagaflow.runtime.client import Client
+from sagaflow.process.backends import transport_for_client
 from sagaflow.settings import Settings
 
 T = TypeVar("T")

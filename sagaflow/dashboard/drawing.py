@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sagaflow.core.plan import Plan, PlannedStep
-from sagaflow.core.view import StepStatus
+from sagaflow.core.protocol.plan import Plan, PlannedStep
+from sagaflow.core.protocol.report import StepStatus
 from sagaflow.ops.detail import Detail, Event
 from sagaflow.ops.runs import StepLine
 

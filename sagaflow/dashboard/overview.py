@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from sagaflow.core.errors import InvalidInput
-from sagaflow.core.state import Status
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.status import Status
 from sagaflow.dashboard import plots
 from sagaflow.dashboard.visit import Visit
 from sagaflow.ops.console import Console
 from sagaflow.ops.detail import Detail, detail
+from sagaflow.store.admin import Standing
 from sagaflow.store.runs import Filter, RunStore
-from sagaflow.store.site import Standing
 
 WINDOWS = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
 EXPLAINED = 10

@@ -2,9 +2,10 @@
 
 from starlette.responses import Response
 
-from sagaflow.core.errors import NotFound
-from sagaflow.core.messages import Verb
-from sagaflow.core.state import AT_REST, Direction, RunState
+from sagaflow.core.protocol.errors import NotFound
+from sagaflow.core.protocol.messages import Verb
+from sagaflow.core.protocol.state import RunState
+from sagaflow.core.protocol.status import AT_REST, Direction
 from sagaflow.dashboard import drawing
 from sagaflow.dashboard.visit import Visit
 from sagaflow.ops import dead_letters

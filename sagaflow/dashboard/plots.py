@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sagaflow.dashboard.templating import duration, tone
 from sagaflow.ops.runs import moment
-from sagaflow.store.site import Ended
+from sagaflow.store.admin import Ended
 
 BARS = 60
 LEFT, TOP, WIDTH, HEIGHT = 52, 8, 480, 120

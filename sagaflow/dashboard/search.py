@@ -6,8 +6,8 @@ from enum import StrEnum
 
 from starlette.responses import Response
 
-from sagaflow.core.errors import InvalidInput
-from sagaflow.core.state import Reason, Status
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.status import Reason, Status
 from sagaflow.dashboard.visit import Visit
 from sagaflow.ops.runs import load_each, summary
 from sagaflow.settings import time_ago

@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, quote, urlencode
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from sagaflow.core.errors import InvalidInput
-from sagaflow.core.limits import MAX_MESSAGE
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.limits import MAX_MESSAGE
 from sagaflow.dashboard.access import Access
 from sagaflow.dashboard.backend import Backend
 from sagaflow.dashboard.templating import TEMPLATES

@@ -5,12 +5,13 @@ A move is offered only where the rules accept it and it changes something.
 
 from dataclasses import dataclass, field
 
-from sagaflow.core.advance import rolls_back
-from sagaflow.core.messages import Verb
-from sagaflow.core.plan import LOCAL, Kind
-from sagaflow.core.state import IN_DOUBT, Call, Cancel, Direction, Outcome, Reason, RunState, Status
-from sagaflow.core.turn import Turn
-from sagaflow.core.view import MAY_STAND, STANDS, report
+from sagaflow.core.engine.advance import rolls_back
+from sagaflow.core.engine.transition import Turn
+from sagaflow.core.protocol.messages import Verb
+from sagaflow.core.protocol.plan import LOCAL, Kind
+from sagaflow.core.protocol.report import MAY_STAND, STANDS, report
+from sagaflow.core.protocol.state import Call, RunState
+from sagaflow.core.protocol.status import IN_DOUBT, Cancel, Direction, Outcome, Reason, Status
 from sagaflow.ops.runs import key_of
 from sagaflow.ops.waiting import subject
 

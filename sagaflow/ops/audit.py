@@ -4,10 +4,10 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from sagaflow.core.limits import clip
+from sagaflow.core.protocol.limits import clip
 from sagaflow.ops.console import Console
-from sagaflow.runtime.environment import fresh_id
-from sagaflow.store.site import Audit
+from sagaflow.process.environment import fresh_id
+from sagaflow.store.admin import Audit
 
 
 @asynccontextmanager

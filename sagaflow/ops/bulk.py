@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
-from sagaflow.core.errors import InvalidInput, NotFound, Refused
-from sagaflow.core.messages import Verb
-from sagaflow.core.state import Cancel, Status
-from sagaflow.core.view import Run
+from sagaflow.client.client import Client
+from sagaflow.concurrency.tasks import at_most
+from sagaflow.core.definition.run_view import Run
+from sagaflow.core.protocol.errors import InvalidInput, NotFound, Refused
+from sagaflow.core.protocol.messages import Verb
+from sagaflow.core.protocol.status import Cancel, Status
 from sagaflow.ops.audit import audited
 from sagaflow.ops.console import Console
 from sagaflow.ops.runs import counted, load_each, moment
-from sagaflow.runtime.client import Client
-from sagaflow.runtime.tasks import at_most
 from sagaflow.store.runs import Filter, RunStore
 
 MOST_RUNS = 1_000_000

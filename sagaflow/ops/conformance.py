@@ -9,17 +9,17 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 
-from sagaflow.core import wire
-from sagaflow.core.errors import NotFound
-from sagaflow.core.limits import clip
-from sagaflow.core.messages import Command, Reply
-from sagaflow.core.payload import Json
-from sagaflow.core.state import Direction, Outcome
-from sagaflow.core.step import Retry
+from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.errors import NotFound
+from sagaflow.core.protocol.limits import clip
+from sagaflow.core.protocol.messages import Command, Reply
+from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.plan import Retry
+from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.settings import Settings
 from sagaflow.transport.contract import Delivery, Transport
-from sagaflow.transport.link import Link
-from sagaflow.transport.rabbitmq import RabbitMQ
+from sagaflow.transport.rabbitmq.broker import RabbitMQ
+from sagaflow.transport.rabbitmq.link import Link
 from sagaflow.transport.topology import Topology
 
 SILENCE = 1.0

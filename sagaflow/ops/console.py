@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from sagaflow.runtime.backends import database_for_reading, transport_for_client
+from sagaflow.process.backends import database_for_reading, transport_for_client
 from sagaflow.settings import DEFAULT_FILE, Settings
+from sagaflow.store.admin import SiteStore
 from sagaflow.store.database import Database
 from sagaflow.store.runs import RunStore
-from sagaflow.store.site import SiteStore
 from sagaflow.transport.contract import Transport
 from sagaflow.transport.topology import Topology
 

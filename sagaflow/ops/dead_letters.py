@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from sagaflow.core import wire
-from sagaflow.core.errors import Refused
-from sagaflow.core.limits import clip
-from sagaflow.core.secrets import mask
+from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.errors import Refused
+from sagaflow.core.protocol.limits import clip
+from sagaflow.core.protocol.secrets import mask
 from sagaflow.ops.audit import audited
 from sagaflow.ops.console import Console
 from sagaflow.transport.contract import Delivery

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from sagaflow.core.payload import Json
-from sagaflow.core.plan import Kind
-from sagaflow.core.secrets import WHOLE, mask
-from sagaflow.core.state import OUTPUT, Direction, Outcome
-from sagaflow.core.turn import Turn
+from sagaflow.core.engine.transition import Turn
+from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.secrets import WHOLE, mask
+from sagaflow.core.protocol.state import OUTPUT
+from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.ops.advice import Advice, advise
 from sagaflow.ops.runs import Summary, key_of, load_run, moment, summary
 from sagaflow.ops.waiting import Waiting, lock_waits, waiting

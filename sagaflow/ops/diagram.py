@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from sagaflow.core.checks import compensable
-from sagaflow.core.plan import Kind, PlannedStep
-from sagaflow.core.saga import Saga
+from sagaflow.core.definition.checks import compensable
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.protocol.plan import Kind, PlannedStep
 
 _BRACKETS = {Kind.STEP: "[]", Kind.CHILD: "[[]]", Kind.WAIT: "{{}}", Kind.SLEEP: "{{}}", Kind.ROLLBACK: "[//]"}
 

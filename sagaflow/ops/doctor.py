@@ -6,18 +6,18 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-from sagaflow.core.app import App
-from sagaflow.core.errors import SagaflowError
-from sagaflow.core.versions import compare
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.versions import compare
+from sagaflow.core.protocol.errors import SagaflowError
 from sagaflow.ops.console import Console
 from sagaflow.ops.queues import queue_health
-from sagaflow.runtime.backends import database_for_reading, transport_for_client
-from sagaflow.runtime.feeds import all_feeds
+from sagaflow.process.backends import database_for_reading, transport_for_client
+from sagaflow.process.queues import all_feeds
 from sagaflow.settings import Settings, address
 from sagaflow.store.database import Database
 from sagaflow.store.sqlite import Sqlite
 from sagaflow.transport.contract import Transport
-from sagaflow.transport.rabbitmq import RabbitMQ
+from sagaflow.transport.rabbitmq.broker import RabbitMQ
 from sagaflow.transport.topology import Topology
 
 ALARM_AFTER = 3.0

@@ -1,65 +1,16 @@
-"""Prometheus metrics, and the health that /healthz and /readyz read from them.
-
-With several processes, PROMETHEUS_MULTIPROC_DIR must be set before this module is imported.
-"""
+"""Prometheus metrics of a whole namespace."""
 
 import asyncio
-import os
 import time
-from collections.abc import Iterator
-from functools import cache
-from typing import Any
 
-from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, multiprocess
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from sagaflow.core.errors import SagaflowError
-from sagaflow.core.state import FINAL, RunState
+from sagaflow.core.protocol.errors import SagaflowError
 from sagaflow.ops.console import open_console
 from sagaflow.ops.queues import queue_health
-from sagaflow.runtime.environment import Observer
 from sagaflow.settings import Settings
 
-PULSE = 0.25
-READY_FOR = 5.0
-ALIVE_FOR = 60.0
-"""An event loop that has been blocked for longer than this fails /healthz."""
 SITE_FOR = 5.0
-
-_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2, 10, 60, 300, 1800, 3 * 3600, 86400)
-
-
-class Metrics(Observer):
-    """What this process does. Make one for the life of the process."""
-
-    def __init__(self) -> None:
-        runs = Counter("sagaflow_runs", "Runs that have ended or stopped.", ["saga", "status", "reason"])
-        lengths = Histogram("sagaflow_run_seconds", "From a run's start to its end.", ["saga"], buckets=_BUCKETS)
-        calls = Counter("sagaflow_handler_calls", "Calls of handlers, by how they ended.", ["step", "role", "ending"])
-        times = Histogram("sagaflow_handler_seconds", "Time in handlers.", ["step", "role"], buckets=_BUCKETS)
-        self._runs, self._lengths = cache(runs.labels), cache(lengths.labels)
-        self._calls, self._times = cache(calls.labels), cache(times.labels)
-        self._buried = Counter("sagaflow_messages_buried", "Messages moved to dead letters.", ["queue"])
-        self._pulse = Gauge("sagaflow_pulse_seconds", "When the event loop last ran.", multiprocess_mode="liveall")
-        self._ready = Gauge("sagaflow_ready_seconds", "When it was last consuming, or 0.", multiprocess_mode="liveall")
-        self.beat(ready=False)
-
-    def beat(self, *, ready: bool) -> None:
-        self._pulse.set(now := time.time())
-        self._ready.set(now if ready else 0)
-
-    def run_rested(self, run: RunState) -> None:
-        origin, head = run.origin, run.head
-        self._runs(origin.saga, head.status.value, head.reason.value if head.reason else "").inc()
-        if head.status in FINAL:
-            self._lengths(origin.saga).observe(head.updated_at - origin.started_at)
-
-    def handler_ended(self, contract: str, role: str, verdict: str, seconds: float) -> None:
-        self._calls(contract, role, verdict.lower()).inc()
-        self._times(contract, role).observe(seconds)
-
-    def message_buried(self, queue: str) -> None:
-        self._buried.labels(queue).inc()
 
 
 class SiteCollector:
@@ -102,24 +53,3 @@ class SiteCollector:
             for queue in health.queues:
                 family.add_metric([queue.queue], getattr(queue, name) or 0)
         return families
-
-
-def process_registry() -> CollectorRegistry:
-    """This process's metrics, or those of all its children."""
-    if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
-        return REGISTRY
-    multiprocess.MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
-    return registry
-
-
-def is_healthy(registry: CollectorRegistry) -> bool:
-    return all(age < ALIVE_FOR for age in _ages(registry, "sagaflow_pulse_seconds"))
-
-
-def is_ready(registry: CollectorRegistry, processes: int) -> bool:
-    return sum(age < READY_FOR for age in _ages(registry, "sagaflow_ready_seconds")) >= processes
-
-
-def _ages(registry: CollectorRegistry, name: str) -> Iterator[float]:
-    families: Any = (family for family in registry.collect() if family.name == name)
-    return (time.time() - sample.value for family in families for sample in family.samples)

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from sagaflow.core.app import App
-from sagaflow.core.chain import first_participant
-from sagaflow.runtime.feeds import all_feeds, commanded
+from sagaflow.core.choreography.hops import first_participant
+from sagaflow.core.definition.app import App
+from sagaflow.process.queues import all_feeds, commanded
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
 from sagaflow.transport.topology import Feed, Route, Topology
 

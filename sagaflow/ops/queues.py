@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from sagaflow.concurrency.tasks import at_most
 from sagaflow.ops import dead_letters
 from sagaflow.ops.console import Console
-from sagaflow.runtime.tasks import at_most
 from sagaflow.transport.contract import Depth
 
 ASK_AT_ONCE = 8

@@ -4,14 +4,14 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from sagaflow.core.messages import Verb
-from sagaflow.core.payload import Json
-from sagaflow.core.state import IN_DOUBT, NOT_DONE, Cancel, Outcome, Status
+from sagaflow.client.client import Client
+from sagaflow.client.handle import ANSWER_TIMEOUT, Handle
+from sagaflow.core.protocol.messages import Verb
+from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.status import IN_DOUBT, NOT_DONE, Cancel, Outcome, Status
 from sagaflow.ops.advice import has_pending_cancel, refusal
 from sagaflow.ops.detail import Detail, Event, detail
 from sagaflow.ops.runs import load_run
-from sagaflow.runtime.client import Client
-from sagaflow.runtime.handle import ANSWER_TIMEOUT, Handle
 from sagaflow.store.runs import RunStore, Stored
 
 POLL = 0.05

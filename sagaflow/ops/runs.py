@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sagaflow.core.errors import NotFound
-from sagaflow.core.keys import idempotency_key, record_key
-from sagaflow.core.state import FINAL, Call, Cancel, Failure, Reason, RunState, Status
-from sagaflow.core.view import Report, Run, StepStatus, report
+from sagaflow.core.definition.run_view import Run
+from sagaflow.core.protocol.errors import NotFound
+from sagaflow.core.protocol.keys import idempotency_key, record_key
+from sagaflow.core.protocol.report import Report, StepStatus, report
+from sagaflow.core.protocol.state import Call, RunState
+from sagaflow.core.protocol.status import FINAL, Cancel, Failure, Reason, Status
 from sagaflow.store.runs import Filter, RunStore, Stored
 
 LOAD_AT_ONCE = 100

@@ -7,10 +7,11 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
-from sagaflow.core.app import App
-from sagaflow.core.messages import WIRE_VERSION, Answer, Command, Event, Reply, Start
-from sagaflow.core.state import Direction, Hop, Outcome
-from sagaflow.core.step import Step
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.step import Step
+from sagaflow.core.protocol.messages import WIRE_VERSION, Answer, Command, Event, Reply, Start
+from sagaflow.core.protocol.state import Hop
+from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.transport.declaring import arguments
 from sagaflow.transport.topology import Route, Topology
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from sagaflow.core.plan import Kind
-from sagaflow.core.state import FINAL, Call, Direction, RunState, Status
-from sagaflow.core.turn import Turn
+from sagaflow.core.engine.transition import Turn
+from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.state import Call, RunState
+from sagaflow.core.protocol.status import FINAL, Direction, Status
 from sagaflow.ops.runs import moment
 from sagaflow.store.runs import RunStore
 

@@ -1,6 +1,6 @@
 """The launcher's one error."""
 
-from sagaflow.core.errors import SagaflowError
+from sagaflow.core.protocol.errors import SagaflowError
 
 USE_YOUR_OWN = "set SAGAFLOW_BROKER_URL and SAGAFLOW_DATABASE_URL to servers of your own"
 

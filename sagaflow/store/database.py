@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, Protocol, TypeAlias
 
-from sagaflow.core.errors import ConfigurationError, Unavailable
+from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 
 IDLE_TIMEOUT = 60
 """As in begin_handler.sql."""

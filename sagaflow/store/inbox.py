@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from sagaflow.core.inbox import Record
-from sagaflow.core.messages import Command
+from sagaflow.core.protocol.messages import Command
 from sagaflow.store.database import Session
 
 _RECORD = TypeAdapter(Record)

@@ -1,6 +1,7 @@
 """Keeping the lock table equal to what the runs' heads say."""
 
-from sagaflow.core.state import Head, Lock, RunState
+from sagaflow.core.protocol.head import Head, Lock
+from sagaflow.core.protocol.state import RunState
 from sagaflow.store.database import Row, Session
 
 

@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, cast
 
-from sagaflow.core.errors import ConfigurationError, InvalidInput
+from sagaflow.core.protocol.errors import ConfigurationError, InvalidInput
 from sagaflow.store.database import Session
 from sagaflow.store.sqlite_queries import Queries
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
-from sagaflow.core.errors import ConfigurationError, Unavailable
-from sagaflow.core.limits import describe
+from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
+from sagaflow.core.protocol.limits import describe
 from sagaflow.settings import address
 from sagaflow.store.database import Escaped, Row, Savepoint, Stale, check_schema, lost, migrations, statement
 

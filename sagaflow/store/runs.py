@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from sagaflow.core.plan import Kind
-from sagaflow.core.state import FINAL, Direction, Entry, Head, Lock, Note, RunState, restore
-from sagaflow.core.versions import Live
+from sagaflow.core.definition.versions import Live
+from sagaflow.core.protocol.head import Head, Lock
+from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.state import Entry, Note, RunState, restore
+from sagaflow.core.protocol.status import FINAL, Direction
 from sagaflow.store.database import Database, Row
 from sagaflow.store.locks import LockChanges, line_of
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sagaflow.core.errors import ConfigurationError, Unavailable
+from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.store.database import Escaped, Row, Stale, check_schema, migrations, statement
 from sagaflow.store.sqlite_queries import Queries, Record, bind, split
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from sagaflow.core.participant import OwnSessions, Role
+from sagaflow.core.definition.participant import OwnSessions, Role
 from sagaflow.store.database import Database, Transaction
 
 

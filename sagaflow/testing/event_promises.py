@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from sagaflow.core.app import App
-from sagaflow.core.messages import Event
-from sagaflow.core.state import AT_REST, FINAL, RunState, Status
+from sagaflow.core.definition.app import App
+from sagaflow.core.protocol.messages import Event
+from sagaflow.core.protocol.state import RunState
+from sagaflow.core.protocol.status import AT_REST, FINAL, Status
 from sagaflow.testing.calls import Ledger
 
 _ENDINGS = {f"Run{status.title()}": status for status in AT_REST}

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
-from sagaflow.core.app import App
-from sagaflow.core.errors import InvalidInput
-from sagaflow.core.limits import describe
-from sagaflow.core.messages import Start
-from sagaflow.core.saga import Saga
-from sagaflow.core.view import Run
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.run_view import Run
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.limits import describe
+from sagaflow.core.protocol.messages import Start
 from sagaflow.testing.event_promises import about_ending, about_events
 from sagaflow.testing.faults import Fault
 from sagaflow.testing.lock_promises import unreleased

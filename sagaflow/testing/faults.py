@@ -2,9 +2,9 @@
 
 from enum import StrEnum
 
-from sagaflow.core.messages import Action, ChildCommand, ChildReport, Command, Envelope, Reply, Start, Verb
-from sagaflow.core.participant import Handler
-from sagaflow.core.state import Outcome
+from sagaflow.core.definition.participant import Handler
+from sagaflow.core.protocol.messages import Action, ChildCommand, ChildReport, Command, Envelope, Reply, Start, Verb
+from sagaflow.core.protocol.status import Outcome
 
 
 class Fault(StrEnum):

@@ -9,15 +9,15 @@ from typing import Any, Self, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from sagaflow.core.app import App
-from sagaflow.core.errors import NotFound, WaitTimeout
-from sagaflow.core.limits import Duration, seconds
-from sagaflow.core.messages import Answer, Command, Start, Verb
-from sagaflow.core.view import Run
-from sagaflow.runtime.asker import Asker, Inquiry
-from sagaflow.runtime.client import Client
-from sagaflow.runtime.handle import Handle
-from sagaflow.runtime.tasks import Tasks
+from sagaflow.client.client import Client
+from sagaflow.client.handle import Handle
+from sagaflow.client.rpc import Asker, Inquiry
+from sagaflow.concurrency.tasks import Tasks
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.run_view import Run
+from sagaflow.core.protocol.errors import NotFound, WaitTimeout
+from sagaflow.core.protocol.limits import Duration, seconds
+from sagaflow.core.protocol.messages import Answer, Command, Start, Verb
 from sagaflow.testing.world import Post, World
 
 In = TypeVar("In")

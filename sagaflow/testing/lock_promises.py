@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Iterator
 
-from sagaflow.core.plan import Kind
-from sagaflow.core.state import FINAL, Direction, Lock, RunState, Status
+from sagaflow.core.protocol.head import Lock
+from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.state import RunState
+from sagaflow.core.protocol.status import FINAL, Direction, Status
 from sagaflow.store.locks import line_of
 from sagaflow.store.runs import RunStore
 from sagaflow.testing.promises import Runs

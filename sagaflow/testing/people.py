@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from sagaflow.core.messages import Action, Envelope, Event, Start, Verb
-from sagaflow.core.state import Direction, Reason, RunState, Status
+from sagaflow.core.protocol.messages import Action, Envelope, Event, Start, Verb
+from sagaflow.core.protocol.state import RunState
+from sagaflow.core.protocol.status import Direction, Reason, Status
 from sagaflow.testing.story import Story
 
 

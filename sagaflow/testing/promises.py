@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from sagaflow.core.keys import child_id
-from sagaflow.core.plan import Kind, PlannedStep
-from sagaflow.core.state import FINAL, Direction, Outcome, Reason, RunState, Status
+from sagaflow.core.protocol.keys import child_id
+from sagaflow.core.protocol.plan import Kind, PlannedStep
+from sagaflow.core.protocol.state import RunState
+from sagaflow.core.protocol.status import FINAL, Direction, Outcome, Reason, Status
 from sagaflow.testing.calls import Call
 
 Runs = Mapping[str, RunState]

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from sagaflow.core.errors import InvalidInput
-from sagaflow.core.messages import Action, ChildCommand, Start, Verb
-from sagaflow.core.payload import Json
-from sagaflow.core.plan import Kind
-from sagaflow.core.rules import Definitions
+from sagaflow.core.engine.rules import Definitions
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.messages import Action, ChildCommand, Start, Verb
+from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.plan import Kind
 
 
 @dataclass

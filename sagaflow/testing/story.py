@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from sagaflow.core.limits import describe
-from sagaflow.core.messages import Action, ChildCommand, ChildReport, Command, Envelope, Reply, Start
-from sagaflow.core.state import Direction, Outcome
+from sagaflow.core.protocol.limits import describe
+from sagaflow.core.protocol.messages import Action, ChildCommand, ChildReport, Command, Envelope, Reply, Start
+from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.testing.calls import Call
 
 _FAULTS = {

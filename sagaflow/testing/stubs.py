@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from sagaflow.core.app import App
-from sagaflow.core.context import BatchContext
-from sagaflow.core.errors import Failed, TryAgain
-from sagaflow.core.participant import Handler, Participant, Role
-from sagaflow.core.step import Step
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.context import BatchContext
+from sagaflow.core.definition.participant import Handler, Participant, Role
+from sagaflow.core.definition.step import Step
+from sagaflow.core.protocol.errors import Failed, TryAgain
 
 Around: TypeAlias = Callable[[Handler, tuple[Any, ...]], Awaitable[Any]]
 

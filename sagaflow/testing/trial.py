@@ -14,13 +14,14 @@ from typing import Any
 
 import structlog
 
-from sagaflow.core.app import App
-from sagaflow.core.errors import Failed, SagaflowError
-from sagaflow.core.messages import Action, Answer, Command, Envelope, Event, Pace, Reply, Start, Verb
-from sagaflow.core.participant import Handler
-from sagaflow.core.plan import LOCAL, Kind
-from sagaflow.core.state import AT_REST, MOVING, RunState, Status
-from sagaflow.runtime.conductor import Conductor
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.participant import Handler
+from sagaflow.core.protocol.errors import Failed, SagaflowError
+from sagaflow.core.protocol.messages import Action, Answer, Command, Envelope, Event, Pace, Reply, Start, Verb
+from sagaflow.core.protocol.plan import LOCAL, Kind
+from sagaflow.core.protocol.state import RunState
+from sagaflow.core.protocol.status import AT_REST, MOVING, Status
+from sagaflow.orchestrator.processor import Conductor
 from sagaflow.testing import faults
 from sagaflow.testing.faults import Fault
 from sagaflow.testing.lock_promises import overfull

@@ -12,24 +12,24 @@ from typing import Any, TypeVar, cast
 
 from structlog.typing import FilteringBoundLogger
 
-from sagaflow.core import wire
-from sagaflow.core.app import App
-from sagaflow.core.errors import DefinitionError, Failed, SagaflowError
-from sagaflow.core.events import describe_event
-from sagaflow.core.messages import Answer, ChildCommand, Command, Envelope, Event, Pace, Start
-from sagaflow.core.participant import Handler, Participant
-from sagaflow.core.rules import Redelivery
-from sagaflow.core.saga import Saga
-from sagaflow.core.state import RunState
-from sagaflow.core.step import Signal, Step
-from sagaflow.core.triggers import command_for
-from sagaflow.core.view import Run, report
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.events import describe_event
+from sagaflow.core.definition.participant import Handler, Participant
+from sagaflow.core.definition.run_view import Run
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.definition.step import Signal, Step
+from sagaflow.core.definition.triggers import command_for
+from sagaflow.core.engine.rules import Redelivery
+from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.errors import DefinitionError, Failed, SagaflowError
+from sagaflow.core.protocol.messages import Answer, ChildCommand, Command, Envelope, Event, Pace, Start
+from sagaflow.core.protocol.report import report
+from sagaflow.core.protocol.state import RunState
 from sagaflow.logs import get_logger
-from sagaflow.runtime.backends import database_for_reading
-from sagaflow.runtime.calling import trigger
-from sagaflow.runtime.conductor import Addressed, Conductor
-from sagaflow.runtime.environment import Resources
-from sagaflow.runtime.performer import Performer
+from sagaflow.orchestrator.processor import Addressed, Conductor
+from sagaflow.process.backends import database_for_reading
+from sagaflow.process.environment import Resources
+from sagaflow.process.triggers import trigger
 from sagaflow.settings import Settings
 from sagaflow.store.inbox import InboxStore
 from sagaflow.store.runs import RunStore
@@ -37,6 +37,7 @@ from sagaflow.testing.calls import Call, Ledger
 from sagaflow.testing.database import Db, Scratch
 from sagaflow.testing.roster import Roster
 from sagaflow.testing.stubs import Stub, call_real, intercept
+from sagaflow.worker.dispatcher import Performer
 
 E = TypeVar("E")
 

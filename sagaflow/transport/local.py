@@ -14,7 +14,7 @@ from functools import partial
 
 from pydantic_core import from_json
 
-from sagaflow.outage import persist
+from sagaflow.concurrency.outage import persist
 from sagaflow.store.sqlite import Sqlite, is_running
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.topology import Route

@@ -7,8 +7,19 @@ answer for it.
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from sagaflow.core.messages import Answer, ChildReport, Command, Envelope, Event, Marker, Pace, Query, Reply, Start
-from sagaflow.core.state import Direction
+from sagaflow.core.protocol.messages import (
+    Answer,
+    ChildReport,
+    Command,
+    Envelope,
+    Event,
+    Marker,
+    Pace,
+    Query,
+    Reply,
+    Start,
+)
+from sagaflow.core.protocol.status import Direction
 
 
 class Route(NamedTuple):

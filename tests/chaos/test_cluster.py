@@ -5,13 +5,10 @@ from contextlib import AsyncExitStack
 
 from aiormq import Channel
 
-from sagaflow.core.messages import Answer
-from sagaflow.runtime import asker
+from sagaflow.client import rpc
+from sagaflow.core.protocol.messages import Answer
 from sagaflow.servers import Servers
-from tests.runtime.conftest import site, urls
-from tests.runtime.support import A, Order, Shop, Site, saga, until
-
-__all__ = ["site", "urls"]
+from tests.site import A, Order, Shop, Site, saga, until
 
 
 async def test_runs_survive_a_dead_first_url_and_the_loss_of_the_node_in_use_which_leads_the_queues(namespace):
@@ -45,7 +42,7 @@ async def test_client_notices_that_its_answers_no_longer_reach_it(site):
 
 
 async def test_answer_that_is_lost_after_many_reconnections_is_soon_asked_for_again(site, monkeypatch):
-    monkeypatch.setattr(asker, "FIRST_REMINDER", 0.2)
+    monkeypatch.setattr(rpc, "FIRST_REMINDER", 0.2)
     shop, order, client, lost = Shop(), saga(), site.client._asker, []
     gate = shop.hold("c")
     await site.run(order, shop)

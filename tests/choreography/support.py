@@ -1,9 +1,9 @@
 """A second participant, and a tap on what processes publish."""
 
 from sagaflow import Participant, Step
-from sagaflow.core import wire
-from sagaflow.core.messages import Command, Reply
-from tests.runtime.support import Order, Receipt, until
+from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.messages import Command, Reply
+from tests.site import Order, Receipt, until
 
 X = Step("depot.x", Order, Receipt)
 

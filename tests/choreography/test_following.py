@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from sagaflow import Refused
-from sagaflow.core import turn
-from sagaflow.core.messages import Answer, Command
+from sagaflow.core.engine import transition
+from sagaflow.core.protocol.messages import Answer, Command
 from tests.choreography.support import Tap, deliver, is_chained_reply, is_progress, recorded, runs_step, takeovers
-from tests.runtime.support import A, B, C, Order, Shop, always, blank, saga, until
+from tests.site import A, B, C, Order, Shop, always, blank, saga, until
 
 
 async def inbox_has(site, text):
@@ -47,7 +47,7 @@ async def test_lost_hop_is_made_up_for_by_the_orchestrator_which_then_owns_the_r
     await site.run(order, shop, orchestrates=False, prepare=tap)
     handle = await site.client.start(order, Order())
     await until(lambda: tap.lost)
-    monkeypatch.setattr(turn, "FIRST_RESEND", 0.3)
+    monkeypatch.setattr(transition, "FIRST_RESEND", 0.3)
     await site.run(order)
     assert ((await handle.wait(20)).status, await takeovers(site, handle.id)) == ("completed", ["shop.b"])
     replies = len(tap.sent(is_progress))
@@ -64,7 +64,7 @@ async def test_starter_is_told_though_the_chain_was_set_going_again_by_the_orche
     handle = await site.client.start(order, Order())
     await until(lambda: len(tap.lost) == 2)
     tap.loses = None
-    monkeypatch.setattr(turn, "FIRST_RESEND", 0.3)
+    monkeypatch.setattr(transition, "FIRST_RESEND", 0.3)
     await site.run(order, prepare=Tap(lambda e: isinstance(e, Command) and e.step != A.name))
     assert ((await handle.wait(10)).status, shop.calls) == ("completed", ["a", "b", "c"])
     assert tap.sent(lambda envelope: isinstance(envelope, Answer) and envelope.run)

@@ -5,12 +5,13 @@ import asyncio
 import pytest
 from aio_pika.exceptions import ChannelPreconditionFailed
 
+from sagaflow.client import rpc
 from sagaflow.core import inbox
-from sagaflow.core.messages import Pace
-from sagaflow.runtime import asker, performer
+from sagaflow.core.protocol.messages import Pace
 from sagaflow.transport import declaring
+from sagaflow.worker import dispatcher
 from tests.choreography.support import Tap, X, depot_for, is_progress, runs_step, takeovers
-from tests.runtime.support import A, B, C, Order, Shop, blank, saga, until
+from tests.site import A, B, C, Order, Shop, blank, saga, until
 
 
 async def test_replay_publishes_the_stored_hop_though_the_builder_has_changed(site):
@@ -31,7 +32,7 @@ async def test_replay_publishes_the_stored_hop_though_the_builder_has_changed(si
 
 
 async def test_waiting_client_recovers_a_lost_hop_with_no_orchestrator(site, monkeypatch):
-    monkeypatch.setattr(asker, "FIRST_REMINDER", 0.2)
+    monkeypatch.setattr(rpc, "FIRST_REMINDER", 0.2)
     shop, order = Shop(), saga()
     tap = Tap(lambda envelope: runs_step(B)(envelope) and not tap.lost)
     await site.run(order, shop, orchestrates=False, prepare=tap)
@@ -60,7 +61,7 @@ async def test_participant_that_lacks_the_version_says_so_and_goes_on_once_it_is
 
 @pytest.mark.parametrize("quick", [True, False])
 async def test_hops_travel_in_packs_only_once_the_neighbour_says_that_it_is_quick(site, quick, monkeypatch):
-    monkeypatch.setattr(performer, "QUICK", 0.5)  # A busy machine does not make a handler slow.
+    monkeypatch.setattr(dispatcher, "QUICK", 0.5)  # A busy machine does not make a handler slow.
     shop, order, tap = Shop(), saga(steps=[A, X]), Tap()
     if not quick:
         shop.on["x"] = lambda cmd, ctx: asyncio.sleep(0.55)

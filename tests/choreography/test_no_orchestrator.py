@@ -11,7 +11,7 @@ import pytest
 from tests.choreography.services import Order, place
 from tests.conftest import empty_database
 from tests.processes import Processes
-from tests.runtime.support import until
+from tests.site import until
 
 SERVICES = ("stock", "bank", "post")
 EFFECTS = {

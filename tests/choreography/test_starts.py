@@ -6,11 +6,12 @@ import pytest
 from pydantic import BaseModel
 
 from sagaflow import Conflict, InvalidInput, Saga
-from sagaflow.core.messages import Start
-from sagaflow.runtime import asker, performer
-from sagaflow.runtime import handle as handles
+from sagaflow.client import handle as handles
+from sagaflow.client import rpc
+from sagaflow.core.protocol.messages import Start
+from sagaflow.worker import dispatcher
 from tests.choreography.support import Tap, deliver, is_chained_reply, recorded
-from tests.runtime.support import A, B, Order, Shop, always, blank, raises, saga, until
+from tests.site import A, B, Order, Shop, always, blank, raises, saga, until
 
 MODES = ("orchestrated", "choreographed")
 
@@ -34,7 +35,7 @@ async def test_repeated_start_is_the_same_run_and_gets_the_outcome(site, fails, 
     ]:
         runs.append(await (await client.start(definition, input, id="o-1")).wait(20))
     # A chain carries one client's address, so one that joins it on the way hears when it asks again.
-    monkeypatch.setattr(asker, "FIRST_REMINDER", 0.1)
+    monkeypatch.setattr(rpc, "FIRST_REMINDER", 0.1)
     runs.append(await meanwhile.wait(20))
     assert [(run.status, run.steps) for run in runs] == [("compensated" if fails else "completed", runs[0].steps)] * 5
     assert shop.calls == (["a", "b", "c", "-b", "-a"] if fails else ["a", "b", "c"])
@@ -78,7 +79,7 @@ async def test_start_whose_record_cannot_be_read_is_a_dead_letter_and_holds_up_n
 
 @pytest.mark.parametrize("holder", ["worker", "orchestrator"])
 async def test_start_that_is_too_new_waits_for_its_version_without_spinning(site, holder, monkeypatch):
-    monkeypatch.setattr(performer, "DEFER_START_FOR", 0.2)
+    monkeypatch.setattr(dispatcher, "DEFER_START_FOR", 0.2)
     shop, tap, newest = Shop(), Tap(), saga(version=3)
     parts = [shop] if holder == "worker" else [saga(version=2, mode="orchestrated")]
     outdated = await site.run(saga(), *parts, orchestrates=holder != "worker", prepare=tap)
@@ -97,7 +98,7 @@ async def test_change_of_mode_strands_no_start(site, was, becomes, keeps_old, mo
     shop, old, new = Shop(), saga(mode=was), saga(steps=[A, B], mode=becomes, version=2)
     await (await site.run(old, shop)).stop()
     with monkeypatch.context() as patch:
-        patch.setattr("sagaflow.runtime.client.RECORD_TIMEOUT", 0.01)
+        patch.setattr("sagaflow.client.client.RECORD_TIMEOUT", 0.01)
         queued = await site.client.start(old, Order())
     await site.run(*([old] if keeps_old else []), new, shop)
     late = [await site.client.start(*start) for start in [(old, Order()), (new, Order()), ("order", {})]]

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from sagaflow.cli import main
-from sagaflow.cli.exits import Exit
+from sagaflow.process.exit_codes import Exit
 from tests.cli.app import note_file
 from tests.processes import ROOT, Processes, wait_for
 
@@ -76,9 +76,9 @@ class Deployment(Processes):
             patch.chdir(self.cwd)
             # These would outlast the test.
             patch.setattr(sys, "path", sys.path.copy())
-            patch.setattr("sagaflow.cli.logs.configure", lambda level: None)
-            patch.setattr("sagaflow.cli.shutdown.Shutdown", SimpleNamespace)
-            patch.setattr("sagaflow.cli.process.exit_within", lambda seconds, code: None)
+            patch.setattr("sagaflow.process.log_format.configure", lambda level: None)
+            patch.setattr("sagaflow.process.shutdown.Shutdown", SimpleNamespace)
+            patch.setattr("sagaflow.cli.processes.event_loop.exit_within", lambda seconds, code: None)
             with pytest.raises(SystemExit) as ended:
                 main()
         return Result(ended.value.code or 0, stdout.buffer.getvalue().decode(), stderr.buffer.getvalue().decode())

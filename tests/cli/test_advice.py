@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sagaflow import Saga
-from sagaflow.core import rules
-from sagaflow.core.messages import Action, Answer, Marker, Reply, Start, Verb
-from sagaflow.core.state import IN_DOUBT, NOT_DONE, Cancel, Outcome, Status
+from sagaflow.core.engine import rules
+from sagaflow.core.protocol.messages import Action, Answer, Marker, Reply, Start, Verb
+from sagaflow.core.protocol.status import IN_DOUBT, NOT_DONE, Cancel, Outcome, Status
 from sagaflow.ops.advice import advise
 from sagaflow.ops.waiting import waiting
 from tests.cli.app import A, B, C, Script

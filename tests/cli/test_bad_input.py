@@ -6,9 +6,9 @@ from urllib.parse import quote
 import pytest
 
 from sagaflow.cli import cli
-from sagaflow.cli.exits import Exit
-from sagaflow.runtime.environment import CONCURRENCY, CONNECTIONS
-from sagaflow.runtime.process import GRACE
+from sagaflow.process.environment import CONCURRENCY, CONNECTIONS
+from sagaflow.process.exit_codes import Exit
+from sagaflow.serving import GRACE
 from tests.cli.support import APP, assert_refusal, with_login
 from tests.processes import ROOT
 

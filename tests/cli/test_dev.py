@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from sagaflow.cli.exits import Exit
+from sagaflow.process.exit_codes import Exit
 from tests.cli.support import APP, assert_refusal, printed_commands
 
 
@@ -75,7 +75,7 @@ def test_every_run_resumes_after_sigkill(bare, tmp_path):
     assert_refusal(bare.cli("cancel", ids["b"]), Exit.UNAVAILABLE, "Start `sagaflow dev`")
     assert_refusal(bare.cli("start", "b", "--input", "{}"), Exit.UNAVAILABLE, "Start `sagaflow dev`")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sagaflow.runtime.client.RECORD_TIMEOUT", 0.1)
+        patch.setattr("sagaflow.client.client.RECORD_TIMEOUT", 0.1)
         queued = bare.begin("b", {}, "--database-url", "sqlite:///.sagaflow/dev.db")
 
     for id in ids.values():

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from yarl import URL
 
 from sagaflow import ConfigurationError, InvalidInput
-from sagaflow.cli.exits import Exit
-from sagaflow.cli.json_argument import parse_json
-from sagaflow.cli.loading import load_app
-from sagaflow.cli.options import Address, Seconds
-from sagaflow.core.limits import MAX_MESSAGE
+from sagaflow.cli.common.app_loader import load_app
+from sagaflow.cli.common.json_argument import parse_json
+from sagaflow.cli.common.options import Address, Seconds
+from sagaflow.core.protocol.limits import MAX_MESSAGE
+from sagaflow.process.exit_codes import Exit
 from sagaflow.settings import Settings, address, parse_duration
 from tests.cli.support import assert_refusal
 

@@ -10,7 +10,7 @@ import psutil
 
 from chaos.proxy import Proxy
 from sagaflow import Client
-from sagaflow.cli.exits import Exit
+from sagaflow.process.exit_codes import Exit
 from sagaflow.servers.ports import is_listening
 from tests.cli.support import APP, Deployment, has_ended, with_login
 from tests.conftest import execute

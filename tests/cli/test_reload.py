@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from sagaflow.cli.exits import Exit
+from sagaflow.process.exit_codes import Exit
 from sagaflow.store.sqlite import is_running
 from tests.cli.support import APP, has_ended
 from tests.processes import wait_for

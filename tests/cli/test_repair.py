@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from sagaflow.cli.exits import Exit
-from sagaflow.cli.pasting import RESULT
+from sagaflow.cli.common.command_lines import RESULT
+from sagaflow.process.exit_codes import Exit
 from tests.cli.support import assert_refusal, printed_commands
 
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from sagaflow.cli import filters
-from sagaflow.cli.exits import Exit
-from sagaflow.core.state import Reason, Status
+from sagaflow.cli.runs import filters
+from sagaflow.core.protocol.status import Reason, Status
 from sagaflow.ops import detail
+from sagaflow.process.exit_codes import Exit
 from tests.cli.support import APP, assert_refusal
 from tests.processes import wait_for
 
@@ -74,7 +74,7 @@ def test_without_an_orchestrator_start_and_show_say_so(own):
     assert orchestrator.stop() == 0
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sagaflow.runtime.client.RECORD_TIMEOUT", 0.1)
+        patch.setattr("sagaflow.client.client.RECORD_TIMEOUT", 0.1)
         queued = own.cli("start", "order", "--input", "{}", "--id", "queued", "--json")
         assert_refusal(queued, Exit.OK, 'No orchestrator has recorded run "queued" yet')
         assert queued.json()["recorded"] is False

@@ -7,12 +7,16 @@ from itertools import count
 from pydantic import BaseModel, TypeAdapter
 
 from sagaflow import Run, Saga, Signal, Step
-from sagaflow.core import inbox, rules, wire
+from sagaflow.core import inbox
+from sagaflow.core.engine import rules
 from sagaflow.core.inbox import Ending, Record, Verdict
-from sagaflow.core.keys import idempotency_key
-from sagaflow.core.messages import Action, Answer, Command, Event, Marker, Reply, Start, Verb
-from sagaflow.core.state import Entry, Head, Outcome, Status, restore
-from sagaflow.core.view import report
+from sagaflow.core.protocol import messages, wire
+from sagaflow.core.protocol.head import Head
+from sagaflow.core.protocol.keys import idempotency_key
+from sagaflow.core.protocol.messages import Action, Answer, Command, Event, Marker, Reply, Start, Verb
+from sagaflow.core.protocol.report import report
+from sagaflow.core.protocol.state import Entry, restore
+from sagaflow.core.protocol.status import Outcome, Status
 
 
 class Order(BaseModel):
@@ -78,7 +82,7 @@ def reply_to(command, outcome, **fields):
 
 
 def key_of(claim):
-    return idempotency_key(inbox.key_of(claim.command), claim.failed_round)
+    return idempotency_key(messages.key_of(claim.command), claim.failed_round)
 
 
 class Inbox:
@@ -203,7 +207,7 @@ class Driver:
 
     @property
     def inbox(self):
-        return self.inboxes[inbox.key_of(self.command)]
+        return self.inboxes[messages.key_of(self.command)]
 
     @property
     def trail(self):

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import NamedTuple
 
-from sagaflow.core.plan import LOCAL, Kind, PlannedStep
-from sagaflow.core.state import AT_REST, FINAL, MOVING, NOT_DONE, Direction, Outcome, Status
+from sagaflow.core.protocol.plan import LOCAL, Kind, PlannedStep
+from sagaflow.core.protocol.status import AT_REST, FINAL, MOVING, NOT_DONE, Direction, Outcome, Status
 from tests.core.sagas import KEYS
 
 DO, UNDO = Direction

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from sagaflow.core.inbox import LEASE, replied
-from sagaflow.core.keys import idempotency_key, record_key
-from sagaflow.core.messages import Action, Command, Reply, Verb
-from sagaflow.core.plan import Kind
-from sagaflow.core.state import AT_REST, FINAL, IN_DOUBT, Status
+from sagaflow.core.protocol.keys import idempotency_key, record_key
+from sagaflow.core.protocol.messages import Action, Command, Reply, Verb
+from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.status import AT_REST, FINAL, IN_DOUBT, Status
 from tests.core.driver import RESULT
 from tests.core.promises import Auditor
 from tests.core.workers import BEHAVIOURS

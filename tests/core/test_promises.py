@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from sagaflow import App
-from sagaflow.core.messages import Command, Verb
-from sagaflow.core.state import Direction, Outcome
+from sagaflow.core.protocol.messages import Command, Verb
+from sagaflow.core.protocol.status import Direction, Outcome
 from tests.core.driver import RESULT
 from tests.core.sagas import CHAINED, KEYS, LANGUAGE, PLAIN, sagas
 from tests.core.system import System, behaviours, choose, pick, rarely, verbs

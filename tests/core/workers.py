@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from sagaflow.core import chain, inbox
+from sagaflow.core import inbox
+from sagaflow.core.choreography import hops
 from sagaflow.core.inbox import Claim, Ending, Job, Record, Verdict
-from sagaflow.core.state import Direction, Outcome
+from sagaflow.core.protocol.status import Direction, Outcome
 from tests.core.driver import RESULT, key_of, over_the_wire
 
 
@@ -48,10 +49,10 @@ class Workers:
 
     def begin_chain(self, start, *, crash=False):
         if not (repeat := self._start is not None):
-            self._start, _ = chain.record_start(self.definitions, start, self.now, "uid0")
+            self._start, _ = hops.record_start(self.definitions, start, self.now, "uid0")
             self.hop = self._start.hop
         if not crash:
-            self.network += chain.answer_start(self.definitions, self._start, start, None, repeat=repeat)
+            self.network += hops.answer_start(self.definitions, self._start, start, None, repeat=repeat)
 
     def look(self, command, *, crash=False):
         record = self.truth(command).record
@@ -67,7 +68,7 @@ class Workers:
     def carry_out(self, command, decision, *, crash=False, before=None):
         truth = self.truth(command)
         if decision.record:
-            decision = chain.extend(self.definitions, before or truth.record, decision, self.now)
+            decision = hops.extend(self.definitions, before or truth.record, decision, self.now)
             assert decision.record.revision == truth.record.revision
             truth.record = replace(decision.record, revision=truth.record.revision + 1)
             if truth.record.outcome is Outcome.FAILED:
@@ -81,7 +82,7 @@ class Workers:
             assert claim.job is Job.RECONCILE or truth.record.attempts < (command.retry.attempts or 10**9)
             self.work.append(Work(claim, None))
         if reply := decision.reply:
-            self.network += map(over_the_wire, chain.outgoing(decision, None, None))
+            self.network += map(over_the_wire, hops.outgoing(decision, None, None))
             if reply.outcome is not Outcome.RETRYING:
                 assert (reply.outcome, reply.round) == (truth.record.outcome, truth.record.round)
                 self.carry_out(command, inbox.replied(truth.record))

@@ -7,10 +7,11 @@ from collections import defaultdict
 from copy import copy
 
 from sagaflow import App
-from sagaflow.core import rules
-from sagaflow.core.messages import Answer, Command, Event, Reply, Start
-from sagaflow.core.state import Direction, Status, restore
-from sagaflow.core.turn import LONGEST_RESEND
+from sagaflow.core.engine import rules
+from sagaflow.core.engine.transition import LONGEST_RESEND
+from sagaflow.core.protocol.messages import Answer, Command, Event, Reply, Start
+from sagaflow.core.protocol.state import restore
+from sagaflow.core.protocol.status import Direction, Status
 from tests.core.driver import over_the_wire, stored
 from tests.core.lines import Lines
 from tests.core.workers import Workers

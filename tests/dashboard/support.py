@@ -6,7 +6,7 @@ import httpx
 
 from sagaflow import Status
 from sagaflow.dashboard import Dashboard
-from tests.runtime.support import Shop, always, saga, until
+from tests.site import Shop, always, saga, until
 
 STOPS = saga(on_failure="stop")
 

@@ -1,9 +1,9 @@
 import pytest
 
 from sagaflow import Signal
-from sagaflow.runtime.backends import transport_for_client
+from sagaflow.process.backends import transport_for_client
 from tests.dashboard.support import STOPS, Page, look, shows, stop_runs
-from tests.runtime.support import A, B, Order, Shop, always, blank
+from tests.site import A, B, Order, Shop, always, blank
 
 
 @pytest.mark.embedded_too

@@ -4,8 +4,8 @@ import socket
 import httpx
 import pytest
 
-from sagaflow.cli.exits import Exit
 from sagaflow.dashboard.access import USERS_VARIABLE
+from sagaflow.process.exit_codes import Exit
 from tests.processes import Processes
 
 APP = """

@@ -6,9 +6,9 @@ from pydantic import BaseModel, SecretStr
 from chaos.proxy import Proxy
 from sagaflow import Failed, Participant, Saga, Step
 from sagaflow.dashboard import search
-from sagaflow.store.site import SiteStore
+from sagaflow.store.admin import SiteStore
 from tests.dashboard.support import STOPS, look, shows, stop_runs, visitor
-from tests.runtime.support import A, B, C, Order, Shop, always, blank, saga
+from tests.site import A, B, C, Order, Shop, always, blank, saga
 
 
 @pytest.mark.embedded_too

@@ -6,9 +6,9 @@ import httpx
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from sagaflow.cli.exits import Exit
 from sagaflow.core.inbox import Verdict
-from sagaflow.core.state import Reason
+from sagaflow.core.protocol.status import Reason
+from sagaflow.process.exit_codes import Exit
 from tests.deploy import tools
 from tests.docs.test_links import anchors
 from tests.processes import ROOT, Processes

@@ -10,8 +10,7 @@ from playwright.async_api import async_playwright, expect
 from sagaflow.dashboard import BasicAuth
 from sagaflow.dashboard.server import Server
 from tests.dashboard.support import STOPS, dashboard_of, stop_runs
-from tests.runtime.conftest import site, urls  # noqa: F401
-from tests.runtime.support import always
+from tests.site import always
 
 QUIET = [
     "--disable-background-networking",
@@ -26,14 +25,14 @@ expect.set_options(timeout=20_000)
 
 
 @pytest.fixture
-async def shop(site):  # noqa: F811
+async def shop(site):
     shop = await stop_runs(site, "a/../<b>")
     shop.finish = lambda id: site.finish(STOPS, id=id)
     return shop
 
 
 @pytest.fixture
-async def origin(site):  # noqa: F811
+async def origin(site):
     server = Server(dashboard_of(site, authenticate=BasicAuth({"ada": "secret"})))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]

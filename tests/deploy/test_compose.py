@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from sagaflow.cli.loading import load_app
-from sagaflow.cli.process import CLOSING
-from sagaflow.cli.serving import GRACE
+from sagaflow.cli.common.app_loader import load_app
+from sagaflow.cli.processes.event_loop import CLOSING
+from sagaflow.cli.processes.serve import GRACE
 from sagaflow.servers.cache import POSTGRES, RABBITMQ, install
 from sagaflow.servers.ports import LOOPBACK, free_ports
 from tests.deploy import tools

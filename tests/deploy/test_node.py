@@ -10,12 +10,9 @@ import subprocess
 import pytest
 
 from sagaflow import Saga
-from sagaflow.core.keys import idempotency_key, record_key
+from sagaflow.core.protocol.keys import idempotency_key, record_key
 from tests.processes import ROOT, Processes
-from tests.runtime.conftest import site, urls
-from tests.runtime.support import until
-
-__all__ = ["site", "urls"]
+from tests.site import until
 
 EXAMPLE = ROOT / "examples/node"
 orders = runpy.run_path(str(EXAMPLE / "orders.py"))

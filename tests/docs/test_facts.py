@@ -9,16 +9,21 @@ from pydantic import ValidationError
 
 import sagaflow
 from sagaflow import Participant, Saga, SagaflowError, Step, testing
-from sagaflow.core import chain, inbox, limits, timers, turn, validation, wire
-from sagaflow.core.messages import Envelope
-from sagaflow.core.state import Outcome
-from sagaflow.runtime import client, gatherer, job, performer
+from sagaflow.client import client
+from sagaflow.core import inbox
+from sagaflow.core.choreography import hops
+from sagaflow.core.engine import timers, transition
+from sagaflow.core.protocol import limits, validation, wire
+from sagaflow.core.protocol.messages import Envelope
+from sagaflow.core.protocol.status import Outcome
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
 from sagaflow.settings import Settings
 from sagaflow.store import database, sqlite
 from sagaflow.testing.trial import Fault
-from sagaflow.transport import acks, declaring
+from sagaflow.transport import declaring
+from sagaflow.transport.rabbitmq import acks
 from sagaflow.transport.topology import Topology
+from sagaflow.worker import dispatcher, execution, reply_buffer
 from tests.docs.pages import read, table
 
 UNITS = {"MiB": 1 << 20, "years": 365 * 86400}
@@ -71,18 +76,18 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
     [
         ("guarantees", f"answers within {client.RECORD_TIMEOUT:g} s"),
         ("guarantees", f"lease lasts {inbox.LEASE:g} s"),
-        ("guarantees", f"{job.ABANDON_AFTER:g} s past its deadline"),
+        ("guarantees", f"{execution.ABANDON_AFTER:g} s past its deadline"),
         ("guarantees", f"After {inbox.RUN_ALONE_AFTER} lost leases"),
         ("guarantees", f"After {inbox.MAX_CRASHES}, the step ends"),
         ("guarantees", f"idle for {database.IDLE_TIMEOUT:g} s"),
         ("architecture", f"idle for {sqlite.IDLE_TIMEOUT:g} s"),
-        ("architecture", f"sent again after {turn.FIRST_RESEND:g} s"),
+        ("architecture", f"sent again after {transition.FIRST_RESEND:g} s"),
         ("architecture", f"more than {timers.LATE:g} s late"),
-        ("architecture", f"under {performer.QUICK * 1000:g} ms"),
-        ("architecture", f"replies for up to {gatherer.LINGER * 1000:g} ms"),
+        ("architecture", f"under {dispatcher.QUICK * 1000:g} ms"),
+        ("architecture", f"replies for up to {reply_buffer.LINGER * 1000:g} ms"),
         ("architecture", f"gathered for up to {acks.GATHER_FOR * 1000:g} ms"),
         ("choreography", f"holds {declaring.BOUNDED_BYTES >> 30} GiB"),
-        ("choreography", f"grows past {chain.MAX_HOP >> 20} MiB"),
+        ("choreography", f"grows past {hops.MAX_HOP >> 20} MiB"),
         ("language", f"`.each` | {limits.MAX_ITEMS:,}, and {limits.MAX_MESSAGE >> 20} MiB"),
         ("language", f"`concurrency` | {limits.MAX_CONCURRENCY} |"),
         ("language", f"Locks of one run | {limits.MAX_LOCKS} |"),

@@ -5,11 +5,11 @@ import signal
 
 from sagaflow import App
 from sagaflow.core import inbox
-from sagaflow.runtime import job
-from sagaflow.runtime.receiver import Receiver
 from sagaflow.store.postgres import Postgres
-from sagaflow.transport.rabbitmq import RabbitMQ
-from tests.runtime.support import Shop, saga
+from sagaflow.transport.rabbitmq.broker import RabbitMQ
+from sagaflow.transport.receiver import Receiver
+from sagaflow.worker import execution
+from tests.site import Shop, saga
 
 POISON = 3
 sagas = [saga(mode, mode=mode) for mode in ("orchestrated", "choreographed")]
@@ -32,7 +32,7 @@ def doom_its_ack(route, handle, delivery):
 
 
 if point := os.environ.get("DIE_AT"):
-    inbox.LEASE, job.RENEW_EVERY = 1.0, 0.25
+    inbox.LEASE, execution.RENEW_EVERY = 1.0, 0.25
     match point:
         case "commit":
             die_before(Postgres, "write", lambda name, namespace, rows: name == "save_runs" and "shop.b" in rows[0])

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from sagaflow import App, Retry
 from sagaflow.core import inbox
-from sagaflow.runtime import job
-from tests.runtime.support import A, B, C, Receipt, Shop, saga
+from sagaflow.worker import execution
+from tests.site import A, B, C, Receipt, Shop, saga
 
 sagas = [
     saga(mode, [first, C], mode=mode, retry=Retry(attempts=1))
@@ -35,4 +35,4 @@ async def stall(cmd, ctx):
 
 shop.on.update(a=stall, b=stall)
 if "RESUME" in os.environ:
-    inbox.LEASE, job.RENEW_EVERY = 1.0, 0.25
+    inbox.LEASE, execution.RENEW_EVERY = 1.0, 0.25

@@ -6,16 +6,16 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from sagaflow.core import turn
+from sagaflow.core.engine import transition
 from tests.faults.frozen import sagas
 from tests.processes import Processes
-from tests.runtime.support import Order, Shop
+from tests.site import Order, Shop
 
 
 @pytest.fixture
 def frozen(site, tmp_path, short_leases, monkeypatch):
     """The frozen worker is still a consumer, so what it is sent meanwhile has to be sent again."""
-    monkeypatch.setattr(turn, "FIRST_RESEND", 0.3)
+    monkeypatch.setattr(transition, "FIRST_RESEND", 0.3)
     settings, resume = site.settings, tmp_path / "resume"
 
     @asynccontextmanager

@@ -7,12 +7,12 @@ from aiormq import Connection
 
 from chaos.proxy import Proxy
 from sagaflow import Retry, Unavailable
-from sagaflow.core import wire
-from sagaflow.core.messages import Command
-from sagaflow.transport import link
+from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.messages import Command
+from sagaflow.transport.rabbitmq import link
 from tests.choreography.support import Tap, X, depot_for, recorded
 from tests.processes import Processes
-from tests.runtime.support import A, B, C, Order, Shop, in_each_mode, saga, until
+from tests.site import A, B, C, Order, Shop, in_each_mode, saga, until
 
 BASIC_CONSUME = b"\x00\x3c\x00\x14\x00\x00"
 

@@ -5,10 +5,10 @@ import signal
 
 import pytest
 
-from sagaflow.core import wire
+from sagaflow.core.protocol import wire
 from tests.faults.doomed import POISON, sagas
 from tests.processes import Processes
-from tests.runtime.support import Order, Shop
+from tests.site import Order, Shop
 
 ORCHESTRATED, CHOREOGRAPHED = sagas
 

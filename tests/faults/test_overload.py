@@ -8,15 +8,15 @@ from collections import Counter
 import pytest
 
 from sagaflow import Failed, Retry
-from sagaflow.core import turn
+from sagaflow.core.engine import transition
 from tests.choreography.support import Tap, runs_step
-from tests.runtime.support import A, B, C, Order, Shop, always, saga, until
+from tests.site import A, B, C, Order, Shop, always, saga, until
 
 pytestmark = pytest.mark.both_modes
 
 
 async def test_at_ten_times_capacity_copies_stay_few_and_another_saga_keeps_moving(site, monkeypatch):
-    monkeypatch.setattr(turn, "FIRST_RESEND", 0.1)
+    monkeypatch.setattr(transition, "FIRST_RESEND", 0.1)
     shop, flood, other, tap, turns = Shop(), saga("flood", [A]), saga("other", [B, C]), Tap(), asyncio.Semaphore(0)
 
     async def take_turn(cmd, ctx):
@@ -39,7 +39,7 @@ async def test_at_ten_times_capacity_copies_stay_few_and_another_saga_keeps_movi
         turns.release()
     assert {(await handle.wait(60)).status for handle in handles} == {"completed"}
     # Each wait is three times the one before, so the count grows only with the logarithm of the time in the queue.
-    assert max(copies().values()) <= 2 + math.log(1 + 2 * (time.monotonic() - began) / turn.FIRST_RESEND, 3)
+    assert max(copies().values()) <= 2 + math.log(1 + 2 * (time.monotonic() - began) / transition.FIRST_RESEND, 3)
     assert (shop.calls.count("a"), await site.depth(site.topology.dead)) == (100, 0)
 
 

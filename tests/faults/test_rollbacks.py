@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from sagaflow import Retry
-from tests.runtime.support import A, B, C, Order, Shop, always, blank, raises, saga, until
+from tests.site import A, B, C, Order, Shop, always, blank, raises, saga, until
 
 pytestmark = pytest.mark.both_modes
 

@@ -11,8 +11,8 @@ import pytest
 from pydantic import BaseModel
 
 from sagaflow import Failed, InvalidInput, Participant, Retry, Saga, Step
-from sagaflow.core.limits import MAX_TEXT
-from tests.runtime.support import B, Order, Shop, saga
+from sagaflow.core.protocol.limits import MAX_TEXT
+from tests.site import B, Order, Shop, saga
 
 pytestmark = pytest.mark.both_modes
 

@@ -5,10 +5,10 @@ import json
 import aio_pika
 import pytest
 
-from sagaflow.core.errors import NotFound
+from sagaflow.core.protocol.errors import NotFound
 from sagaflow.ops import conformance
 from tests.processes import Processes
-from tests.runtime.support import Shop, always, until
+from tests.site import Shop, always, until
 
 
 @pytest.fixture(autouse=True)

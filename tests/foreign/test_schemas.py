@@ -6,9 +6,9 @@ from pydantic import BaseModel
 
 from sagaflow import App, Participant, Saga, Step
 from sagaflow.ops.schemas import asyncapi
-from sagaflow.transport.rabbitmq import RabbitMQ
+from sagaflow.transport.rabbitmq.broker import RabbitMQ
 from tests.processes import ROOT, Processes
-from tests.runtime.support import Shop, always, saga, until
+from tests.site import Shop, always, saga, until
 
 FOLDER = ROOT / "docs/schemas"
 app = App(sagas=[saga()])

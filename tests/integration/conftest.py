@@ -4,9 +4,8 @@ from sqlalchemy.ext.asyncio import async_sessionmaker, create_async_engine
 from sqlalchemy.orm import sessionmaker
 
 from tests.cli.conftest import bare, own
-from tests.runtime.conftest import mode, pytest_generate_tests, site, urls
 
-__all__ = ["bare", "mode", "own", "pytest_generate_tests", "site", "urls"]
+__all__ = ["bare", "own"]
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import pytest
 from sagaflow import App, Conflict, Participant, Step, SyncClient
 from sagaflow.testing import Harness
 from tests.cli.support import APP, assert_refusal
-from tests.runtime.support import A, B, C, Order, Shop, always, blank, saga
-from tests.runtime.test_events import Paid, listener
+from tests.site import A, B, C, Order, Shop, always, blank, saga
+from tests.worker.test_events import Paid, listener
 
 FORKS = """if True:
     import os, threading

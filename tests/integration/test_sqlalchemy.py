@@ -12,8 +12,8 @@ from chaos.proxy import Proxy
 from sagaflow import App, ConfigurationError, DefinitionError, Failed, Participant, Retry, Step
 from sagaflow.sqlalchemy import sqlalchemy
 from sagaflow.testing import Harness
-from tests.runtime import test_contracts
-from tests.runtime.support import A, B, Order, Receipt, create_effects, saga
+from tests.site import A, B, Order, Receipt, create_effects, saga
+from tests.store import test_contracts
 
 drivers = pytest.mark.parametrize("driver", ["asyncpg", "psycopg"])
 

@@ -2,9 +2,8 @@ import pytest
 
 from sagaflow.ops.console import open_console
 from tests.cli.conftest import own
-from tests.runtime.conftest import mode, pytest_generate_tests, site, urls
 
-__all__ = ["mode", "own", "pytest_generate_tests", "site", "urls"]
+__all__ = ["own"]
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 """Choosing the runs for an action on many."""
 
 from sagaflow import Failed
-from sagaflow.core.messages import Verb
+from sagaflow.core.protocol.messages import Verb
 from sagaflow.ops import bulk
 from sagaflow.store.runs import Filter
-from tests.runtime.support import A, Shop, always, saga
+from tests.site import A, Shop, always, saga
 
 
 async def test_run_that_leaves_its_stop_during_the_search_is_not_chosen_for_a_retry(site, console, monkeypatch):

@@ -10,8 +10,8 @@ from aiormq.exceptions import ChannelAccessRefused
 
 from sagaflow import App, Client
 from sagaflow.ops.permissions import definitions
-from sagaflow.runtime.backends import connect
-from sagaflow.runtime.process import serve
+from sagaflow.process.backends import connect
+from sagaflow.serving import serve
 from sagaflow.settings import Settings
 from sagaflow.transport.topology import Topology
 from tests.cli.support import with_login

@@ -8,8 +8,8 @@ from pamqp import encode
 from sagaflow import Refused
 from sagaflow.ops import dead_letters
 from sagaflow.ops.queues import queue_health
-from tests.runtime.support import A, B, Order, Shop, always, saga, until
-from tests.runtime.test_events import Paid, listener
+from tests.site import A, B, Order, Shop, always, saga, until
+from tests.worker.test_events import Paid, listener
 
 
 async def health_of(console, subject, kind="do"):

@@ -3,10 +3,10 @@
 import pytest
 
 from sagaflow import ConfigurationError, Failed
-from sagaflow.core import wire
-from sagaflow.runtime import retention
+from sagaflow.core.protocol import wire
+from sagaflow.process import retention
 from sagaflow.settings import Settings
-from tests.runtime.support import A, B, C, Order, Shop, always, blank, saga, until
+from tests.site import A, B, C, Order, Shop, always, blank, saga, until
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_json
 
 from sagaflow import InvalidInput, Participant, Retry, Saga, Step
-from sagaflow.core.payload import Codec
-from sagaflow.core.secrets import mask
+from sagaflow.core.protocol.payload import Codec
+from sagaflow.core.protocol.secrets import mask
 from sagaflow.ops.detail import load_detail
 
 

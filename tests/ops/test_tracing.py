@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from tests.runtime.support import A, B, Order, Shop, always, saga, until
-from tests.runtime.test_events import Paid, listener
+from tests.site import A, B, Order, Shop, always, saga, until
+from tests.worker.test_events import Paid, listener
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import asyncpg
 import pytest
 
 from sagaflow import App
-from sagaflow.runtime.backends import connect
-from sagaflow.runtime.process import serve
-from tests.runtime.support import Site
+from sagaflow.process.backends import connect
+from sagaflow.serving import serve
+from tests.site import Site
 from workers.audit import audit
 from workers.contracts import Merchant, Order
 from workers.gateway import PATH_VARIABLE, open_gateway

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from sagaflow import Reason, Status
-from tests.runtime.support import until
+from tests.site import until
 from workers import inventory, shipping
 from workers.contracts import charge, open_account, ship
 from workers.gateway import CLOSED_BANK, DECLINED_CARD, SILENT_BANK

@@ -5,11 +5,13 @@ from dataclasses import replace
 import pytest
 
 from sagaflow import Failed, Participant, Retry, RunCompleted, Saga
-from sagaflow.core import chain, inbox, rules
-from sagaflow.core.following import follow
-from sagaflow.runtime import calling
+from sagaflow.core import inbox
+from sagaflow.core.choreography import hops
+from sagaflow.core.choreography.following import follow
+from sagaflow.core.engine import rules
 from sagaflow.testing import explore
 from sagaflow.testing.trial import Trial
+from sagaflow.worker import handlers
 from tests.testing.apps import A, B, C, Job, Paid, app_of, endings, raising, violation
 
 
@@ -70,7 +72,7 @@ async def test_orchestrator_that_takes_a_run_over_without_asking_is_found(monkey
 
 async def test_first_participant_that_forgets_a_start_is_found(monkeypatch):
     keys = (f"start/{number}" for number in range(10**6))
-    monkeypatch.setattr(chain, "start_key", lambda namespace, id: next(keys))
+    monkeypatch.setattr(hops, "start_key", lambda namespace, id: next(keys))
     assert (await violation("shop.a took effect twice", app_of(chained().step(A)))).faults == ["repeat"]
 
 
@@ -151,11 +153,11 @@ async def test_event_that_a_replay_leaves_out_is_found(monkeypatch):
 
 
 async def test_event_from_a_call_that_did_not_commit_is_found(monkeypatch):
-    returned = calling._returned
+    returned = handlers._returned
 
     def leaky(handler, result, ctx):
         ending = returned(handler, result, ctx)
         return replace(ending, events=[*ending.events, *(replace(event, id="stray") for event in ending.events)])
 
-    monkeypatch.setattr(calling, "_returned", leaky)
+    monkeypatch.setattr(handlers, "_returned", leaky)
     await violation("was published, though the handler", app_of(Saga("job", Job).step(A), a=pay))

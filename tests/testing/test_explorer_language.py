@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from sagaflow import Failed, InvalidInput, Saga, Signal
-from sagaflow.core import children, locks, rollback, stages
-from sagaflow.core.state import Direction, Outcome
-from sagaflow.core.turn import Turn
+from sagaflow.core.engine import children, locks, rollback, user_code
+from sagaflow.core.engine.transition import Turn
+from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.testing import Harness, explore
 from tests.testing.apps import A, B, C, D, Job, app_of, endings, raising, violation
 
@@ -202,7 +202,7 @@ async def test_child_is_signalled_by_its_parents_id_and_its_step_or_rests_with_i
 
 
 async def test_run_that_sits_on_its_signal_is_found(monkeypatch):
-    monkeypatch.setattr(stages, "take_signal", lambda *arguments: None)
+    monkeypatch.setattr(user_code, "take_signal", lambda *arguments: None)
     await violation("it stays running", app_of(approved(job)), setup=approve())
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from sagaflow import App, Conflict, Failed, InvalidInput, NotFound, Refused, Retry, Saga, SagaflowError, WaitTimeout
 from sagaflow.testing import Harness
-from tests.runtime.support import A, B, C, Order, Receipt, Shop, always, raises
+from tests.site import A, B, C, Order, Receipt, Shop, always, raises
 
 order = Saga("order", Order).step(A).step(B).step(C)
 

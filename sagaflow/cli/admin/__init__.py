@@ -1,0 +1,1 @@
+"""The commands that set up and watch a whole deployment."""

@@ -1,0 +1,1 @@
+"""What several commands share: options, connections, output and exit codes."""

@@ -1,0 +1,36 @@
+"""Command lines for a person to paste."""
+
+import shlex
+
+from sagaflow.cli.common.connection import Site
+from sagaflow.ops.advice import Move
+from sagaflow.process.terminal_text import printable
+
+RESULT = "<result as JSON>"
+
+
+def command_line(site: Site, name: str, id: str | None = None, *options: str, then: str | None = None) -> str:
+    """It leaves out servers' URLs, which hold passwords."""
+    if url := site.sqlite_url():
+        options += (f"--database-url={url}",)
+    if site.namespace:
+        options += (f"--namespace={site.namespace}",)
+    named = [word for word in (id, then) if word is not None]
+    words = (*options, "--", *named) if id and id.startswith("-") else (*named, *options)
+    return " ".join(map(_quote, ["sagaflow", name, *words]))
+
+
+def move_line(site: Site, id: str, stop: int, move: Move) -> str:
+    options = [] if move.done is None else ["--as", "done" if move.done else "not-done"]
+    if move.step:
+        options += ["--step", move.step]
+    if move.needs_result:
+        options += ["--result", RESULT]
+    return command_line(site, move.verb, id, *options, "--stop", str(stop))
+
+
+def _quote(word: str) -> str:
+    if printable(word) == word:
+        return shlex.quote(word)
+    # Spelt out in bytes, since printing the word itself would replace some of its characters.
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode()) + "'"

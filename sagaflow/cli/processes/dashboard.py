@@ -1,0 +1,110 @@
+"""The dashboard's command, and the dashboard inside `dev`."""
+
+import socket
+import threading
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.options import Address, with_site
+from sagaflow.process.exit_codes import Exit
+
+if TYPE_CHECKING:
+    from sagaflow.dashboard.server import Server
+
+LOOPBACK, PORT = "127.0.0.1", 8420
+
+
+@click.command(short_help="Serve the web dashboard.")
+@click.option("--http", type=Address(), default=f"{LOOPBACK}:{PORT}", help="Where to listen. Port 0 takes a free one.")
+@click.option("--read-only", is_flag=True, help="Hide and refuse every action.")
+@click.option(
+    "--allow-host", "allow_hosts", metavar="NAME", multiple=True, help="A name that it is reached by. Repeat for more."
+)
+@with_site(log_level="info")
+def dashboard(site: Site, http: tuple[str, int], **options: Any) -> int:
+    """Serve the web dashboard until SIGTERM or Ctrl-C.
+
+    Any address but loopback needs logins, from SAGAFLOW_DASHBOARD_USERS="name:password,name:password".
+
+    \b
+    Examples:
+      sagaflow dashboard
+      sagaflow dashboard --http 0.0.0.0:8420 --allow-host sagas.example.com --read-only
+    """
+    from sagaflow.process.shutdown import Shutdown
+
+    shutdown = Shutdown()
+
+    from sagaflow.core.protocol.errors import ConfigurationError
+    from sagaflow.logs import get_logger
+    from sagaflow.process.backends import database_for_reading
+
+    server = _server(site, http[0], **options)
+    database_for_reading(site.settings)  # A bad URL ends the command. A server that is down only shows on the pages.
+    try:
+        listener = _listen(*http)
+    except OSError as error:
+        raise ConfigurationError(
+            f"Cannot serve the dashboard on {http[0]}:{http[1]}: {error}. Choose another address with --http."
+        ) from None
+    shutdown.on_request = lambda: setattr(server, "should_exit", True)
+    get_logger(role="dashboard").info("ready", url=_url_of(listener), namespace=site.settings.namespace)
+    server.run([listener])
+    return Exit.OK
+
+
+def listen_for_dev(port: int) -> socket.socket:
+    """On that port, or on a free one if it is taken."""
+    try:
+        return _listen(LOOPBACK, port)
+    except OSError:
+        return _listen(LOOPBACK, 0)
+
+
+def serve_for_dev(site: Site, port: int) -> str:
+    """Return its URL. It has a thread, so it answers while a handler blocks the loop, and ends with the process."""
+    listener = listen_for_dev(port)
+    url = _url_of(listener)
+
+    def serve() -> None:
+        import selectors
+
+        from sagaflow.core.protocol.errors import ConfigurationError
+        from sagaflow.logs import get_logger
+
+        with listener:
+            with selectors.DefaultSelector() as selector:
+                selector.register(listener, selectors.EVENT_READ)
+                selector.select()  # The web libraries load at the first visit, so they cost a start nothing.
+            try:
+                _server(site, LOOPBACK).run([listener])
+            except ConfigurationError as error:
+                get_logger().error("the dashboard cannot start", error=str(error))
+
+    threading.Thread(target=serve, name="sagaflow-dashboard", daemon=True).start()
+    return url
+
+
+def _url_of(listener: socket.socket) -> str:
+    host, port, *_ = listener.getsockname()
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+
+
+def _server(site: Site, host: str, **options: Any) -> "Server":
+    from sagaflow.dashboard import BasicAuth, Dashboard
+    from sagaflow.dashboard.access import check_binding
+    from sagaflow.dashboard.server import Server
+
+    logins = BasicAuth.from_environment()
+    check_binding(host, logins)
+    return Server(
+        Dashboard(
+            site.broker_url, database_url=site.database_url, namespace=site.namespace, authenticate=logins, **options
+        )
+    )

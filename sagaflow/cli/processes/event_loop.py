@@ -1,0 +1,122 @@
+"""One orchestrator, worker or dev process, from its start to its exit."""
+
+import asyncio
+import gc
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from sagaflow.cli.common.app_loader import load_app
+from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.exits import tell
+from sagaflow.cli.processes import dashboard
+from sagaflow.cli.processes.welcome import welcome
+from sagaflow.concurrency.outage import is_paused
+from sagaflow.concurrency.tasks import Tasks
+from sagaflow.core.definition.app import App
+from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
+from sagaflow.logs import get_logger
+from sagaflow.process.child_process import Lifeline, News
+from sagaflow.process.exit_codes import Exit
+from sagaflow.process.shutdown import Shutdown, exit_within
+from sagaflow.serving import serve
+
+CLOSING = 10.0
+"""How long after the grace period a process may take to close its connections and lifespans."""
+EXITING = 2.0
+"""How long the interpreter may then take, for exit hooks and threads."""
+
+_RUNS = {"orchestrator": ["sagas"], "worker": ["participants"], "dev": ["sagas", "participants"]}
+
+
+def run(
+    role: str,
+    target: str,
+    site: Site,
+    shutdown: Shutdown,
+    grace: float,
+    lifeline: Lifeline | None,
+    limits: dict[str, int],
+    *,
+    greet: bool = False,
+    observe: bool = False,
+    dashboard_port: int | None = None,
+) -> None:
+    app = load_app(target)
+    names = _names(app, target, role)
+    is_dev = role == "dev"
+    log = get_logger(role=role, pid=os.getpid())
+
+    async def main() -> None:
+        loop, ready, stop = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+
+        pulse = Tasks()
+
+        def request_stop() -> None:
+            exit_within(grace + CLOSING, Exit.OK)
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(stop.set)
+                loop.call_soon_threadsafe(lambda: ready.is_set() or life.cancel())
+
+        async def live() -> None:
+            environment = site.environment(may_embed=is_dev, **limits)
+            if observe:
+                from sagaflow.process.metrics import PULSE, Metrics
+
+                metrics = environment.observer = Metrics()
+
+                async def beat() -> None:
+                    is_up = ready.is_set() and not stop.is_set()
+                    metrics.beat(ready=is_up and environment.transport.is_consuming and not is_paused())
+
+                pulse.every(PULSE, beat)
+            async with serve(
+                app, environment, sagas="sagas" in names, participants="participants" in names, grace=grace
+            ):
+                ready.set()
+                # Messages make many short-lived objects and few cycles. The default would collect every 700.
+                gc.freeze()
+                gc.set_threshold(50_000)
+                url = None if dashboard_port is None else dashboard.serve_for_dev(site, dashboard_port)
+                if greet:
+                    tell(welcome(target, app, site, url))
+                event = "process ready" if lifeline and not is_dev else "ready"
+                log.info(event, namespace=environment.namespace, **names)
+                if lifeline:
+                    lifeline.report(News.READY)
+                await stop.wait()
+                log.info("draining", grace=grace)
+
+        life = asyncio.create_task(live())
+        shutdown.on_request = request_stop
+        await asyncio.wait([life])
+        failed = not life.cancelled() and life.exception()
+        exit_within(EXITING, Exit.ERROR if failed else Exit.OK)
+        if lifeline and isinstance(failed, ConfigurationError | Unavailable):
+            lifeline.report(News.CANNOT_CONNECT)
+        if failed:
+            raise failed
+        log.info("exiting")
+
+    with asyncio.Runner(loop_factory=_loop_factory()) as runner:
+        runner.run(main())
+
+
+def _names(app: App, target: str, role: str) -> dict[str, list[str]]:
+    names = {kind: list(getattr(app, kind)) for kind in _RUNS[role]}
+    if not any(names.values()):
+        other = "worker" if app.participants else "orchestrator"
+        instead = f", or run what it has with `sagaflow {other} {target}`" if app.sagas or app.participants else ""
+        raise ConfigurationError(
+            f'"{target}" has no {" or ".join(names)}, so there is nothing to run. '
+            f"List them in App({', '.join(f'{kind}=[...]' for kind in names)}){instead}."
+        )
+    return names
+
+
+def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop
+    return uvloop.new_event_loop

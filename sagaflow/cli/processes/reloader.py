@@ -1,0 +1,104 @@
+"""`dev --reload`: the app runs in a child process, which is replaced whenever a Python file changes."""
+
+import logging
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib.util import cache_from_source
+from pathlib import Path
+
+import watchfiles
+
+from sagaflow.cli.common.exits import tell
+from sagaflow.core.protocol.errors import ConfigurationError
+from sagaflow.logs import get_logger
+from sagaflow.process.child_process import Child, News
+from sagaflow.process.exit_codes import Exit
+from sagaflow.process.shutdown import Shutdown
+
+CLOSING = 3.0
+"""How long after the grace period the old process may hold up the new one."""
+
+
+class Reloader:
+    def __init__(
+        self, arguments: Sequence[str], variables: Mapping[str, str], grace: float, shutdown: Shutdown
+    ) -> None:
+        self._arguments = arguments
+        self._variables = variables
+        self._grace = grace
+        self._child: Child | None = None
+        self._stopping = False
+        self._welcomed = False
+        shutdown.on_request, shutdown.on_force = self._stop, self._kill
+
+    def run(self) -> int:
+        # The first start comes once the folder is being watched, so that no save falls between the two.
+        is_due = True
+        try:
+            for files in _changes(Path.cwd()):
+                code = self._child.look() if self._child else None
+                if self._stopping:
+                    break
+                if self._child and code is not None:
+                    if self._child.news is News.CANNOT_CONNECT:
+                        return code  # No save would mend it.
+                    self._end_child()
+                    tell("The app is not running. It starts again when a Python file is saved.")
+                if files:
+                    get_logger().info("reloading", files=[str(file) for file in files[:5]])
+                    self._end_child()
+                    _forget_bytecode(files)
+                if files or is_due:
+                    self._child = Child([*self._arguments, *["--no-welcome"] * self._welcomed], self._variables)
+                    is_due = False
+        finally:
+            self._end_child()
+        return Exit.OK
+
+    def _end_child(self) -> None:
+        """Return only once it has gone, since it holds the SQLite file until then."""
+        if child := self._child:
+            self._welcomed = self._welcomed or child.is_ready
+            child.release()
+            with suppress(subprocess.TimeoutExpired):
+                child.process.wait(self._grace + CLOSING)
+            self._kill()
+            child.process.wait()
+            self._child = None
+
+    def _stop(self) -> None:
+        self._stopping = True
+
+    def _kill(self) -> None:
+        if child := self._child:
+            child.process.kill()
+
+
+def _changes(folder: Path) -> Iterator[list[Path]]:
+    """The Python files that have changed, several times a second, even when there are none."""
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
+    is_python = watchfiles.PythonFilter()
+    try:
+        # With a filter of its own, `watch` would yield nothing for as long as the database is being written to.
+        for changes in watchfiles.watch(
+            folder,
+            watch_filter=None,
+            debounce=300,
+            rust_timeout=50,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        ):
+            inside = [(change, Path(path).relative_to(folder)) for change, path in changes]
+            yield sorted({file for change, file in inside if is_python(change, str(file))})
+    except OSError as error:
+        raise ConfigurationError(
+            f"Cannot watch {folder} for changes: {error}. Set WATCHFILES_FORCE_POLLING=1, or leave out --reload."
+        ) from None
+
+
+def _forget_bytecode(files: Sequence[Path]) -> None:
+    """Python goes by size and whole seconds, so it would miss a quick edit that keeps a file's length."""
+    for file in files:
+        with suppress(OSError):
+            Path(cache_from_source(file.absolute())).unlink()

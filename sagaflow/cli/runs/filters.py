@@ -1,0 +1,55 @@
+"""The options that choose runs, for `list` and for the actions."""
+
+import functools
+from typing import Any
+
+import click
+
+from sagaflow.cli.common.options import Command, Utf8, combined, label_option
+
+# Spelt out, because importing the core's enums would load pydantic for `--help`. A test keeps them equal.
+STATUSES = ("pending", "running", "compensating", "stopped", "completed", "compensated", "abandoned")
+REASONS = ("failed", "error", "unknown", "deadline", "compensation_failed", "definition_error")
+_FIELDS = ("saga", "status", "reason", "step", "labels", "started_before", "started_after")
+
+
+def _ago(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float | None:
+    if age is None:
+        return None
+    from sagaflow.core.protocol.errors import InvalidInput
+    from sagaflow.settings import time_ago
+
+    try:
+        return time_ago(age)
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _name(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
+    if name == "":  # From an unset shell variable, it would otherwise widen the choice.
+        raise click.BadParameter("It is empty. Give a name, or leave the option out.")
+    return name
+
+
+def filter_options(command: Command) -> Command:
+    """Give the command the argument `wanted`: a Filter, or None if no option was given."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> Any:
+        from sagaflow.store.runs import Filter
+
+        given: dict[str, Any] = {name: arguments.pop(name) or None for name in _FIELDS}
+        return command(wanted=Filter(**given) if any(given.values()) else None, **arguments)
+
+    age = functools.partial(click.option, metavar="AGE", callback=_ago)
+    return combined(
+        click.option("--saga", type=Utf8(), metavar="NAME", callback=_name, help="Only runs of this saga."),
+        click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status."),
+        click.option("--reason", type=click.Choice(REASONS), help="Only runs that are stopped for this reason."),
+        click.option(
+            "--step", type=Utf8(), metavar="NAME", callback=_name, help="Only runs at this step, as in bank.pay."
+        ),
+        label_option("Only runs with this label. Repeat it to ask for several."),
+        age("--older-than", "started_before", help="Only runs that started before, as in 15m."),
+        age("--newer-than", "started_after", help="Only runs that started since."),
+    )(run)

@@ -1,0 +1,116 @@
+"""The start command. It needs only the broker."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.exits import tell
+from sagaflow.cli.common.options import Seconds, Utf8, json_option, json_value_option, label_option, with_site
+from sagaflow.process.exit_codes import Exit
+
+if TYPE_CHECKING:
+    from sagaflow.core.definition.run_view import Run
+
+
+def _saga_name(_ctx: click.Context, _param: click.Parameter, name: str) -> str:
+    from sagaflow.core.protocol.errors import DefinitionError
+    from sagaflow.core.protocol.limits import check_name
+
+    try:
+        return check_name("saga", name)
+    except DefinitionError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(short_help="Start a run.")
+@click.argument("name", callback=_saga_name)
+@json_value_option("--input", help="The saga's input: JSON, @file, or - for standard input.")
+@click.option(
+    "--from", "source", metavar="FILE", help="Start a run for each line of JSON in FILE, or - for standard input."
+)
+@click.option(
+    "--id-field", metavar="NAME", help="With --from: the field that is each run's id.  [default: made from the line]"
+)
+@click.option("--id-prefix", type=Utf8(), default="", metavar="TEXT", help="With --from: text to put before each id.")
+@click.option("--id", type=Utf8(), help="The same id and input give the same run.  [default: a new id]")
+@label_option("A label to find the run by. Repeat it for several.")
+@click.option("--wait", is_flag=True, help="Wait until the run ends or stops. Exit with 0 only if it completes.")
+@click.option("--timeout", type=Seconds(), help="Wait, but no longer than this. The run is not affected.")
+@json_option
+@with_site()
+async def start(
+    site: Site,
+    name: str,
+    input: Any,
+    source: str | None,
+    id_field: str | None,
+    id_prefix: str,
+    id: str | None,
+    labels: dict[str, str],
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> Exit:
+    """Start a run of the saga NAME. It needs the broker and no database, or else a `sagaflow dev`.
+
+    \b
+    Examples:
+      sagaflow start place_order --input '{"sku": "tea", "qty": 2}' --id order-42
+      sagaflow start place_order --input @order.json --label customer=c7 --wait
+      sagaflow start place_order --from orders.jsonl --id-field number
+    """
+    from sagaflow.cli.common import output
+
+    wait = wait or timeout is not None
+    has_input = click.get_current_context().get_parameter_source("input") is not click.core.ParameterSource.DEFAULT
+    if source is not None:
+        if has_input or id is not None or wait:
+            raise click.UsageError("--from starts many runs, so it takes no --input, --id, --wait or --timeout.")
+        from sagaflow.cli.runs.start_file import start_all
+
+        return await start_all(
+            site, name, source, id_field=id_field, id_prefix=id_prefix, labels=labels, as_json=as_json
+        )
+    if not has_input or id_field or id_prefix:
+        raise click.UsageError(
+            "Give --input for one run, or --from for many. --id-field and --id-prefix go with --from."
+        )
+    async with site.client() as client:
+        handle = await client.start(name, input, id=id, labels=labels)
+        if not handle.recorded:
+            tell(
+                f'No orchestrator has recorded run "{handle.id}" yet. The start is safe in its queue, and is checked '
+                f'when one reads it. See that `sagaflow orchestrator` or `sagaflow dev` is running saga "{name}"; '
+                "or, if it is choreographed, its first participant."
+            )
+            if not wait:
+                if as_json:
+                    unknown: dict[str, Any] = {"status": None, "reason": None, "steps": []}
+                    output.print_json({"id": handle.id, "saga": name, **unknown, "recorded": False})
+                else:
+                    output.print_lines([output.line("Run ", (handle.id, "bold"), f" of {name} is queued")])
+                return Exit.OK
+        elif wait and id is None:
+            tell(f'Waiting for run "{handle.id}".')  # After Ctrl-C, nothing else would tell the id.
+        run = await (handle.wait(timeout) if wait else handle.status())
+    _print(site, run, as_json)
+    if not wait or run.status == "completed":
+        return Exit.OK
+    return Exit.RUN_STOPPED if run.status == "stopped" else Exit.RUN_NOT_COMPLETED
+
+
+def _print(site: Site, run: "Run[Any]", as_json: bool) -> None:
+    from sagaflow.cli.common import output
+    from sagaflow.cli.common.command_lines import command_line
+    from sagaflow.cli.runs import render
+    from sagaflow.ops.runs import outline
+
+    if as_json:
+        return output.print_json({**vars(outline(run)), "recorded": True})
+    lines = render.headline(outline(run))
+    if failure := run.failure:
+        lines.append(output.line("  ", render.failure_text(failure)))
+    if run.status != "completed":
+        lines.append(output.line("  For more: ", (command_line(site, "show", run.id), "bold cyan")))
+    output.print_lines(lines)

@@ -1,0 +1,201 @@
+"""Following one run, and acting on it."""
+
+import asyncio
+import getpass
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, cast
+
+from pydantic import BaseModel
+from typing_extensions import TypeVar
+
+from sagaflow.client.rpc import Asker, Inquiry
+from sagaflow.core.definition.run_view import Run
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.definition.step import Signal
+from sagaflow.core.protocol.errors import InvalidInput, NotFound, Refused, WaitTimeout
+from sagaflow.core.protocol.limits import Duration, check_name, clip, seconds
+from sagaflow.core.protocol.messages import Start, Verb
+from sagaflow.core.protocol.payload import Codec
+from sagaflow.core.protocol.report import Report
+from sagaflow.core.protocol.status import FINAL
+
+In = TypeVar("In")
+Value = TypeVar("Value")
+Output = TypeVar("Output", default=Any)
+T = TypeVar("T")
+
+ANSWER_TIMEOUT = 10.0
+RECORD_LAG = 2.0
+"""How long a choreographed run that someone else started is looked for, before it is taken not to exist."""
+
+_ANY_JSON: Codec[Any] = Codec(Any, "The input")
+
+
+class Handle(Generic[In, Output]):
+    def __init__(self, asker: Asker, saga: Saga[In, Output] | str, id: str) -> None:
+        if not isinstance(saga, Saga | str):
+            raise InvalidInput(f"{saga!r} is not a saga. Pass the Saga, or its name.")
+        self.id = id
+        self.saga = check_name("saga", saga) if isinstance(saga, str) else saga.name
+        self._codec: Codec[In] = _ANY_JSON if isinstance(saga, str) else saga.input
+        self._output: Codec[Output] = _ANY_JSON if isinstance(saga, str) else saga.result
+        self._by_name = isinstance(saga, str)
+        self._may_be_chained = not isinstance(saga, str) and bool(saga.plan.choreographed)
+        self._asker = asker
+        self._start: Inquiry | None = None
+
+    @property
+    def _is_chained(self) -> bool:
+        question = self._start and self._start.question
+        return isinstance(question, Start) and question.choreographed
+
+    @property
+    def _heard(self) -> Report | None:
+        return self._start.answer.run if self._start and self._start.answer else None
+
+    @property
+    def _recorder(self) -> str:
+        who = "its first participant" if self._is_chained else "any orchestrator"
+        if self._start and isinstance(self._start.question, Start) and self._start.question.probe:
+            return f"{who} (its transaction has not committed, or nothing relays that database)"
+        return who
+
+    @property
+    def recorded(self) -> bool:
+        """False while the start that made this handle is still waiting for an orchestrator."""
+        return self._start is None or bool(self._start.answer and not self._start.answer.error)
+
+    @property
+    def existed(self) -> bool:
+        """Whether the start that made this handle found the run already there."""
+        return self._start is not None and self._start.existed
+
+    async def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
+        """Return once the run is final or stopped. Raises `WaitTimeout`, which leaves the run as it is."""
+        limit = None if timeout is None else seconds("The timeout", timeout, zero=True)
+        start, heard = self._start, self._heard
+        # The start is answered when the run first comes to rest. A stopped run may have moved on since.
+        if start and (heard is None or heard.status in FINAL):
+            report = await self._asker.report(start, limit)
+        elif heard and self._is_chained and not await self._has_record(limit):
+            report = heard  # Only an orchestrator can move it on, and none has.
+        else:
+            report = await self._once_recorded(partial(self._watch, limit), limit, "query", wait=True)
+        if report:
+            return Run(report, self._codec, self._output)
+        what = "has not ended or stopped" if self.recorded else f"has not been recorded by {self._recorder}"
+        raise WaitTimeout(f'Run "{self.id}" {what} after {limit:g} s. It is not affected: wait again, or look at it.')
+
+    async def _has_record(self, limit: float | None) -> bool:
+        inquiry = await self._prepare("query")
+        with suppress(NotFound):
+            return await self._watch(RECORD_LAG if limit is None else min(limit, RECORD_LAG), inquiry) is not None
+        return False
+
+    async def _watch(self, limit: float | None, inquiry: Inquiry) -> Report | None:
+        inquiry.ask_again = True
+        return await self._asker.report(inquiry, limit)
+
+    async def status(self, timeout: Duration = ANSWER_TIMEOUT) -> Run[In, Output]:
+        """The run as an orchestrator has it now."""
+        if (report := self._heard) and report.status in FINAL and self._is_chained:
+            return Run(report, self._codec, self._output)  # The record may be behind, or there may be none.
+        return await self._ask(timeout, "query")
+
+    async def cancel(
+        self, why: str | None = None, *, by: str | None = None, timeout: Duration = ANSWER_TIMEOUT
+    ) -> Run[In, Output]:
+        """Ask for a rollback, and return the run as it then stands. `wait` tells what comes of it.
+
+        A run that has passed its pivot, or has completed, is left alone: its `cancel` is then "refused".
+        """
+        return await self.act(Verb.CANCEL, why=why, by=by, timeout=timeout)
+
+    async def signal(
+        self,
+        signal: Signal[Value] | str,
+        value: Value | None = None,
+        *,
+        by: str | None = None,
+        timeout: Duration = ANSWER_TIMEOUT,
+    ) -> Run[In, Output]:
+        """Send the value that the run waits for, or will. The first wins. Raises `Refused` if it is too late."""
+        name, data = (
+            (signal, value) if isinstance(signal, str) else (signal.name, signal.result.encode(cast(Value, value)))
+        )
+        return await self.act(Verb.SIGNAL, step=name, result=data, by=by, timeout=timeout)
+
+    async def act(
+        self,
+        verb: Verb | str,
+        *,
+        stop: int | None = None,
+        step: str | None = None,
+        done: bool | None = None,
+        result: Any = None,
+        why: str | None = None,
+        by: str | None = None,
+        timeout: Duration = ANSWER_TIMEOUT,
+    ) -> Run[In, Output]:
+        """Take a person's action: "retry", "settle", "cancel", "resolve" or "abandon". Raises `Refused`.
+
+        `stop` is `run.stops` from the run that the decision was made on. Retry and resolve need it. Resolve also
+        needs `done`, and if that is True, the step's `result`; and `step` if several are in doubt.
+        """
+        fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": encode_untyped(result)}
+        return await self._ask(timeout, "action", **fields, why=why and clip(why), by=by or whoami())
+
+    async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Run[In, Output]:
+        limit = seconds("The timeout", timeout)
+        if start := self._start:
+            await self._asker.wait(start, lambda: start.is_heard, limit)  # It may yet prove to be a conflict.
+            if not start.is_heard:
+                raise WaitTimeout(
+                    f'Run "{self.id}" has not been recorded by {self._recorder} after {limit:g} s, so this {kind} '
+                    f'was not sent. Check that one is running for saga "{self.saga}".'
+                )
+        report = await self._once_recorded(partial(self._asker.ask, timeout=limit), limit, kind, **fields)
+        if kind == "action":
+            self._start = None  # Its answer may be of a stop that this action has ended.
+        return Run(report, self._codec, self._output)
+
+    async def _once_recorded(
+        self, ask: Callable[[Inquiry], Awaitable[T]], limit: float | None, kind: str, **fields: Any
+    ) -> T:
+        """The orchestrator's record of a choreographed run can be behind what the caller has heard."""
+        began, limit = time.monotonic(), ANSWER_TIMEOUT if limit is None else limit
+        while True:
+            inquiry = await self._prepare(kind, **fields)
+            try:
+                return await ask(inquiry)
+            except (NotFound, Refused):
+                error = inquiry.answer and inquiry.answer.error
+                lag = limit if self._start else min(limit, RECORD_LAG) * self._may_be_chained
+                if time.monotonic() - began >= {"behind": limit, "not_found": lag}.get(error or "", 0):
+                    raise
+                await asyncio.sleep(0.02)
+
+    async def _prepare(self, kind: str, **fields: Any) -> Inquiry:
+        inquiry = self._asker.prepare(kind, saga=self.saga, id=self.id, **fields)
+        if self._by_name:
+            self._may_be_chained = await self._asker.check_saga(self.saga)
+        return inquiry
+
+    def __repr__(self) -> str:
+        return f"Handle({self.saga!r}, {self.id!r})"
+
+
+def encode_untyped(value: object) -> Any:
+    """Where no definition gives the model: JSON data, or a model instance, which is its own."""
+    return (Codec(type(value), "The value") if isinstance(value, BaseModel) else _ANY_JSON).encode(value)
+
+
+def whoami() -> str:
+    user = "unknown"
+    with suppress(KeyError, OSError):  # A container's user may have no name.
+        user = getpass.getuser()
+    return f"{user}@{socket.gethostname()}"

@@ -1,0 +1,221 @@
+"""Putting questions to orchestrators through the broker, and matching their answers."""
+
+import asyncio
+import itertools
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from pydantic import ValidationError
+
+from sagaflow.concurrency.tasks import Tasks
+from sagaflow.core.protocol import errors, validation, wire
+from sagaflow.core.protocol.errors import InvalidInput, NotFound, Unavailable, summarise
+from sagaflow.core.protocol.messages import Answer, Question
+from sagaflow.core.protocol.report import Report
+from sagaflow.transport.contract import Delivery, Transport
+from sagaflow.transport.publisher import Sender
+from sagaflow.transport.topology import Topology
+
+SEND_TIMEOUT = 10.0
+FIRST_REMINDER = 5.0
+LONGEST_REMINDER = 30.0
+
+_ERRORS = {
+    "conflict": errors.Conflict,
+    "invalid": errors.InvalidInput,
+    "not_found": errors.NotFound,
+    "refused": errors.Refused,
+    "behind": errors.Refused,
+}
+
+
+class Inquiry:
+    """One question and what has come of it. Answers reach it for as long as someone holds it."""
+
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.answer: Answer | None = None
+        self.ask_again = self.existed = False
+        self.changed = asyncio.Event()
+
+    @property
+    def is_heard(self) -> bool:
+        return self.answer is not None
+
+    @property
+    def is_over(self) -> bool:
+        return self.answer is not None and (self.answer.run or self.answer.error) is not None
+
+    def check(self) -> None:
+        if self.answer and self.answer.error:
+            raise _ERRORS[self.answer.error](self.answer.message)
+
+
+class Asker(ABC):
+    def __init__(self, namespace: str) -> None:
+        self.namespace = namespace
+        self._id = secrets.token_hex(8)
+        self._numbers = itertools.count(1)
+        self._inquiries: WeakValueDictionary[str, Inquiry] = WeakValueDictionary()
+
+    async def open(self) -> None:  # noqa: B027
+        pass
+
+    async def close(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    async def check_saga(self, saga: str) -> bool:
+        """For callers that have only a name, since publishing would make a queue for a misspelt one.
+
+        Return whether its starts go to a first participant.
+        """
+
+    @abstractmethod
+    async def send(self, inquiry: Inquiry) -> None:
+        """Return once the question is safe."""
+
+    @abstractmethod
+    async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
+        """Return False if time runs out first. Raise the answer's error, if it has one."""
+
+    def prepare(self, kind: str, **fields: Any) -> Inquiry:
+        request = f"{self._id}-{next(self._numbers)}"
+        try:
+            question: Question = validation.ONE.validate_python(
+                {"type": kind, "client": self._id, "request": request, **fields}
+            )
+        except ValidationError as error:
+            raise InvalidInput(
+                f"Cannot send this {summarise(error)}. Ids, labels and names are text of up to 200 characters with no "
+                "control characters, and a run has at most 32 labels."
+            ) from None
+        inquiry = self._inquiries[request] = Inquiry(question)
+        return inquiry
+
+    async def report(self, inquiry: Inquiry, timeout: float | None) -> Report | None:
+        await self.wait(inquiry, lambda: inquiry.is_over, timeout)
+        return inquiry.answer.run if inquiry.answer else None
+
+    async def ask(self, inquiry: Inquiry, timeout: float) -> Report:
+        """Send a question that an orchestrator answers at once."""
+        await self.send(inquiry)
+        if report := await self.report(inquiry, timeout):
+            return report
+        question = inquiry.question
+        queued = "" if question.type == "query" else " The request is queued, and applies when one reads it."
+        raise errors.WaitTimeout(
+            f'No orchestrator answered for saga "{question.saga}" within {timeout:g} s.{queued} '
+            f'Check that one is running in namespace "{self.namespace}".'
+        )
+
+    def hear(self, answer: Answer) -> None:
+        if (inquiry := self._inquiries.get(answer.request)) and not inquiry.is_over:
+            inquiry.existed |= inquiry.answer is None and bool(answer.existed)
+            inquiry.answer = answer
+            inquiry.changed.set()
+
+
+class BrokerAsker(Asker):
+    def __init__(self, transport: Transport, namespace: str) -> None:
+        super().__init__(namespace)
+        self._transport = transport
+        self._topology = Topology(namespace)
+        self._tasks = Tasks()
+        self._sender = Sender(transport, self._topology, self._tasks)
+        self._known: dict[str, bool] = {}
+        self._checking = asyncio.Lock()
+        self._is_open = False
+
+    async def open(self) -> None:
+        try:
+            await self._transport.open()
+            route = self._topology.answers(self._id)
+            await self._transport.consume([route], self._receive, prefetch=1000, on_resume=self._ask_all_again)
+        except BaseException:
+            await self.close()
+            raise
+        self._is_open = True
+
+    async def close(self) -> None:
+        self._is_open = False
+        self._ask_all_again()  # Wakes whoever is waiting, to be told that the client is closed.
+        await self._tasks.cancel()
+        await self._transport.close()
+
+    async def check_saga(self, saga: str) -> bool:
+        if saga not in self._known:
+            async with self._checking:  # A look takes two channels, so a burst of starts shares one.
+                if saga not in self._known:
+                    self._known[saga] = await self._look_for(saga)
+        return self._known[saga]
+
+    async def _look_for(self, saga: str) -> bool:
+        starters = await self._transport.depth(self._topology.starts(saga).queue)
+        orchestrators = await self._transport.depth(self._topology.requests(saga).queue)
+        if starters is None and orchestrators is None:
+            raise NotFound(
+                f'The broker has no saga "{saga}" in namespace "{self.namespace}". '
+                "Check the name, and that `sagaflow dev` or `sagaflow orchestrator` has been started with that saga."
+            )
+        # An orchestrator passes on a start that is not for it, and a queue may be left from an earlier mode.
+        return starters is not None and (bool(starters.consumers) or orchestrators is None)
+
+    async def send(self, inquiry: Inquiry) -> None:
+        self._check_open()
+        question = inquiry.question
+        try:
+            async with asyncio.timeout(SEND_TIMEOUT):
+                await self._sender.send([question])[0]
+        except TimeoutError:
+            raise Unavailable(
+                f'The broker did not confirm the {question.type} of run "{question.id}" within {SEND_TIMEOUT:g} s. '
+                "It is down, or short of memory or disk. The message may still arrive, and sending it again with "
+                "the same run id is safe."
+            ) from None
+
+    async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
+        """Ask again now and then, since answers are not stored."""
+        loop = asyncio.get_running_loop()
+        give_up = loop.time() + (float("inf") if timeout is None else timeout)
+        pause, remind, reminder = FIRST_REMINDER, loop.time() + FIRST_REMINDER, None
+        try:
+            while not until():
+                self._check_open()
+                if (now := loop.time()) >= give_up:
+                    return False
+                if inquiry.ask_again or now >= remind:
+                    if reminder is None or reminder.done():
+                        (reminder,) = self._sender.send([inquiry.question])
+                    # Just after a reconnection, a cluster is most apt to lose the answer again.
+                    pause = FIRST_REMINDER if inquiry.ask_again else min(2 * pause, LONGEST_REMINDER)
+                    inquiry.ask_again, remind = False, now + pause
+                inquiry.changed.clear()
+                timer = loop.call_at(min(give_up, remind) + 0.001, inquiry.changed.set)
+                try:
+                    await inquiry.changed.wait()
+                finally:
+                    timer.cancel()
+        finally:
+            if reminder:
+                reminder.cancel()
+        inquiry.check()
+        return True
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise errors.SagaflowError("The client is not open. Use it inside `async with Client() as client:`.")
+
+    def _receive(self, delivery: Delivery) -> None:
+        for answer in wire.decode(delivery.body):
+            if isinstance(answer, Answer):
+                self.hear(answer)
+        self._tasks.spawn(delivery.ack())
+
+    def _ask_all_again(self) -> None:
+        for inquiry in list(self._inquiries.values()):
+            inquiry.ask_again = True
+            inquiry.changed.set()

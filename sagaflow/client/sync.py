@@ -1,0 +1,171 @@
+"""The client for code that is not async. It runs the async one on a thread of its own, and adds no logic."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Generic, Self
+
+from typing_extensions import TypeVar
+
+from sagaflow.client.client import Client
+from sagaflow.client.handle import Handle
+from sagaflow.core.definition.run_view import Run
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.definition.step import Signal
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.limits import Duration
+from sagaflow.core.protocol.messages import Verb
+from sagaflow.settings import Settings
+
+T = TypeVar("T")
+In = TypeVar("In")
+Output = TypeVar("Output", default=Any)
+
+
+class _Engine:
+    """A client and the thread that runs it, good in the process that made them."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.is_open = False
+        self._opening = asyncio.Lock()
+        self._closed = asyncio.Event()
+        loop: Future[asyncio.AbstractEventLoop] = Future()
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._live(loop)), name="sagaflow-client", daemon=True
+        )
+        self._thread.start()
+        self._loop = loop.result()
+
+    async def _live(self, loop: Future[asyncio.AbstractEventLoop]) -> None:
+        loop.set_result(asyncio.get_running_loop())
+        await self._closed.wait()
+        await self.client.__aexit__()
+
+    def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        async def run() -> T:
+            if not self.is_open:
+                async with self._opening:
+                    if not self.is_open:
+                        await self.client.__aenter__()
+                        self.is_open = True
+            return await work(self.client)
+
+        future = asyncio.run_coroutine_threadsafe(run(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C.
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._closed.set)
+        self._thread.join()
+
+
+class SyncClient:
+    """Make one for the whole program. It connects when first used, in each process, and any thread may use it."""
+
+    def __init__(
+        self,
+        broker_url: str | Sequence[str] | None = None,
+        *,
+        database_url: str | None = None,
+        namespace: str | None = None,
+    ) -> None:
+        self._settings = Settings.load(broker_url, database_url, namespace)
+        # By process id. What a fork inherits is kept untouched: closing it would close the parent's connections.
+        self._locks: dict[int, threading.Lock] = {}
+        self._engines: dict[int, _Engine] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if engine := self._engines.pop(os.getpid(), None):
+            engine.close()
+
+    def _engine(self) -> _Engine:
+        pid, settings = os.getpid(), self._settings
+        with self._locks.setdefault(pid, threading.Lock()):
+            if pid not in self._engines:
+                client = Client(settings.broker_url, database_url=settings.database_url, namespace=settings.namespace)
+                self._engines[pid] = _Engine(client)
+            return self._engines[pid]
+
+    def start(
+        self,
+        saga: Saga[In, Output] | str,
+        input: In,
+        *,
+        id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        context: Mapping[str, str] | None = None,
+        tx: Any = None,
+    ) -> "SyncHandle[In, Output]":
+        """As `Client.start`. `tx` is used on the calling thread, and needs no broker."""
+        engine = self._engine()
+        if tx is None:
+            handle = engine.call(lambda client: client.start(saga, input, id=id, labels=labels, context=context))
+        else:
+            handle, pending = engine.client._start_in(tx, saga, input, id, labels, context)
+            if pending:
+                pending.close()
+                raise InvalidInput(f"tx= is a {type(tx).__name__}, which is async. Use Client with it.")
+        return SyncHandle(self, engine, saga, handle)
+
+    def start_many(
+        self,
+        saga: Saga[In, Output] | str,
+        inputs: Iterable[In],
+        *,
+        id: Callable[[In], str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        context: Mapping[str, str] | None = None,
+    ) -> "list[SyncHandle[In, Output]]":
+        engine, given = self._engine(), list(inputs)  # Read here: an ORM's iterator belongs to this thread.
+        handles = engine.call(lambda client: client.start_many(saga, given, id=id, labels=labels, context=context))
+        return [SyncHandle(self, engine, saga, handle) for handle in handles]
+
+    def handle(self, saga: Saga[In, Output] | str, id: str) -> "SyncHandle[In, Output]":
+        engine = self._engine()
+        return SyncHandle(self, engine, saga, engine.client.handle(saga, id))
+
+
+class SyncHandle(Generic[In, Output]):
+    """Each method is `Handle`'s, with the same options."""
+
+    def __init__(
+        self, client: SyncClient, engine: _Engine, saga: Saga[In, Output] | str, handle: Handle[In, Output]
+    ) -> None:
+        self.id = handle.id
+        self.saga = handle.saga
+        self._client, self._engine, self._saga, self._handle = client, engine, saga, handle
+
+    @property
+    def recorded(self) -> bool:
+        return self._handle.recorded
+
+    def _call(self, work: Callable[[Handle[In, Output]], Awaitable[T]]) -> T:
+        if (engine := self._client._engine()) is not self._engine:  # It was made before a fork.
+            self._engine, self._handle = engine, engine.client.handle(self._saga, self.id)
+        return engine.call(lambda _: work(self._handle))
+
+    def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
+        return self._call(lambda handle: handle.wait(timeout))
+
+    def status(self, **options: Any) -> Run[In, Output]:
+        return self._call(lambda handle: handle.status(**options))
+
+    def cancel(self, why: str | None = None, **options: Any) -> Run[In, Output]:
+        return self._call(lambda handle: handle.cancel(why, **options))
+
+    def signal(self, signal: Signal[T] | str, value: T | None = None, **options: Any) -> Run[In, Output]:
+        return self._call(lambda handle: handle.signal(signal, value, **options))
+
+    def act(self, verb: Verb | str, **options: Any) -> Run[In, Output]:
+        return self._call(lambda handle: handle.act(verb, **options))

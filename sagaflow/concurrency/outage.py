@@ -1,0 +1,46 @@
+"""Waiting out a server that is down."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from sagaflow.core.protocol.errors import Unavailable
+from sagaflow.logs import get_logger
+
+T = TypeVar("T")
+
+LONGEST_PAUSE = 1.0
+REMIND_EVERY = 10.0
+
+_last_logged: dict[str, float] = {}
+_failed_at = [-math.inf]
+
+
+async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Call it until it gets past `Unavailable`."""
+    pause = 0.02
+    while True:
+        try:
+            return await attempt()
+        except Unavailable as error:
+            _log(str(error))
+        await asyncio.sleep(pause * random.uniform(0.5, 1))
+        pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def is_paused() -> bool:
+    """Whether anything in this process has just found a server down."""
+    return time.monotonic() - _failed_at[0] < 2 * LONGEST_PAUSE
+
+
+def _log(problem: str) -> None:
+    """Hundreds of tasks may be waiting for the same server."""
+    now = _failed_at[0] = time.monotonic()
+    for old in [text for text, at in _last_logged.items() if now - at > REMIND_EVERY]:
+        del _last_logged[old]
+    if problem not in _last_logged:
+        _last_logged[problem] = now
+        get_logger().warning("paused until the server is back", problem=problem)

@@ -1,0 +1,1 @@
+"""Runs that participants move on by themselves."""

@@ -1,0 +1,96 @@
+"""What one process runs, and the checks that need to see all of it."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, TypeAlias
+
+from sagaflow.core.definition.checks import check_whole, compensable
+from sagaflow.core.definition.participant import Participant
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.definition.step import Step
+from sagaflow.core.protocol.errors import DefinitionError
+from sagaflow.core.protocol.plan import Kind
+
+Middleware: TypeAlias = Callable[[Any, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+
+
+class App:
+    """`sagaflow orchestrator` runs its sagas and their children, and `sagaflow worker` its participants.
+
+    A worker needs only the choreographed sagas that it takes part in.
+
+    middleware: `async def around(cmd, ctx, call_next)` wraps every call of a handler. It returns `await call_next()`.
+    """
+
+    def __init__(
+        self,
+        *,
+        sagas: Iterable[Saga[Any]] = (),
+        participants: Iterable[Participant] = (),
+        middleware: Middleware | None = None,
+    ) -> None:
+        if middleware is not None and not callable(middleware):
+            raise DefinitionError("middleware is not a function. Write one `async def around(cmd, ctx, call_next)`.")
+        for what, given in (("sagas", sagas), ("participants", participants)):
+            if not isinstance(given, Iterable):
+                raise DefinitionError(f"App was given {given!r} as its {what}. Give a list, as in {what}=[...].")
+        self.middleware = middleware
+        self.sagas: dict[str, dict[int, Saga[Any]]] = {}
+        self.participants: dict[str, Participant] = {}
+        for saga in sagas:
+            self._add(saga)
+        for participant in participants:
+            if not isinstance(participant, Participant):
+                raise DefinitionError(
+                    f"App was given {participant!r} among its participants. List only Participant objects."
+                )
+            if self.participants.setdefault(participant.name, participant) is not participant:
+                raise DefinitionError(
+                    f'App has two participants named "{participant.name}". Put the handlers on one of them.'
+                )
+
+    def _add(self, saga: Saga[Any]) -> None:
+        if not isinstance(saga, Saga):
+            raise DefinitionError(f"App was given {saga!r} among its sagas. List only Saga objects.")
+        check_whole(saga)
+        known = self.sagas.setdefault(saga.name, {}).setdefault(saga.version, saga)
+        if {**vars(known), "step_name": ""} != {**vars(saga), "step_name": ""}:
+            raise DefinitionError(
+                f'App has two sagas named "{saga.name}" at version {saga.version}. '
+                "Rename one, or give it another version."
+            )
+        for stage in saga.stages.values():
+            if isinstance(stage.source, Saga):
+                self._add(stage.source)
+
+    def check(self) -> None:
+        """Called when a process starts, because handlers may be registered after the app is made."""
+        for participant in self.participants.values():
+            for (contract, role), handler in participant.handlers.items():
+                # A compensation alone, of a step with no result, is for `on_rollback`.
+                alone = role == "compensation" and handler.step.result.model is None and not self._acts(contract)
+                if (contract, "action") not in participant.handlers and not alone:
+                    raise DefinitionError(
+                        f'Participant "{participant.name}" has a {role} for step "{contract}" but no action. '
+                        f"Add one with @{participant.name}.action."
+                    )
+            for step in participant.steps:
+                if (step.contract, "compensation") not in participant.handlers and self._may_be_undone(step):
+                    raise DefinitionError(
+                        f'Participant "{participant.name}": step "{step.contract}" has no compensation and no '
+                        f"reason for having none. Add one with @{participant.name}.compensation, or declare "
+                        'the Step with keep="why" or irreversible="why".'
+                    )
+
+    def _acts(self, contract: str) -> bool:
+        return any(s.contract == contract and s.kind is Kind.STEP for saga in self.all_sagas() for s in saga.plan.steps)
+
+    def _may_be_undone(self, step: Step[Any, Any]) -> bool:
+        if step.keep or step.irreversible:
+            return False
+        return not self._acts(step.contract) or any(step.contract in compensable(saga) for saga in self.all_sagas())
+
+    def all_sagas(self) -> list[Saga[Any]]:
+        return [saga for versions in self.sagas.values() for saga in versions.values()]
+
+    def newest_sagas(self) -> list[Saga[Any]]:
+        return [versions[max(versions)] for versions in self.sagas.values()]

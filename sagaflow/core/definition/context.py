@@ -1,0 +1,129 @@
+"""What a handler is told besides its input."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Generic
+
+from typing_extensions import TypeVar
+
+from sagaflow.core.definition.events import describe_event
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.keys import idempotency_key
+from sagaflow.core.protocol.limits import MAX_EVENTS
+from sagaflow.core.protocol.messages import Command, Event, key_of
+
+if TYPE_CHECKING:
+    from asyncpg import Connection
+    from structlog.typing import FilteringBoundLogger
+
+State = TypeVar("State", default=Any, covariant=True)
+Tx = TypeVar("Tx", default="Connection[Any]", covariant=True)
+
+
+class Context(Generic[State]):
+    def __init__(
+        self,
+        command: Command,
+        failed_round: int,
+        attempt: int,
+        state: State,
+        log: "FilteringBoundLogger",
+        heartbeat: Callable[[], None],
+        clock: Callable[[], float],
+    ) -> None:
+        self.run_id = command.id
+        self.saga = command.saga
+        self.step = command.step
+        self.attempt = attempt
+        """Counts from 1 in each round."""
+        self.state = state
+        """What the participant's `lifespan` yielded."""
+        self._command = command
+        self._failed_round = failed_round
+        self._log = log
+        self._heartbeat = heartbeat
+        self._clock = clock
+        self.emitted: list[Event] = []
+
+    @property
+    def idempotency_key(self) -> str:
+        """A UUID for outside services. It is the same on every repeat, until the step raises `Failed`."""
+        return idempotency_key(key_of(self._command), self._failed_round)
+
+    @property
+    def action_key(self) -> str:
+        """In a compensation: the idempotency key under which the action was done."""
+        if self._command.action_key is None:
+            raise AttributeError("Only a compensation has ctx.action_key. Use ctx.idempotency_key here.")
+        return self._command.action_key
+
+    @property
+    def correlation_id(self) -> str:
+        """The id of the run that all this follows from, through any children and events."""
+        return self._command.correlation_id or self.run_id
+
+    @property
+    def context(self) -> Mapping[str, str]:
+        """What the caller gave to `start`, such as a tenant or a request id. It is their word, and no authority."""
+        return MappingProxyType(self._command.context or {})
+
+    @property
+    def event_id(self) -> str | None:
+        """In a subscriber: the event's id, which is the same on every delivery."""
+        return self._command.event.id if self._command.event else None
+
+    @property
+    def causation_id(self) -> str | None:
+        """In a subscriber: what led to the event."""
+        return self._command.event.causation_id if self._command.event else None
+
+    def emit(self, event: object) -> None:
+        """Publish an event, if and only if this call of the handler returns and its outcome is committed."""
+        name, codec = describe_event(type(event))
+        data, key = codec.encode(event), self.idempotency_key
+        if len(self.emitted) >= MAX_EVENTS:
+            raise InvalidInput(f"A handler may emit {MAX_EVENTS} events, and this is one more. Put lists in them.")
+        self.emitted.append(
+            Event(
+                name=name,
+                id=idempotency_key(key, len(self.emitted)),
+                at=self._clock(),
+                correlation_id=self.correlation_id,
+                causation_id=self.event_id or key,
+                trace=self._command.trace,
+                context=self._command.context,
+                data=data,
+            )
+        )
+
+    @property
+    def log(self) -> "FilteringBoundLogger":
+        """A structlog logger with the run and step bound."""
+        return self._log.bind(run_id=self.run_id, step=self.step, attempt=self.attempt)
+
+    def heartbeat(self) -> None:
+        """Start the step's deadline afresh. It returns at once, and may be called often, from any thread."""
+        self._heartbeat()
+
+    if not TYPE_CHECKING:  # A type checker must still refuse it.
+
+        @cached_property
+        def tx(self) -> None:
+            raise AttributeError("Only a transactional handler has ctx.tx. Register it with transactional=True.")
+
+
+class TxContext(Context[State], Generic[State, Tx]):
+    tx: Tx
+    """The transaction that also holds the inbox record. Do not commit it or roll it back."""
+
+
+@dataclass
+class BatchContext(Generic[State, Tx]):
+    tx: Tx
+    """The transaction that also holds the inbox records of the whole batch."""
+    state: State
+    log: "FilteringBoundLogger"
+    items: list[Context[State]]
+    """The context of each command, in the same order, for its `run_id`, `idempotency_key` and `emit`."""

@@ -1,0 +1,261 @@
+"""A service's handlers, and the checks on them."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
+
+from sagaflow.core.definition.context import BatchContext, Context, TxContext
+from sagaflow.core.definition.events import describe_event
+from sagaflow.core.definition.step import Step
+from sagaflow.core.protocol.errors import DefinitionError, Failed, TryAgain
+from sagaflow.core.protocol.limits import MAX_BATCH, PARTICIPANT, Duration, check_name, seconds
+from sagaflow.core.protocol.plan import Patience, Retry
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+State = TypeVar("State")
+Tx = TypeVar("Tx")
+
+Async: TypeAlias = Coroutine[Any, Any, Out]
+Lifespan: TypeAlias = Callable[
+    [], AbstractAsyncContextManager[Any] | AbstractContextManager[Any] | AsyncIterator[Any] | Iterator[Any]
+]
+FailsOn: TypeAlias = type[Exception] | tuple[type[Exception], ...]
+Role: TypeAlias = Literal["action", "compensation", "reconcile"]
+
+_Act: TypeAlias = Callable[[In, Context[State]], Out]
+_Undo: TypeAlias = Callable[[In, Out, Context[State]], Tx]
+_TxAct: TypeAlias = Callable[[In, TxContext[State, Tx]], Async[Out]]
+_TxUndo: TypeAlias = Callable[[In, Out, TxContext[State, Tx]], Async[None]]
+_Batch: TypeAlias = Callable[[list[In], BatchContext[State, Tx]], Async[Sequence[Out | Failed | TryAgain]]]
+
+
+class OwnSessions(Protocol):
+    """Transactions that are the user's own sessions."""
+
+    is_async: bool
+
+    def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Any]: ...
+
+
+class _BlockingSession(Protocol):
+    def flush(self) -> None: ...
+
+
+Blocking = TypeVar("Blocking", bound=_BlockingSession)
+_PlainAct: TypeAlias = Callable[[In, TxContext[State, Blocking]], Out]
+_PlainUndo: TypeAlias = Callable[[In, Out, TxContext[State, Blocking]], None]
+
+
+class _BatchDecorator(Protocol[In, Out]):
+    def __call__(self, handler: _Batch[In, State, Tx, Out], /) -> _Batch[In, State, Tx, Out]: ...
+
+
+class _ActionDecorator(Protocol[In, Out]):
+    @overload
+    def __call__(self, handler: _Act[In, State, Async[Out]], /) -> _Act[In, State, Async[Out]]: ...
+    @overload
+    def __call__(self, handler: _Act[In, State, Out], /) -> _Act[In, State, Out]: ...
+
+
+class _TxActionDecorator(Protocol[In, Out]):
+    @overload
+    def __call__(self, handler: _TxAct[In, State, Tx, Out], /) -> _TxAct[In, State, Tx, Out]: ...
+    @overload
+    def __call__(self, handler: _PlainAct[In, State, Blocking, Out], /) -> _PlainAct[In, State, Blocking, Out]: ...
+
+
+class _CompensationDecorator(Protocol[In, Out]):
+    @overload
+    def __call__(self, handler: _Undo[In, Out, State, Async[None]], /) -> _Undo[In, Out, State, Async[None]]: ...
+    @overload
+    def __call__(self, handler: _Undo[In, Out, State, None], /) -> _Undo[In, Out, State, None]: ...
+
+
+class _TxCompensationDecorator(Protocol[In, Out]):
+    @overload
+    def __call__(self, handler: _TxUndo[In, Out, State, Tx], /) -> _TxUndo[In, Out, State, Tx]: ...
+    @overload
+    def __call__(self, handler: _PlainUndo[In, Out, State, Blocking], /) -> _PlainUndo[In, Out, State, Blocking]: ...
+
+
+@dataclass(frozen=True)
+class Handler:
+    step: Step[Any, Any]
+    role: Role
+    function: Callable[..., Any]
+    is_async: bool
+    transactional: bool
+    fails_on: FailsOn
+    batch: int | None = None
+    """The most commands that it takes at once."""
+
+
+@dataclass(frozen=True)
+class Subscription:
+    event: str
+    contract: str
+    """Under which its handler is registered, and its inbox records are kept."""
+    patience: Patience
+
+
+class Participant:
+    """One service.
+
+    lifespan: entered when its worker starts. What it yields is `ctx.state`.
+    setup: called before that with a transaction, one worker at a time, to create the service's own tables.
+    db: `sqlalchemy(sessions)`, to have the service's own session as `ctx.tx`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        lifespan: Lifespan | None = None,
+        setup: Callable[[Any], Async[None]] | None = None,
+        db: OwnSessions | None = None,
+    ) -> None:
+        self.name = check_name("participant", name, PARTICIPANT)
+        if lifespan is not None and not callable(lifespan):
+            raise self._error("lifespan is not a function. Pass the function itself, without calling it.")
+        if setup is not None and not inspect.iscoroutinefunction(setup):
+            raise self._error("setup is not an async function. Write it as `async def setup(tx)`.")
+        self.lifespan = lifespan
+        if db is not None and not hasattr(db, "is_async"):
+            raise self._error("db is not wrapped. Write db=sqlalchemy(sessions), from sagaflow.sqlalchemy.")
+        self.setup = setup
+        self.db = db
+        self.handlers: dict[tuple[str, Role], Handler] = {}
+        self.subscriptions: dict[str, Subscription] = {}
+        """By contract."""
+
+    @property
+    def steps(self) -> list[Step[Any, Any]]:
+        return list({contract: handler.step for (contract, _), handler in self.handlers.items()}.values())
+
+    @overload
+    def action(
+        self, step: Step[In, Out], *, transactional: Literal[True], fails_on: FailsOn = ()
+    ) -> _TxActionDecorator[In, Out]: ...
+    @overload
+    def action(
+        self, step: Step[In, Out], *, transactional: Literal[False] = False, fails_on: FailsOn = ()
+    ) -> _ActionDecorator[In, Out]: ...
+    def action(self, step: Step[Any, Any], *, transactional: bool = False, fails_on: FailsOn = ()) -> Any:
+        """Register `handler(cmd, ctx)`, which does the step and returns its result.
+
+        transactional: every effect of the handler is in `ctx.tx`, so it is committed exactly once.
+        fails_on: exception types that count as `Failed`.
+        """
+        return self._decorator(step, "action", transactional, fails_on)
+
+    @overload
+    def compensation(
+        self, step: Step[In, Out], *, transactional: Literal[True], fails_on: FailsOn = ()
+    ) -> _TxCompensationDecorator[In, Out]: ...
+    @overload
+    def compensation(
+        self, step: Step[In, Out], *, transactional: Literal[False] = False, fails_on: FailsOn = ()
+    ) -> _CompensationDecorator[In, Out]: ...
+    def compensation(self, step: Step[Any, Any], *, transactional: bool = False, fails_on: FailsOn = ()) -> Any:
+        """Register `handler(cmd, result, ctx)`, which undoes a step that is known to be done."""
+        return self._decorator(step, "compensation", transactional, fails_on)
+
+    def reconcile(self, step: Step[In, Out]) -> _ActionDecorator[In, Out]:
+        """Register `handler(cmd, ctx)`, which finds out what became of `ctx.idempotency_key`.
+
+        It returns the step's result, or makes the key unusable and then raises `Failed`. Any other exception
+        leaves the outcome unknown. So must "not found": a paused worker may be about to use the key.
+        """
+        decorator: _ActionDecorator[In, Out] = self._decorator(step, "reconcile", False, ())
+        return decorator
+
+    def batch(self, step: Step[In, Out], *, size: int = 100) -> _BatchDecorator[In, Out]:
+        """Register `handler(cmds, ctx)` as the step's action: one transaction for the commands that are ready.
+
+        It returns a result, or a `Failed` or `TryAgain`, for each command, and must have written nothing for those
+        that get no result. If it raises, the batch is split until the command at fault is alone.
+        """
+        if type(size) is not int or not 0 < size <= MAX_BATCH:
+            raise self._error(f"size={size!r} is not a batch size. Give a whole number from 1 to {MAX_BATCH}.")
+        decorator: _BatchDecorator[In, Out] = self._decorator(step, "action", True, (), size)
+        return decorator
+
+    @overload
+    def on(
+        self, event: type[In], *, transactional: Literal[True], retry: Retry | None = None, deadline: Duration = 900
+    ) -> _TxActionDecorator[In, None]: ...
+    @overload
+    def on(
+        self,
+        event: type[In],
+        *,
+        transactional: Literal[False] = False,
+        retry: Retry | None = None,
+        deadline: Duration = 900,
+    ) -> _ActionDecorator[In, None]: ...
+    def on(
+        self, event: type[Any], *, transactional: bool = False, retry: Retry | None = None, deadline: Duration = 900
+    ) -> Any:
+        """Register `handler(event, ctx)`. It has this service's own durable queue, and the inbox of any step.
+
+        An event whose handler raises `Failed`, or uses up its attempts, goes to dead letters.
+        """
+        name, _ = describe_event(event)
+        step = Step(f"{self.name}.on-{name}", event, None, keep="it handles an event")
+        if not isinstance(retry, Retry | None):
+            raise self._error(f"retry={retry!r} is not a Retry. Write it as Retry(attempts=5, delay=1).")
+        patience = Patience(seconds(f'The deadline for event "{name}"', deadline), retry or Retry())
+        self.subscriptions[step.contract] = Subscription(name, step.contract, patience)
+        return self._decorator(step, "action", transactional, ())
+
+    def _decorator(
+        self, step: Step[Any, Any], role: Role, transactional: bool, fails_on: FailsOn, batch: int | None = None
+    ) -> Any:
+        if not isinstance(step, Step):
+            raise self._error(f"@{role} takes the step that it handles, as in @{self.name}.{role}(step).")
+        if step.participant != self.name:
+            raise self._error(f'step "{step.contract}" belongs to "{step.participant}". Register it there.')
+        kinds = tuple(fails_on) if isinstance(fails_on, tuple | list) else (fails_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            raise self._error(f'step "{step.contract}" has fails_on={fails_on!r}. Give exception types.')
+
+        def register(function: Callable[..., Any]) -> Callable[..., Any]:
+            is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+            handler = Handler(step, role, function, is_async, transactional, kinds, batch)
+            self._check(handler)
+            self.handlers[step.contract, role] = handler
+            return function
+
+        return register
+
+    def _check(self, handler: Handler) -> None:
+        what = f'the {handler.role} of step "{handler.step.contract}"'
+        if (handler.step.contract, handler.role) in self.handlers:
+            raise self._error(f"{what} is registered twice. Remove one.")
+        if handler.transactional and self.db and not self.db.is_async:
+            if handler.is_async or handler.batch:
+                raise self._error(
+                    f"{what} is async or a batch, and its Session would block the event loop. "
+                    "Make it a plain def for one command, or give sqlalchemy() an async_sessionmaker."
+                )
+        elif handler.transactional and not handler.is_async:
+            raise self._error(
+                f"{what} is a plain def, which cannot use the async transaction in ctx.tx. "
+                "Make it async def, or drop transactional=True."
+            )
+        if inspect.isgeneratorfunction(handler.function) or inspect.isasyncgenfunction(handler.function):
+            raise self._error(f"{what} is a generator, so calling it would do nothing. Use return, not yield.")
+        names = ("cmd", "result", "ctx") if handler.role == "compensation" else ("cmd", "ctx")
+        try:
+            inspect.signature(handler.function, follow_wrapped=False).bind(*names)
+        except TypeError:
+            raise self._error(f"{what} has the wrong parameters. It must take ({', '.join(names)}).") from None
+
+    def _error(self, problem: str) -> DefinitionError:
+        return DefinitionError(f'Participant "{self.name}": {problem}')
+
+    def __repr__(self) -> str:
+        return f"Participant({self.name!r})"

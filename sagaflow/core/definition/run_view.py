@@ -1,0 +1,125 @@
+"""A run as users see it: in builder functions, from the client, and as JSON."""
+
+from collections.abc import Callable
+from itertools import count, takewhile
+from typing import Any, Generic, Protocol
+
+from typing_extensions import TypeVar
+
+from sagaflow.core.protocol.errors import NotFound
+from sagaflow.core.protocol.payload import Codec, Json
+from sagaflow.core.protocol.report import (
+    STANDS,
+    Report,
+    StepReport,
+    StepStatus,
+)
+from sagaflow.core.protocol.state import Call
+from sagaflow.core.protocol.status import Outcome, Status
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+Output = TypeVar("Output", default=Any)
+
+
+class Source(Protocol[Out]):
+    """A step, a signal or a child saga."""
+
+    @property
+    def step_name(self) -> str: ...
+    @property
+    def result(self) -> Codec[Out]: ...
+
+
+class RunData(Generic[In]):
+    """What a builder function may read: `run.id`, `run.input`, and results."""
+
+    def __init__(self, id: str, codec: Codec[In], input: Json, find: Callable[[str], Call | StepReport | None]) -> None:
+        self.id = id
+        self._codec = codec
+        self._input = input
+        self._find = find
+        self._decoded: In | None = None
+
+    @property
+    def input(self) -> In:
+        if self._decoded is None:
+            self._decoded = self._codec.decode(self._input)
+        return self._decoded
+
+    def __getitem__(self, step: Source[Out]) -> Out:
+        """The result of a step that was done, even if it has since been compensated."""
+        if (found := self._done(step.step_name)) is None:
+            advice = "Use run.all(step)" if self._find(f"{step.step_name}[0]") else "run.get(step) gives None for it"
+            raise KeyError(f'Step "{step.step_name}" has no single result in run "{self.id}". {advice}.')
+        return step.result.decode(found.result)
+
+    def get(self, step: Source[Out]) -> Out | None:
+        """Like `run[step]`, but None for a step that was skipped, failed, or has not been reached."""
+        return self[step] if self._done(step.step_name) or self._find(f"{step.step_name}[0]") else None
+
+    def all(self, step: Source[Out]) -> list[Out]:
+        """The results of the items of an `each` that were done, in the order of the items."""
+        if self._done(step.step_name):
+            raise KeyError(f'Step "{step.step_name}" has a single result in run "{self.id}". Use run[step].')
+        names = takewhile(self._find, (f"{step.step_name}[{index}]" for index in count()))
+        return [step.result.decode(found.result) for name in names if (found := self._done(name))]
+
+    def _done(self, name: str) -> Call | StepReport | None:
+        found = self._find(name)
+        if isinstance(found, StepReport):
+            return found if found.status in _WAS_DONE else None
+        return found if found and found.outcome is Outcome.DONE else None
+
+
+_WAS_DONE = STANDS | {
+    StepStatus.PASSED,
+    StepStatus.COMPENSATING,
+    StepStatus.COMPENSATED,
+    StepStatus.COMPENSATION_UNKNOWN,
+}
+
+
+class Run(RunData[In], Generic[In, Output]):
+    """A run as the client last heard of it."""
+
+    def __init__(self, report: Report, codec: Codec[In], output: Codec[Output]) -> None:
+        by_name = {step.name: step for step in report.steps}
+
+        def find(name: str) -> StepReport | None:
+            if report.trimmed:
+                raise NotFound(
+                    f'The results of run "{report.id}" are too large for one message. '
+                    "Read them with `sagaflow show --json`."
+                )
+            return by_name.get(name)
+
+        super().__init__(report.id, codec, report.input, find)
+        self._output = output, report.output
+        self.saga = report.saga
+        self.version = report.version
+        self.status = report.status
+        self.reason = report.reason
+        """Why the run is stopped."""
+        self.failure = report.failure
+        """What stopped the run, or else what made it roll back."""
+        self.cancel = report.cancel
+        """What has become of a request to cancel."""
+        self.labels = report.labels
+        self.steps = report.steps
+        self.flags = report.flags
+        """Late replies that contradict what the run acted on. Each needs a person's eye."""
+        self.stops = report.stops
+
+    @property
+    def output(self) -> Output:
+        """What the saga's `returns` function gave."""
+        if self.status is not Status.COMPLETED:
+            raise NotFound(f'Run "{self.id}" is {self.status}, so it has no output. Check run.status first.')
+        codec, data = self._output
+        return codec.decode(data)
+
+    def __repr__(self) -> str:
+        why = f", reason={self.reason}" if self.reason else ""
+        failure = f", failure={self.failure}" if self.failure else ""
+        return f"Run({self.id!r}, saga={self.saga!r}, status={self.status}{why}{failure})"

@@ -1,0 +1,53 @@
+"""What an event becomes: a command for a subscriber's inbox, or the start of a run."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from sagaflow.core.definition.participant import Subscription
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.protocol.limits import Line
+from sagaflow.core.protocol.messages import Command, Event, Start
+from sagaflow.core.protocol.status import Direction
+
+_ID = TypeAdapter(Line)
+
+
+def command_for(subscription: Subscription, event: Event) -> Command:
+    return Command(
+        saga=event.name,
+        id=event.correlation_id,
+        uid=event.id,
+        contract=subscription.contract,
+        step=subscription.contract,
+        direction=Direction.DO,
+        round=event.round,
+        sent_at=event.at,
+        deadline=subscription.patience.deadline,
+        retry=subscription.patience.retry,
+        keep=True,
+        input=event.data,
+        trace=event.trace,
+        context=event.context,
+        event=replace(event, data=None),
+    )
+
+
+def start_for(saga: Saga[Any], event: Event) -> Start | None:
+    """Every delivery of one event gives the same run id. It raises whatever the user's functions raise."""
+    trigger = saga.triggers[event.name]
+    value = trigger.codec.decode(event.data)
+    if trigger.when and not trigger.when(value):
+        return None
+    return Start(
+        saga=saga.name,
+        id=_ID.validate_python(trigger.id(value)) if trigger.id else f"{saga.name}/{event.id}",
+        version=saga.version,
+        input=saga.input.encode(trigger.build(value)),
+        choreographed=bool(saga.plan.choreographed),
+        correlation_id=event.correlation_id,
+        causation_id=event.id,
+        trace=event.trace,
+        context=event.context,
+    )

@@ -1,0 +1,64 @@
+"""An app's versions beside the runs that have not ended."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from sagaflow.core.definition.app import App
+from sagaflow.core.protocol.plan import Kind
+
+
+class Live(NamedTuple):
+    """The runs of one version, with one step list, that have not ended."""
+
+    saga: str
+    version: int
+    shape: str
+    runs: int
+
+
+@dataclass
+class Version:
+    saga: str
+    version: int
+    runs: int
+    state: Literal["current", "in_use", "unused", "changed", "missing"]
+
+    @property
+    def is_changed(self) -> bool:
+        return self.state == "changed"
+
+    @property
+    def problem(self) -> str:
+        runs = "1 run" if self.runs == 1 else f"{self.runs:,} runs"
+        what = f'Saga "{self.saga}", version {self.version}'
+        if self.is_changed:
+            return (
+                f"{what}: its steps have changed, and the old list of steps is still in use by {runs}. "
+                "Keep the old definition in the app, and give the new one a higher version=."
+            )
+        if self.state == "missing":
+            return f"{what}: the app lacks it, and {runs} cannot go on without it. Keep it in the app until they end."
+        return ""
+
+
+def compare(app: App, live: Iterable[Live]) -> list[Version]:
+    """One line for each version that the app has, or that a live run of one of its sagas needs."""
+    steps = [step for saga in app.all_sagas() for step in saga.plan.steps]
+    children = {(step.contract, step.version) for step in steps if step.kind is Kind.CHILD}
+    found = {(saga.name, saga.version): Version(saga.name, saga.version, 0, "unused") for saga in app.all_sagas()}
+    for key, version in found.items():
+        if version.version == max(app.sagas[version.saga]):
+            version.state = "current"
+        elif key in children:
+            version.state = "in_use"
+    for name, number, shape, runs in live:
+        if name not in app.sagas:
+            continue
+        version = found.setdefault((name, number), Version(name, number, 0, "missing"))
+        if (saga := app.sagas[name].get(number)) and shape and shape != saga.plan.shape:
+            version.runs, version.state = runs + version.runs * version.is_changed, "changed"
+        elif not version.is_changed:
+            version.runs += runs
+            version.state = "in_use" if version.state == "unused" else version.state
+    return [found[key] for key in sorted(found)]

@@ -1,0 +1,1 @@
+"""The rules that move a run. Start reading at `rules.apply`."""

@@ -1,0 +1,130 @@
+"""Child sagas. A child is a run of its own that stands in for a participant: it is commanded, settled and undone.
+
+It answers with its state and a revision, so that reports may be lost, repeated or reordered. The revision rises
+only when the child stops or moves again: it is even while the child is stopped, and odd otherwise.
+"""
+
+from typing import Any
+
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.engine import rollback
+from sagaflow.core.engine.advance import advance, cancel, resume_if_nobody_is_needed
+from sagaflow.core.engine.replies import on_outcome
+from sagaflow.core.engine.starts import begin, create
+from sagaflow.core.engine.transition import Turn
+from sagaflow.core.protocol.limits import clip
+from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Reply
+from sagaflow.core.protocol.plan import Kind, Plan
+from sagaflow.core.protocol.state import OUTPUT, Origin, RunState, clone
+from sagaflow.core.protocol.status import AT_REST, FINAL, Direction, Failure, Outcome, Status
+
+_BY_PARENT = "parent_rolls_back"
+
+
+# The child's side
+
+
+def create_child(saga: Saga[Any] | None, command: ChildCommand, now: float, uid: str) -> Turn:
+    """Even a settle makes the run, so that the start which it has overtaken finds it rolled back."""
+    origin = Origin(command.id, uid, command.saga, command.version, now, command.labels, Plan(), command.input)
+    origin.parent, origin.correlation_id, origin.trace = command.parent, command.correlation_id, command.trace
+    origin.context = command.context
+    turn = create(saga, origin, now)
+    turn.head.parent_round = (command.direction, command.round)
+    if command.direction is Direction.UNDO:
+        turn.end(Status.ABANDONED, "it was asked to roll back, and there is no record of what it did")
+    elif not command.settle:
+        begin(turn)
+    return turn
+
+
+def on_child_command(turn: Turn, command: ChildCommand) -> None:
+    head, order = turn.head, (command.direction, command.round)
+    if turn.run.origin.parent != command.parent or head.parent_round is None:
+        return
+    turn.parent_is_owed |= head.status in AT_REST or head.stops > 0
+    if order < head.parent_round:  # "do" sorts before "undo".
+        return
+    is_retry = order > head.parent_round and command.direction is head.parent_round[0]
+    head.parent_round = order
+    cause = Failure("", _BY_PARENT, f'its parent "{command.parent.id}" rolls back')
+    if command.direction is Direction.UNDO and head.status is Status.COMPLETED:
+        head.cause, head.watchers = cause, ()
+        rollback.begin(turn)
+        advance(turn)
+    elif is_retry and head.status is Status.STOPPED:
+        turn.note("retry", by="its parent")
+        turn.resume(retry=True)
+        advance(turn)
+    if command.settle and head.direction is Direction.DO and head.status not in FINAL and not head.cancel:
+        turn.note("cancel", by="its parent")
+        cancel(turn, cause)
+
+
+def report_to_parent(run: RunState) -> ChildReport | None:
+    if (parent := run.origin.parent) is None:
+        return None
+    return ChildReport(
+        saga=parent.saga,
+        id=parent.id,
+        uid=parent.uid,
+        step=parent.step,
+        child=run.origin.id,
+        revision=2 * run.head.stops + (run.head.status is not Status.STOPPED),
+        status=run.head.status,
+        reason=run.head.reason,
+        failure=run.head.failure or run.head.cause,
+        output=run.inputs.get(OUTPUT),
+    )
+
+
+# The parent's side
+
+
+def on_child_report(turn: Turn, report: ChildReport) -> None:
+    head, calls = turn.head, turn.run.calls
+    action = calls.get((report.step, Direction.DO))
+    if action is None or turn.planned(report.step).kind is not Kind.CHILD or report.child != turn.child_of(action):
+        return
+    old = calls.get((report.step, Direction.UNDO), action)
+    if old.outcome is not None or report.revision < max(old.child_revision or 0, action.child_revision or 0):
+        return
+    call, failure = clone(old), report.failure
+    call.child_revision = report.revision
+    said = f'child run "{report.child}" is {report.status}'
+    if failure:
+        said = clip(f"{said} ({failure.step + ': ' if failure.step else ''}{failure.message or failure.code})")
+    if outcome := _outcome(report, call.direction):
+        reply = Reply(
+            saga=report.saga,
+            id=report.id,
+            uid=report.uid,
+            contract=report.saga,
+            step=call.step,
+            direction=call.direction,
+            round=call.round,
+            outcome=outcome,
+            result=report.output if call.direction is Direction.DO else None,
+        )
+        if outcome is not Outcome.DONE:
+            reply.code, reply.message = failure.code if failure else None, said
+        return on_outcome(turn, call, reply)
+    flight = head.flights.get(call.step)
+    if flight is None or head.status in FINAL or report.status in FINAL:
+        return
+    if report.reason != flight.stuck or (report.reason and said != old.message):
+        call.message, flight.stuck = said, report.reason
+        turn.note("child", turn.put(call), said)
+        resume_if_nobody_is_needed(turn)
+    elif call != old:
+        turn.put(call)  # Its revision fences off the report of a stop that it has overtaken.
+
+
+def _outcome(report: ChildReport, direction: Direction) -> Outcome | None:
+    if report.status is Status.ABANDONED:
+        return Outcome.UNKNOWN
+    if direction is Direction.UNDO:
+        return Outcome.DONE if report.status is Status.COMPENSATED else None
+    if report.status is Status.COMPENSATED:
+        return Outcome.BLOCKED if report.failure and report.failure.code == _BY_PARENT else Outcome.FAILED
+    return Outcome.DONE if report.status is Status.COMPLETED else None

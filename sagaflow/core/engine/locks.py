@@ -1,0 +1,92 @@
+"""A run's side of locks. The store keeps a line for each key, and says when a run is at the front of all of its own.
+
+A run joins the lines of all its exclusive locks at one moment, and when it has those, the lines of all its
+`limit` slots at one moment. So lines agree on who came first, nobody who has a slot waits for an exclusive lock,
+and there is no deadlock. It also means that runs queued behind a stopped run take up no slots.
+"""
+
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.engine.transition import Turn
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.head import Lock
+from sagaflow.core.protocol.limits import MAX_LOCKS, Line, describe
+from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.status import Status
+
+Number = TypeVar("Number", int, float)
+
+_KEYS = TypeAdapter(list[Line])
+
+
+def take(turn: Turn) -> bool:
+    """Whether the run has all its locks. If not, it is now pending."""
+    head = turn.head
+    held = head.locks or ()
+    for exclusive in (True, False):
+        needed = [lock for lock in head.wanted or () if (lock.limit is None) == exclusive]
+        if needed and not any((lock.limit is None) == exclusive for lock in held):
+            # No two turns have one revision, and within a turn the stops tell one request from the next.
+            epoch = head.queued = 2 * (turn.run.revision + head.stops) + exclusive
+            head.status, head.locks = Status.PENDING, (*held, *(replace(lock, epoch=epoch) for lock in needed))
+            timeout = None if _has_begun(turn) else _least(*(lock.timeout for lock in needed))
+            head.lock_until = timeout and turn.now + timeout
+            turn.note("queued", text=f"for {names(needed)}")
+            return False
+    return True
+
+
+def _has_begun(turn: Turn) -> bool:
+    """A run that queues again after a stop has done work, which a long line is no reason to undo."""
+    return any(turn.planned(name).kind is not Kind.ROLLBACK for name, _ in turn.run.calls)
+
+
+def _least(*numbers: Number | None) -> Number | None:
+    return min(filter(None, numbers), default=None)
+
+
+def on_grant(turn: Turn, epoch: int) -> bool:
+    """Whether this is the grant that the run is waiting for."""
+    head = turn.head
+    if head.queued != epoch:
+        return False
+    turn.note("locked", text=names([lock for lock in head.locks or () if lock.epoch == epoch]))
+    head.queued = head.lock_until = None
+    head.resuming = head.resuming or "onward"  # The timers of anything in flight stood still in the line.
+    turn.resume()
+    return True
+
+
+def names(locks: list[Lock]) -> str:
+    return ", ".join(f'"{lock.key}"' for lock in locks[:5]) + (" and more" if len(locks) > 5 else "")
+
+
+def wanted(turn: Turn, saga: Saga[Any]) -> tuple[Lock, ...]:
+    """Where two rules give one key, the stricter limit and time-out hold."""
+    found: dict[tuple[str, bool], Lock] = {}
+    input = turn.data().input
+    for rule in saga.locks:
+        try:
+            given = rule.keys(input)
+        except Exception as error:
+            raise InvalidInput(
+                f"A lock's key function, which takes the saga's input, raised {describe(error)}"
+            ) from None
+        try:
+            keys = _KEYS.validate_python([given] if isinstance(given, str) else () if given is None else given)
+        except ValidationError:
+            raise InvalidInput(
+                f"{given!r:.200} cannot name a lock. Give text of 1 to 200 characters, a list of such, or None."
+            ) from None
+        for key in keys:
+            other = found.get((key, rule.limit is None), Lock(key))
+            found[key, rule.limit is None] = Lock(
+                key, _least(rule.limit, other.limit), _least(rule.timeout, other.timeout)
+            )
+    if len(found) > MAX_LOCKS:
+        raise InvalidInput(f"The run asks for {len(found):,} locks and the limit is {MAX_LOCKS}. Use coarser keys.")
+    return tuple(found.values())

@@ -1,0 +1,85 @@
+"""How a run comes to be, and how a repeated start is told from a conflict."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.engine.advance import CODE_RECHECK, advance
+from sagaflow.core.engine.transition import Turn
+from sagaflow.core.protocol.errors import Conflict, InvalidInput
+from sagaflow.core.protocol.head import Head
+from sagaflow.core.protocol.limits import describe
+from sagaflow.core.protocol.messages import Start
+from sagaflow.core.protocol.plan import Plan
+from sagaflow.core.protocol.state import Origin, RunState, clone
+from sagaflow.core.protocol.status import Failure, Reason, Status
+
+
+def origin_for(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid: str) -> Origin:
+    """The run takes the newest version that accepts its input, and none older than the caller's own.
+
+    If the caller's is newer than any here, the run has no plan yet. Raises `InvalidInput`.
+    """
+    origin = Origin(start.id, uid, start.saga, start.version or 0, now, start.labels, Plan(), start.input)
+    origin.correlation_id, origin.causation_id, origin.trace = start.correlation_id, start.causation_id, start.trace
+    origin.context, misfit = start.context, None
+    for version in sorted((v for v in versions if v >= (start.version or max(versions))), reverse=True):
+        try:
+            return _with_plan(origin, versions[version])
+        except InvalidInput as error:
+            misfit = misfit or error
+    if misfit:
+        raise misfit
+    return origin
+
+
+def _with_plan(origin: Origin, saga: Saga[Any]) -> Origin:
+    input = saga.input.normalise(origin.input)
+    sent = None if input == origin.input else origin.input
+    origin = clone(origin)
+    origin.version, origin.plan, origin.input, origin.sent_input = saga.version, saga.plan, input, sent
+    return origin
+
+
+def create(saga: Saga[Any] | None, origin: Origin, now: float) -> Turn:
+    """The run, recorded and not yet moved."""
+    turn = Turn(saga, RunState(origin, Head(Status.PENDING, now)), now)
+    turn.entry.origin = origin
+    turn.note("started", text=f'by run "{origin.parent.id}"' if origin.parent else None)
+    return turn
+
+
+def begin(turn: Turn) -> None:
+    origin, saga = turn.run.origin, turn.saga
+    if saga is None:
+        turn.head.check_at = turn.now + CODE_RECHECK
+        return
+    turn.resume()
+    if not origin.plan.steps:  # Its input has not been through its model yet.
+        try:
+            turn.run.origin = turn.entry.origin = _with_plan(origin, saga)
+        except InvalidInput as error:
+            turn.run.origin = turn.entry.origin = replace(origin, plan=saga.plan)
+            failure = Failure(saga.plan.steps[0].name, Reason.DEFINITION_ERROR.value, describe(error))
+            return turn.stop(Reason.DEFINITION_ERROR, failure)
+    advance(turn)
+
+
+def check_repeat(saga: Saga[Any] | None, origin: Origin, start: Start) -> None:
+    """Raises `Conflict` unless the start asks for the run that has this origin."""
+    if origin.saga != start.saga or not _has_same_input(saga, origin, start):
+        other = "another input" if origin.saga == start.saga else f'saga "{origin.saga}"'
+        raise Conflict(f'Run id "{start.id}" is taken by a run with {other}. Use a new id for a new run.')
+
+
+def _has_same_input(saga: Saga[Any] | None, origin: Origin, start: Start) -> bool:
+    if start.causation_id and start.causation_id == origin.causation_id:
+        return True  # The same event, whatever was built from it this time.
+    if start.input == origin.input or (start.input is not None and start.input == origin.sent_input):
+        return True
+    try:
+        # Equal values can be written differently: a set has no order.
+        return bool(saga and saga.input.decode(start.input) == saga.input.decode(origin.input))
+    except InvalidInput:
+        return False

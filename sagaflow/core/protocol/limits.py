@@ -1,0 +1,79 @@
+"""Every limit on names, text and sizes. docs/reference.md states them for users."""
+
+import re
+from datetime import timedelta
+from typing import Annotated, TypeAlias
+
+from pydantic import Field, StringConstraints, ValidationError
+
+from sagaflow.core.protocol.errors import DefinitionError, SagaflowError, summarise
+
+MAX_PAYLOAD = 1 << 20
+MAX_MESSAGE = 8 << 20
+MAX_NESTING = 64
+MAX_TEXT = 2000
+MAX_STEPS = 1000
+MAX_ITEMS = 10_000
+MAX_CONCURRENCY = 256
+MAX_LOCKS = 100
+MAX_EVENTS = 100
+MAX_BATCH = 1000
+MAX_SECONDS = 100 * 365 * 86400.0
+
+# Names become parts of queue names, where a dot separates the participant from its step.
+PARTICIPANT = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,62}"
+NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}"
+_PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
+
+Name: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{NAME}$")]
+Contract: TypeAlias = Annotated[str, StringConstraints(pattern=rf"^{PARTICIPANT}\.{NAME}$")]
+Line: TypeAlias = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_PRINTABLE)]
+Text: TypeAlias = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
+Labels: TypeAlias = Annotated[
+    dict[Line, Annotated[str, StringConstraints(max_length=200, pattern=_PRINTABLE)]], Field(max_length=32)
+]
+Trace: TypeAlias = Annotated[str, StringConstraints(max_length=200)]
+"""A W3C traceparent."""
+Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
+Seconds: TypeAlias = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
+Time: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Duration: TypeAlias = float | timedelta
+
+_URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s\"]{1,500}@")
+
+
+def check_name(what: str, name: str, pattern: str = NAME) -> str:
+    if not isinstance(name, str) or not re.fullmatch(pattern, name):
+        marks = "'_', '-' and '.'" if pattern == NAME else "'_' and '-'"
+        raise DefinitionError(f"{name!r} cannot name a {what}. Use 1 to 63 ASCII letters, digits, {marks}.")
+    return name
+
+
+def seconds(what: str, duration: Duration, *, zero: bool = False) -> float:
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(value, int | float) or not 0 <= value <= MAX_SECONDS or not (value or zero):
+        raise DefinitionError(
+            f"{what} is {duration!r}. Give a positive number of seconds or a timedelta, under 100 years."
+        )
+    return float(value)
+
+
+def hide_passwords(text: str) -> str:
+    return _URL_PASSWORD.sub(r"\1***@", text) if "://" in text else text
+
+
+def clip(text: str) -> str:
+    """Make any text fit to send and store."""
+    text = hide_passwords(text[: 2 * MAX_TEXT]).encode(errors="backslashreplace").decode()
+    return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 6] + " [cut]"
+
+
+def describe(error: BaseException, *, named: bool = True) -> str:
+    """An exception as text that is fit to send and store."""
+    try:
+        text = summarise(error) if isinstance(error, ValidationError) else str(error)
+    except Exception:
+        text = "(its text cannot be read)"
+    if named and not isinstance(error, SagaflowError):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    return clip(text)

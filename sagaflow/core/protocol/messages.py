@@ -1,0 +1,257 @@
+"""The envelopes that travel between processes. docs/wire.md describes them for other implementations."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import Field
+
+from sagaflow.core.protocol.keys import record_key
+from sagaflow.core.protocol.limits import (
+    Contract,
+    Count,
+    Labels,
+    Line,
+    Name,
+    Seconds,
+    Text,
+    Time,
+    Trace,
+)
+from sagaflow.core.protocol.payload import Payload
+from sagaflow.core.protocol.plan import Retry
+from sagaflow.core.protocol.report import Report
+from sagaflow.core.protocol.state import Hop, Parent
+from sagaflow.core.protocol.status import Direction, Failure, Outcome, Reason, Status
+
+WIRE_VERSION = 1
+
+
+@dataclass(kw_only=True)
+class _Envelope:
+    v: Literal[1] = 1
+
+
+@dataclass(kw_only=True)
+class _AboutRun(_Envelope):
+    saga: Name
+    id: Line
+
+
+@dataclass(kw_only=True)
+class _AboutCall(_AboutRun):
+    uid: Name
+    contract: Contract
+    step: Line
+    direction: Direction
+    round: Annotated[Count, Field(ge=1)]
+
+
+@dataclass(kw_only=True)
+class Event(_Envelope):
+    """To every service that subscribes to its name."""
+
+    type: Literal["event"] = "event"
+    name: Name
+    id: Name
+    at: Time
+    correlation_id: Line
+    """Shared by everything that follows from one first run."""
+    causation_id: Line | None = None
+    """The id of the event that led to it, the idempotency key of the step that emitted it, or the run's id."""
+    round: Annotated[Count, Field(ge=1)] = 1
+    """A dead letter has the next round, so that a subscriber tries again when it is replayed."""
+    trace: Trace | None = None
+    context: Labels | None = None
+    data: Payload = None
+
+
+@dataclass(kw_only=True)
+class Command(_AboutCall):
+    """Orchestrator to participant: do or undo a step. With `settle`: do not run it, say what became of it."""
+
+    type: Literal["command"] = "command"
+    settle: bool = False
+    hold: bool | None = None
+    """Neither run nor settle it, but store no hop for it: its choreographed run has been stopped."""
+    sent_at: Time
+    failed_round: Count = 0
+    """The last round that is known to have ended in `Failed`."""
+    deadline: Seconds
+    retry: Retry
+    keep: bool = False
+    input: Payload = None
+    result: Payload = None
+    """In a compensation: the action's result."""
+    action_key: Line | None = None
+    correlation_id: Line | None = None
+    """None: the run's id."""
+    trace: Trace | None = None
+    context: Labels | None = None
+    event: Event | None = None
+    """A subscriber's inbox takes an event as a command. This is that event, less its data."""
+    hop: Hop | None = None
+    """From a participant in a choreography: the run, for the receiver to move on."""
+    watcher: tuple[Name, Name] | None = None
+    """With `hop`: the client and request of the start that set the chain going, or going again."""
+    sender: Name | None = None
+    """With `hop`: where to send a `Pace`."""
+
+
+@dataclass(kw_only=True)
+class Reply(_AboutCall):
+    """Participant to orchestrator."""
+
+    type: Literal["reply"] = "reply"
+    outcome: Outcome
+    result: Payload = None
+    key: Line | None = None
+    attempts: Count = 0
+    code: Text | None = None
+    message: Text | None = None
+    wait: Seconds | None = None
+    """With `alive` and `retrying`: the deadline starts afresh this long from now."""
+    quick: bool = False
+    """The participant takes packs for this step and direction."""
+    hop: Hop | None = None
+    """The participant has moved the run on itself, to this state."""
+    chained: bool | None = None
+    """The command came from a participant, so no orchestrator need exist."""
+
+
+@dataclass(kw_only=True)
+class Pace(_Envelope):
+    """Participant to participant, in a choreography: what `Reply.quick` tells an orchestrator."""
+
+    type: Literal["pace"] = "pace"
+    client: Name
+    contract: Contract
+    direction: Direction
+    quick: bool
+
+
+@dataclass(kw_only=True)
+class ChildCommand(_AboutRun):
+    """A run to its child: start or retry; with `settle`, cancel; or, in the direction `undo`, roll back."""
+
+    type: Literal["child_command"] = "child_command"
+    parent: Parent
+    version: Annotated[Count, Field(ge=1)]
+    direction: Direction
+    round: Count
+    settle: bool = False
+    input: Payload = None
+    labels: Labels = field(default_factory=dict)
+    correlation_id: Line
+    trace: Trace | None = None
+    context: Labels | None = None
+
+
+@dataclass(kw_only=True)
+class ChildReport(_AboutRun):
+    """A child run to its parent, when it comes to rest or moves again."""
+
+    type: Literal["child_report"] = "child_report"
+    uid: Name
+    step: Line
+    child: Line
+    revision: Count
+    status: Status
+    reason: Reason | None = None
+    failure: Failure | None = None
+    output: Payload = None
+
+
+@dataclass(kw_only=True)
+class Marker(_AboutRun):
+    """Orchestrator to itself, behind the messages that were waiting when a timer ran out."""
+
+    type: Literal["marker"] = "marker"
+    uid: Name
+    at: Time
+    behind: Literal["replies", "hops", "requests"] = "replies"
+
+
+@dataclass(kw_only=True)
+class _Question(_AboutRun):
+    client: Name | None = None
+    """Where the answer goes, if one is wanted."""
+    request: Name = "0"
+
+
+@dataclass(kw_only=True)
+class Start(_Question):
+    """Client to orchestrator. It is answered when the run is recorded, and again when it comes to rest."""
+
+    type: Literal["start"] = "start"
+    version: Annotated[Count, Field(ge=1)] | None = None
+    input: Payload = None
+    labels: Labels = field(default_factory=dict)
+    choreographed: bool = False
+    """It goes to the saga's first participant."""
+    probe: bool | None = None
+    """Answer only if the run exists. The real start is in the caller's transaction, which may yet roll back."""
+    correlation_id: Line | None = None
+    causation_id: Line | None = None
+    trace: Trace | None = None
+    context: Labels | None = None
+
+
+@dataclass(kw_only=True)
+class Query(_Question):
+    """Client to orchestrator: report on a run, now or (`wait`) once it is final or stopped."""
+
+    type: Literal["query"] = "query"
+    wait: bool = False
+    chained: bool | None = None
+    """A first participant asks on behalf of a client that has repeated its start."""
+
+
+class Verb(StrEnum):
+    RETRY = "retry"
+    SETTLE = "settle"
+    CANCEL = "cancel"
+    RESOLVE = "resolve"
+    ABANDON = "abandon"
+    SIGNAL = "signal"
+
+
+@dataclass(kw_only=True)
+class Action(_Question):
+    """A person's action on a run, or a signal."""
+
+    type: Literal["action"] = "action"
+    verb: Verb
+    by: Line
+    why: Text | None = None
+    stop: Count | None = None
+    """The stop that it answers. `retry` and `resolve` need one."""
+    step: Line | None = None
+    """With `signal`: its name. With `resolve`: which step, if several are in doubt."""
+    done: bool | None = None
+    """With `resolve`: whether the step happened."""
+    result: Payload = None
+
+
+@dataclass(kw_only=True)
+class Answer(_Envelope):
+    """Orchestrator to client. With neither `run` nor `error`, it says that a start is recorded."""
+
+    type: Literal["answer"] = "answer"
+    client: Name
+    request: Name
+    run: Report | None = None
+    existed: bool | None = None
+    """The start was a repeat."""
+    error: Literal["conflict", "invalid", "not_found", "refused", "behind"] | None = None
+    message: str | None = None
+
+
+Question: TypeAlias = Start | Query | Action
+Envelope: TypeAlias = (
+    Command | Reply | Marker | Start | Query | Action | Answer | Event | Pace | ChildCommand | ChildReport
+)
+
+
+def key_of(command: Command) -> str:
+    return record_key(command.uid, command.step, command.direction)

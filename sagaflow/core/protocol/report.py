@@ -1,0 +1,112 @@
+"""A snapshot of a run, as it is sent to clients."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.state import OUTPUT, Call, RunState
+from sagaflow.core.protocol.status import IN_DOUBT, Cancel, Direction, Failure, Outcome, Reason, Status
+
+
+class StepStatus(StrEnum):
+    NOT_STARTED = "not_started"
+    SKIPPED = "skipped"
+    WAITING = "waiting"
+    PASSED = "passed"
+    """A wait or a sleep that is over."""
+    ARMED = "armed"
+    """An `on_rollback` that a rollback would now call."""
+    SENT = "sent"
+    DONE = "done"
+    FAILED = "failed"
+    NOT_DONE = "not_done"
+    UNKNOWN = "unknown"
+    COMPENSATING = "compensating"
+    COMPENSATED = "compensated"
+    COMPENSATION_FAILED = "compensation_failed"
+    COMPENSATION_UNKNOWN = "compensation_unknown"
+
+
+STANDS = frozenset({StepStatus.DONE, StepStatus.COMPENSATION_FAILED})
+MAY_STAND = frozenset({StepStatus.SENT, StepStatus.UNKNOWN, StepStatus.COMPENSATING, StepStatus.COMPENSATION_UNKNOWN})
+
+
+@dataclass
+class StepReport:
+    name: str
+    status: StepStatus
+    attempts: int = 0
+    result: Json = None
+
+
+@dataclass
+class Report:
+    """A run at one moment."""
+
+    id: str
+    saga: str
+    version: int
+    status: Status
+    labels: dict[str, str]
+    steps: list[StepReport]
+    stops: int
+    flags: tuple[str, ...]
+    reason: Reason | None = None
+    failure: Failure | None = None
+    cancel: Cancel | None = None
+    input: Json = None
+    output: Json = None
+    trimmed: bool = False
+    """The results are left out, because together they are too large for one message."""
+
+
+def report(run: RunState) -> Report:
+    origin, head = run.origin, run.head
+    steps = [_step_report(run, name, step.kind) for step in origin.plan.steps for name in run.names(step)]
+    return Report(
+        origin.id,
+        origin.saga,
+        origin.version,
+        head.status,
+        origin.labels,
+        steps,
+        head.stops,
+        head.flags,
+        head.reason,
+        head.failure or head.cause,
+        head.cancel,
+        origin.input,
+        run.inputs.get(OUTPUT),
+    )
+
+
+def _step_report(run: RunState, name: str, kind: Kind) -> StepReport:
+    do = run.calls.get((name, Direction.DO))
+    if do is None:
+        return StepReport(name, StepStatus.NOT_STARTED)
+    undo = run.calls.get((name, Direction.UNDO))
+    return StepReport(name, _undo_status(undo) if undo else _do_status(do, kind), do.attempts, do.result)
+
+
+_DONE = {Kind.WAIT: StepStatus.PASSED, Kind.SLEEP: StepStatus.PASSED, Kind.ROLLBACK: StepStatus.ARMED}
+
+
+def _do_status(call: Call, kind: Kind) -> StepStatus:
+    if call.outcome is Outcome.DONE:
+        return _DONE.get(kind, StepStatus.DONE)
+    if call.outcome is None:
+        return StepStatus.WAITING if kind in _DONE else StepStatus.SENT
+    if call.outcome is Outcome.SKIPPED:
+        return StepStatus.SKIPPED
+    if call.outcome in IN_DOUBT:
+        return StepStatus.UNKNOWN
+    return StepStatus.FAILED if call.outcome is Outcome.FAILED else StepStatus.NOT_DONE
+
+
+def _undo_status(call: Call) -> StepStatus:
+    if call.outcome is Outcome.DONE:
+        return StepStatus.COMPENSATED
+    if call.outcome is None:
+        return StepStatus.COMPENSATING
+    return StepStatus.COMPENSATION_UNKNOWN if call.outcome in IN_DOUBT else StepStatus.COMPENSATION_FAILED

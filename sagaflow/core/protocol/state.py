@@ -1,0 +1,171 @@
+"""What is known about a run. The rules never change these values in place: they change clones."""
+
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from sagaflow.core.protocol.head import Head
+from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.plan import Plan, PlannedStep
+from sagaflow.core.protocol.status import (
+    IN_DOUBT,
+    Direction,
+    Outcome,
+    Reason,
+)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The call, in another run, that a child run carries out."""
+
+    saga: str
+    id: str
+    uid: str
+    step: str
+
+
+@dataclass
+class Origin:
+    """What is fixed when a run starts."""
+
+    id: str
+    uid: str
+    saga: str
+    version: int
+    started_at: float
+    labels: dict[str, str]
+    plan: Plan
+    input: Json = None
+    sent_input: Json = None
+    """The input as the caller wrote it, where that differs, to recognise a repeated start."""
+    parent: Parent | None = None
+    correlation_id: str | None = None
+    """None: the run's own id."""
+    causation_id: str | None = None
+    """The event that started it."""
+    trace: str | None = None
+    context: dict[str, str] | None = None
+
+
+@dataclass
+class Call:
+    """One step, or one item of a fan-out, in one direction."""
+
+    step: str
+    direction: Direction
+    sent_at: float
+    """Nothing sent before this time can have had an effect."""
+    round: int = 1
+    failed_round: int = 0
+    outcome: Outcome | None = None
+    """None while it is in flight."""
+    result: Json = None
+    key: str | None = None
+    attempts: int = 0
+    code: str | None = None
+    message: str | None = None
+    resolved_by: str | None = None
+    """Set while the outcome rests on a person's word."""
+    child_revision: int | None = None
+    """Reports from its child run that have a lower revision are stale."""
+
+
+@dataclass
+class Note:
+    """One line of a run's history."""
+
+    at: float
+    event: str
+    step: str | None = None
+    direction: Direction | None = None
+    text: str | None = None
+    by: str | None = None
+
+
+OUTPUT = "[output]"
+"""The name under which `inputs` keeps what the run returns."""
+
+
+@dataclass
+class Entry:
+    """What one transition adds to a run's journal. The run is its head and the sum of its entries."""
+
+    origin: Origin | None = None
+    inputs: dict[str, Json] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+
+@dataclass
+class Hop:
+    """A choreographed run, whole, as it travels: its head, and one entry that holds everything else."""
+
+    head: Head
+    entry: Entry
+
+
+@dataclass
+class RunState:
+    origin: Origin
+    head: Head
+    inputs: dict[str, Json] = field(default_factory=dict)
+    """By step, frozen when it is reached: its input, its list of items, or the end of its sleep.
+
+    For a wait, it is a list that holds the signal's value from when that arrives until it is rejected.
+    """
+    calls: dict[tuple[str, Direction], Call] = field(default_factory=dict)
+    revision: int = 0
+
+    @property
+    def call(self) -> Call | None:
+        """The call that most needs attention: one in doubt, else the one that stopped the run, else the oldest."""
+        head = self.head
+        calls = [self.calls[name, head.direction] for name in (*head.ended, *head.flights)]
+        blamed = head.failure and head.failure.step
+        found = min(calls, key=lambda call: (call.outcome not in IN_DOUBT, call.step != blamed), default=None)
+        return None if found and head.reason is Reason.DEFINITION_ERROR and found.step != blamed else found
+
+    @property
+    def step(self) -> PlannedStep | None:
+        """The step that the run is at."""
+        head, plan = self.head, self.origin.plan
+        if name := (head.failure and head.failure.step) or next(iter(head.flights), None):
+            return plan.find(name)
+        return plan.steps[head.position] if 0 <= head.position < len(plan.steps) else None
+
+    def names(self, step: PlannedStep) -> list[str]:
+        """Of the step's calls: its own, or one for each item."""
+        return [step.item(index) for index in range(self.size(step))] or [step.name]
+
+    def size(self, step: PlannedStep) -> int:
+        return len(self.inputs.get(step.name, ())) if step.fan_out else 1
+
+    def input_of(self, name: str) -> Json:
+        step, _, index = name.partition("[")
+        return self.inputs[step][int(index[:-1])] if index else self.inputs[step]
+
+    def is_done(self, name: str, direction: Direction = Direction.DO) -> bool:
+        call = self.calls.get((name, direction))
+        return call is not None and call.outcome is Outcome.DONE
+
+    def point_of_no_return(self) -> PlannedStep | None:
+        """The first irreversible step that is done."""
+        steps = self.origin.plan.steps
+        return next((s for s in steps if s.irreversible and any(map(self.is_done, self.names(s)))), None)
+
+
+def restore(head: Head, revision: int, entries: list[Entry]) -> RunState:
+    run = RunState(next(e.origin for e in reversed(entries) if e.origin), head, revision=revision)
+    for entry in entries:
+        run.inputs.update(entry.inputs)
+        run.calls.update({(call.step, call.direction): call for call in entry.calls})
+    return run
+
+
+def clone(value: T) -> T:
+    """A shallow copy, several times quicker than `copy.copy`. Each message makes a few."""
+    twin = object.__new__(type(value))
+    twin.__dict__ = value.__dict__.copy()
+    return twin

@@ -1,0 +1,1 @@
+"""The process that applies the engine's rules to stored runs."""

@@ -1,0 +1,72 @@
+"""What an orchestrator or a worker is given to work with."""
+
+import os
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from structlog.typing import FilteringBoundLogger
+
+from sagaflow.core.protocol.messages import Envelope
+from sagaflow.core.protocol.state import RunState
+from sagaflow.logs import get_logger
+from sagaflow.store.database import Database
+from sagaflow.transport.contract import Transport
+from sagaflow.transport.topology import Route
+
+CONCURRENCY = 64
+CONNECTIONS = 16
+RETENTION = 90 * 86400.0
+
+
+def fresh_id() -> str:
+    """Unique, and in order of time, so that new rows sit together in an index."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+class Observer:
+    """Is told what happens, for metrics. This one does nothing."""
+
+    def run_rested(self, run: RunState) -> None:
+        pass
+
+    def handler_ended(self, contract: str, role: str, verdict: str, seconds: float) -> None:
+        pass
+
+    def message_buried(self, queue: str) -> None:
+        pass
+
+
+@dataclass(kw_only=True)
+class Resources:
+    """All that the conductor and the performer use, besides an outbox. The test kit swaps the clock and ids."""
+
+    namespace: str
+    database: Database
+    concurrency: int = CONCURRENCY
+    """How many commands of one step a worker runs at once."""
+    connections: int = CONNECTIONS
+    """How many transactions a worker's handlers may have open. One step may take half."""
+    clock: Callable[[], float] = time.time
+    mint: Callable[[], str] = fresh_id
+    log: FilteringBoundLogger = field(default_factory=get_logger)
+    observer: Observer = field(default_factory=Observer)
+    migrate: bool = True
+    """Whether to set up sagaflow's tables and call the participants' `setup`."""
+
+
+@dataclass(kw_only=True)
+class Environment(Resources):
+    transport: Transport
+    retention: float | None = RETENTION
+    """Seconds for which finished runs and inbox records are kept. None: for ever."""
+
+
+class Outbox(Protocol):
+    """Its methods start at once. What they return finishes when the message is safe."""
+
+    def send(self, envelopes: Iterable[Envelope]) -> Sequence[Awaitable[None]]: ...
+
+    def reject(self, envelope: Envelope, reason: str, route: Route | None = None) -> Awaitable[None]:
+        """Keep the envelope in dead letters. An event needs the route that it came by, which names the subscriber."""

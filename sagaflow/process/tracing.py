@@ -1,0 +1,91 @@
+"""OpenTelemetry. Until the program has set a tracer provider, nothing is imported and nothing is sent.
+
+A run carries the `traceparent` of its start in every message, so packs and hops need no headers of their own.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+from sagaflow.core.protocol.messages import Command
+from sagaflow.core.protocol.state import RunState
+
+if TYPE_CHECKING:
+    from opentelemetry.context import Context
+    from opentelemetry.trace import Span
+
+
+def is_on() -> bool:
+    if (trace := sys.modules.get("opentelemetry.trace")) is None:
+        return False
+    return not isinstance(trace.get_tracer_provider(), (trace.ProxyTracerProvider, trace.NoOpTracerProvider))
+
+
+def started(saga: str, id: str) -> str | None:
+    """Mark a client's start within the caller's own trace, and return the mark's `traceparent`."""
+    from opentelemetry import trace
+
+    attributes = {"sagaflow.saga": saga, "sagaflow.run_id": id}
+    with trace.get_tracer("sagaflow").start_as_current_span(
+        f"start {saga}", kind=trace.SpanKind.PRODUCER, attributes=attributes
+    ):
+        return current()
+
+
+def current() -> str | None:
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return carrier.get("traceparent")
+
+
+@contextmanager
+def handling(role: str, command: Command, attempt: int) -> Iterator["Span"]:
+    """A span around one call of a handler. It is current, so the handler's own spans are its children."""
+    from opentelemetry import trace
+
+    attributes: dict[str, str | int] = {
+        "sagaflow.run_id": command.id,
+        "sagaflow.step": command.step,
+        "sagaflow.attempt": attempt,
+    }
+    parent = _parent(command.trace, command.correlation_id or command.id)
+    with trace.get_tracer("sagaflow").start_as_current_span(
+        f"{role} {command.contract}", parent, trace.SpanKind.CONSUMER, attributes, record_exception=False
+    ) as span:
+        yield span
+
+
+def fail(span: "Span", why: str) -> None:
+    from opentelemetry import trace
+
+    span.set_status(trace.StatusCode.ERROR, why)
+
+
+def rested(run: RunState) -> None:
+    """A span from the run's start to this ending or stop."""
+    from opentelemetry import trace
+
+    origin, head = run.origin, run.head
+    span = trace.get_tracer("sagaflow").start_span(
+        f"run {origin.saga}",
+        _parent(origin.trace, origin.correlation_id or origin.id),
+        attributes={"sagaflow.saga": origin.saga, "sagaflow.run_id": origin.id, "sagaflow.status": head.status.value},
+        start_time=int(origin.started_at * 1e9),
+    )
+    if head.reason:
+        fail(span, head.reason.value)
+    span.end()
+
+
+def _parent(traceparent: str | None, correlation_id: str) -> "Context":
+    """If the starter does not trace, every process derives the same trace from the correlation id."""
+    from opentelemetry.context import Context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    digest = sha256(correlation_id.encode()).hexdigest()
+    carrier = {"traceparent": traceparent or f"00-{digest[:32]}-{digest[32:48]}-01"}
+    return TraceContextTextMapPropagator().extract(carrier, Context())

@@ -1,0 +1,41 @@
+"""Starting the runs that events trigger."""
+
+import asyncio
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+from structlog.typing import FilteringBoundLogger
+
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.definition.triggers import start_for
+from sagaflow.core.protocol.limits import describe
+from sagaflow.core.protocol.messages import Event, Start
+from sagaflow.process.environment import Outbox
+from sagaflow.transport.topology import Route
+
+
+def trigger(
+    saga: Saga[Any], events: Iterable[Event], outbox: Outbox, route: Route | None = None
+) -> list[Awaitable[None]]:
+    """Start a run for each event. One whose functions raise goes to dead letters."""
+    starts, rejections = [], []
+    for event in events:
+        try:
+            starts.append(start_for(saga, event))
+        except (Exception, SystemExit) as error:
+            rejections.append(outbox.reject(event, f'saga "{saga.name}" cannot start on it: {describe(error)}', route))
+    return [*outbox.send(filter(None, starts)), *rejections]
+
+
+DEFER_START_FOR = 1.0
+
+
+async def defer_start(start: Start, log: FilteringBoundLogger) -> None:
+    """Pause before a start goes back on the queue that it came from, so that it does not spin there."""
+    log.warning(
+        "start deferred: it needs a first participant that has its version",
+        run_id=start.id,
+        saga=start.saga,
+        version=start.version,
+    )
+    await asyncio.sleep(DEFER_START_FOR)

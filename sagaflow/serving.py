@@ -1,0 +1,83 @@
+"""The life of an orchestrator or worker process: connect, run, drain, close."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from sagaflow.client.client import Client
+from sagaflow.core.definition.app import App
+from sagaflow.logs import get_logger
+from sagaflow.orchestrator.orchestrator import Orchestrator
+from sagaflow.orchestrator.relay import Relay
+from sagaflow.process.backends import connect
+from sagaflow.process.environment import CONCURRENCY, CONNECTIONS, Environment
+from sagaflow.process.role import Role
+from sagaflow.settings import Settings
+from sagaflow.transport.local import Local
+from sagaflow.worker.worker import Worker
+
+GRACE = 25.0
+"""Under the 30 s that Kubernetes allows by default."""
+
+
+@asynccontextmanager
+async def serve(
+    app: App,
+    environment: Environment,
+    *,
+    sagas: bool = True,
+    participants: bool = True,
+    relay: bool = False,
+    grace: float = GRACE,
+) -> AsyncIterator[list[Role]]:
+    """Run the app during the block. Leaving it normally drains for up to `grace` seconds."""
+    roles: list[Role] = []
+    if sagas and app.sagas:
+        roles += [Orchestrator(app, environment), Relay(environment, list(app.sagas))]
+    if relay:
+        roles.append(Relay(environment, None))
+    if participants and app.participants:
+        app.check()
+        roles.append(Worker(app, environment))
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(environment.database.close)
+        await environment.database.open(migrate=environment.migrate)
+        stack.push_async_callback(environment.transport.close)
+        await environment.transport.open()
+        # Every queue is bound before anything is consumed, so that no event is published ahead of its subscriber.
+        for role in roles:
+            await role.prepare()
+        for role in roles:
+            stack.push_async_callback(role.close)
+            await role.start()
+        yield roles
+        try:
+            async with asyncio.timeout(grace):
+                await asyncio.gather(*(role.drain() for role in roles))
+        except TimeoutError:
+            get_logger().warning("work is still running after the grace period; another process will take it up")
+
+
+@asynccontextmanager
+async def running(
+    app: App,
+    *,
+    broker_url: str | Sequence[str] | None = None,
+    database_url: str | None = None,
+    namespace: str | None = None,
+    concurrency: int = CONCURRENCY,
+    connections: int = CONNECTIONS,
+    grace: float = GRACE,
+) -> AsyncIterator[Client]:
+    """Run the app's sagas and participants in this event loop, and give a client for them.
+
+    With no URLs, here or in SAGAFLOW_*, or with an SQLite URL, it is embedded and needs no servers.
+    """
+    settings = Settings.load(broker_url, database_url, namespace)
+    environment = connect(settings, may_embed=True, concurrency=concurrency, connections=connections)
+    transport = environment.transport.sibling() if isinstance(environment.transport, Local) else None
+    async with (
+        serve(app, environment, grace=grace),
+        Client(settings.broker_url, namespace=settings.namespace, transport=transport) as client,
+    ):
+        yield client

@@ -1,0 +1,1 @@
+"""The transport for RabbitMQ. Start reading at `broker`."""

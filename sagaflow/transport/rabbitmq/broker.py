@@ -1,0 +1,197 @@
+"""RabbitMQ: quorum queues, confirms, mandatory routing and dead letters.
+
+aio-pika makes the connections. Messages go through its underlying channel, which can publish and ack without
+waiting for the socket to drain.
+"""
+
+import asyncio
+import itertools
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from aiormq import Channel, exceptions, spec
+
+from sagaflow.core.protocol.errors import Unavailable
+from sagaflow.transport.contract import Delivery, Depth
+from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
+from sagaflow.transport.rabbitmq.acks import ack
+from sagaflow.transport.rabbitmq.consumer import Consumer, delivery
+from sagaflow.transport.rabbitmq.link import Link, quietly
+from sagaflow.transport.topology import Route
+
+BROWSE_WAIT = 15
+CONFIRM_TIMEOUT = 30
+"""After this a message is taken to be unconfirmed, so that one lost confirm cannot block its route for good."""
+
+
+class RabbitMQ:
+    """A broker under an alarm stops reading from publishers, so consumers and their acks have their own connection."""
+
+    def __init__(self, urls: Sequence[str], dead: Route, name: str = "sagaflow") -> None:
+        self._dead = dead
+        self._out = Link(urls, f"{name} publisher")
+        self._in = Link(urls, f"{name} consumer")
+        self._channel: Channel | None = None
+        self._declared: set[Route | str] = set()
+        self._preparing = asyncio.Lock()
+        self._browsing = asyncio.Lock()
+        self._consumers: list[Consumer] = []
+        self._message_ids = map(str, itertools.count())
+
+    @property
+    def is_consuming(self) -> bool:
+        return all(consumer.is_consuming for consumer in self._consumers)
+
+    async def open(self) -> None:
+        await self._out.connect()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(consumer.close() for consumer in self._consumers))
+        await asyncio.gather(self._in.close(), self._out.close())
+
+    async def version(self) -> str:
+        connection = await self._in.connect()
+        assert connection.transport
+        return str(connection.transport.connection.server_properties.get("version"))
+
+    async def depth(self, queue: str) -> Depth | None:
+        async with self._scratch_channel(self._in) as channel:
+            try:
+                found = await channel.queue_declare(queue, passive=True)
+            except exceptions.ChannelNotFoundEntity:
+                return None
+            except exceptions.ChannelAccessRefused:
+                return Depth(None, None)
+        return Depth(found.message_count, found.consumer_count)
+
+    async def declare(self, route: Route) -> None:
+        await self._in.insist(partial(self._declare, self._in, [route]))
+
+    async def publish(
+        self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True
+    ) -> None:
+        must_arrive = route.durable and bool(route.queue)
+        needs = None if not declare else route if must_arrive else route.exchange
+        channel = self._channel
+        if channel is None or channel.is_closed or needs not in self._declared:
+            channel = await self._prepare(route, needs)
+        properties = spec.Basic.Properties(
+            content_type="application/json",
+            delivery_mode=2 if route.durable else 1,
+            message_id=next(self._message_ids),  # The library matches returned messages by this alone.
+            headers=dict(headers) if headers else None,
+        )
+        # A transient queue on a node that is down stays bound, and refuses every message until the node is back.
+        may_be_dropped = () if route.durable else (exceptions.DeliveryError, TimeoutError)
+        try:
+            with self._out.faults(), suppress(*may_be_dropped):
+                await channel.basic_publish(
+                    body,
+                    exchange=route.exchange,
+                    routing_key=route.key,
+                    properties=properties,
+                    mandatory=must_arrive,
+                    wait=False,
+                    timeout=CONFIRM_TIMEOUT,
+                )
+        except Unavailable:
+            self._declared.discard(needs or "")  # Someone may have deleted the queue or its binding.
+            raise
+
+    async def _prepare(self, route: Route, needs: Route | str | None) -> Channel:
+        async with self._preparing:
+            if self._channel is None or self._channel.is_closed:
+                self._declared.clear()
+                self._channel = await self._out.channel(confirms=True)
+            if needs and needs not in self._declared:
+                await self._out.insist(partial(self._declare, self._out, [route]))
+                self._declared.add(needs)
+            return self._channel
+
+    @asynccontextmanager
+    async def _scratch_channel(self, link: Link) -> AsyncIterator[Channel]:
+        """A refusal closes its channel, which must not be one that others use."""
+        channel = await link.channel()
+        try:
+            with link.faults():
+                yield channel
+        finally:
+            await quietly(channel.close())
+
+    async def _declare(self, link: Link, routes: Sequence[Route]) -> None:
+        """A queue that another channel is just making is reported as not found."""
+        while True:
+            try:
+                return await self._make(link, routes)
+            except Unavailable as error:
+                if not isinstance(error.__cause__, exceptions.ChannelNotFoundEntity):
+                    raise
+            await asyncio.sleep(0.1)
+
+    async def _make(self, link: Link, routes: Sequence[Route]) -> None:
+        """A user who may not declare relies on an administrator's definitions. Using the route shows any gap."""
+        async with self._scratch_channel(link) as channel:
+            with suppress(exceptions.ChannelAccessRefused):
+                for part in dict.fromkeys(parts(routes, self._dead)):
+                    match part:
+                        case Exchange():
+                            await channel.exchange_declare(part.name, exchange_type=part.type, durable=True)
+                        case Queue():
+                            await channel.queue_declare(part.name, durable=True, arguments=dict(part.arguments))
+                        case Binding():
+                            await channel.queue_bind(part.queue, part.exchange, part.key)
+
+    async def consume(
+        self,
+        routes: Sequence[Route],
+        receive: Callable[[Delivery], None],
+        *,
+        prefetch: int,
+        on_resume: Callable[[], None] | None = None,
+    ) -> Consumer:
+        consumer = Consumer(self._in, routes[0], partial(self._declare, self._in, routes), receive, prefetch)
+        self._consumers.append(consumer)
+        await consumer.start(on_resume)
+        return consumer
+
+    async def browse(self, queue: str, limit: int | None) -> AsyncGenerator[Delivery, None]:
+        async with self._browsing, self._alone(queue):
+            left = ((await self.depth(queue)) or Depth(0, 0)).ready or 0
+
+            async def take(channel: Channel, tag: int) -> None:
+                nonlocal left
+                left -= 1
+                await ack(self._in, channel, tag)
+
+            try:
+                async with self._scratch_channel(self._in) as channel:
+                    for _ in range(min(left, limit or left)):
+                        message = await channel.basic_get(queue)
+                        if isinstance(message.delivery, spec.Basic.GetEmpty):
+                            break
+                        yield delivery(message, partial(take, channel, message.delivery_tag or 0))
+            finally:
+                # The others go back a moment after their channel has closed, and the next look must find them.
+                for _ in range(100 if left else 0):
+                    if (depth := await self.depth(queue)) is None or (depth.ready or 0) >= left:
+                        break
+                    await asyncio.sleep(0.02)
+
+    @asynccontextmanager
+    async def _alone(self, queue: str) -> AsyncIterator[None]:
+        """What one browser holds, another cannot see. So they take turns, by an exclusive queue."""
+        lock = f"{queue}.lock"
+        for _ in range(BROWSE_WAIT * 10):
+            async with self._scratch_channel(self._in) as channel:
+                with suppress(exceptions.ChannelLockedResource):
+                    await channel.queue_declare(lock, exclusive=True, arguments={"x-queue-type": "classic"})
+                    break
+            await asyncio.sleep(0.1)
+        else:
+            raise Unavailable(f"Another process has been going through {queue} for {BROWSE_WAIT} s. Try again later.")
+        try:
+            yield
+        finally:
+            async with self._scratch_channel(self._in) as channel:
+                await channel.queue_delete(lock)

@@ -1,0 +1,143 @@
+"""One AMQP connection that is made again when it breaks, over any of several URLs.
+
+aio-pika's robust connection knows one host, waits a fixed five seconds, and can stop restoring a channel
+without a word. So connections here are plain, and each user of a link restores its own channel.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count, islice
+from typing import Any, TypeVar, cast
+
+import aio_pika
+from aio_pika.abc import AbstractConnection
+from aiormq import Channel, exceptions
+from yarl import URL
+
+from sagaflow.core.protocol.errors import Unavailable
+from sagaflow.core.protocol.limits import describe
+from sagaflow.settings import address
+from sagaflow.transport.rabbitmq.frames import TolerantTransport
+
+T = TypeVar("T")
+
+CONNECT_TIMEOUT = 5
+PATIENCE = (2, 4, 8, 16, 32)
+HEARTBEAT = 7
+"""The library gives up on a silent broker after 3 x (7 + 1) s, which it checks every 3 s."""
+
+
+class Link:
+    def __init__(self, urls: Sequence[str], name: str) -> None:
+        self._urls = list(urls)
+        self._name = name
+        self._connection: AbstractConnection | None = None
+        self._lock = asyncio.Lock()
+        self._turns = count()
+
+    async def channel(self, *, confirms: bool = False) -> Channel:
+        connection = await self.connect()
+        assert connection.transport
+        raw = connection.transport.connection
+        # The library would reuse a number before the broker has let go of it, or count past the broker's limit.
+        # Either costs the whole connection.
+        most = raw.connection_tune.channel_max or 65535
+        numbers = (1 + turn % most for turn in islice(self._turns, most))
+        with self.faults():
+            if (number := next((number for number in numbers if number not in raw.channels), None)) is None:
+                raise ValueError(f"all {most} channels of the connection are in use, and each queue needs one")
+            return cast(Channel, await raw.channel(number, publisher_confirms=confirms))
+
+    async def connect(self) -> AbstractConnection:
+        async with self._lock:
+            old = self._connection
+            if old and old.transport and old.transport.connection.is_opened:
+                return old
+            await self.close()
+            problems = []
+            for _ in self._urls:
+                try:
+                    self._connection = await self._dial(self._urls[0])
+                except Exception as error:
+                    problems.append(f"{address(self._urls[0])} ({_why(error)})")
+                    self._urls.append(self._urls.pop(0))
+                else:
+                    return self._connection
+            raise Unavailable(
+                f"Cannot connect to the broker at {' or '.join(problems)}. "
+                "Check that it is running and that the URL is right."
+            )
+
+    async def insist(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Ask again, with more patience each time. During an election, a request can hang for a minute."""
+        for patience in PATIENCE:
+            await self.connect()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    return await request()
+        raise Unavailable(
+            f"The broker at {address(self._urls[0])} has not answered for {sum(PATIENCE)} s. "
+            "Check it for alarms, and that most of its nodes are up."
+        )
+
+    async def _dial(self, text: str) -> AbstractConnection:
+        url = URL(text)
+        with self.faults():
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                connection = aio_pika.Connection(
+                    url.with_query({"heartbeat": HEARTBEAT, "name": self._name, **url.query})
+                )
+                connection.kwargs["transport_factory"] = TolerantTransport()
+                try:
+                    await connection.connect()
+                except BaseException:
+                    await connection.close()  # Or its finaliser would try to close it, from any thread.
+                    raise
+                return connection
+
+    async def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await quietly(connection.close())
+
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        """The library reports a lost connection in many ways, among them by cancelling its caller."""
+        try:
+            yield
+        except (exceptions.AMQPError, OSError, EOFError, RuntimeError, ValueError, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            raise Unavailable(f"The broker at {address(self._urls[0])} failed: {_why(error)}.") from error
+
+
+async def quietly(goodbye: Awaitable[object], timeout: float = 2) -> None:
+    """Close something, waiting only briefly: a frozen or blocked connection never answers."""
+    task = asyncio.ensure_future(goodbye)
+    task.add_done_callback(observe)
+    await asyncio.wait([task], timeout=timeout)
+    task.cancel()
+
+
+def observe(future: asyncio.Future[Any]) -> None:
+    """Keep asyncio from logging an error that needs no handling."""
+    if not future.cancelled():
+        future.exception()
+
+
+def _why(error: BaseException) -> str:
+    if isinstance(error, Unavailable) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, exceptions.ProbableAuthenticationError):
+        return "it refused the user name or password; special characters in them must be percent-encoded"
+    if isinstance(error, TimeoutError):
+        return "it did not answer in time"
+    if isinstance(error, asyncio.CancelledError):
+        return "the connection was lost"
+    if type(error) is exceptions.DeliveryError:
+        return "it refused a message, since a queue is full or has no leader"
+    if isinstance(error, exceptions.InvalidFrameError) and "OpenOk" in str(error):
+        return "the virtual host does not exist, or this user may not use it"
+    return describe(error)

@@ -1,0 +1,1 @@
+"""The process that takes commands through the inbox and calls their handlers."""

@@ -1,3 +1,0 @@
-from tests.runtime.conftest import site, urls
-
-__all__ = ["site", "urls"]
