@@ -12,13 +12,13 @@ from aio_pika.abc import AbstractIncomingMessage
 
 from chaos.apps import sagas
 from chaos.stage import NAMESPACE, Stage
-from sagaflow.process.queues import all_feeds
+from sagaflow.process.queues import all_queues
 from sagaflow.transport.topology import Topology
 from workers.contracts import charge, reserve
 
 TOPOLOGY = Topology(NAMESPACE)
 # Not the queues of events: a published event exists only in the broker.
-PURGEABLE = [feed.routes[0].queue for feed in all_feeds(sagas, TOPOLOGY)]
+PURGEABLE = [spec.routes[0].queue for spec in all_queues(sagas, TOPOLOGY)]
 
 
 class Blow(NamedTuple):

@@ -11,7 +11,7 @@ from sagaflow.orchestrator.orchestrator import Orchestrator
 from sagaflow.orchestrator.relay import Relay
 from sagaflow.process.backends import connect
 from sagaflow.process.environment import CONCURRENCY, CONNECTIONS, Environment
-from sagaflow.process.role import Role
+from sagaflow.process.role import ProcessRole
 from sagaflow.settings import Settings
 from sagaflow.transport.local import Local
 from sagaflow.worker.worker import Worker
@@ -29,9 +29,9 @@ async def serve(
     participants: bool = True,
     relay: bool = False,
     grace: float = GRACE,
-) -> AsyncIterator[list[Role]]:
+) -> AsyncIterator[list[ProcessRole]]:
     """Run the app during the block. Leaving it normally drains for up to `grace` seconds."""
-    roles: list[Role] = []
+    roles: list[ProcessRole] = []
     if sagas and app.sagas:
         roles += [Orchestrator(app, environment), Relay(environment, list(app.sagas))]
     if relay:

@@ -30,8 +30,8 @@ def _chain(steps: int) -> Saga[Order]:
 chains = {steps: _chain(steps) for steps in (10, 100)}
 fan = Saga("fan", Order).each(STEPS[0], lambda run: [Order(number=n) for n in range(run.input.number)])
 limited = Saga("limited", Order).lock(lambda order: "all", limit=200).step(STEPS[0])
-hasty = Saga("hasty", Order, deadline=5).step(STEPS[0])
-app = App(sagas=[*chains.values(), fan, limited, hasty], participants=[idle])
+skips_claim = Saga("hasty", Order, deadline=5).step(STEPS[0])
+app = App(sagas=[*chains.values(), fan, limited, skips_claim], participants=[idle])
 
 
 def growth(rig: Rig) -> None:
@@ -72,7 +72,7 @@ def burst(rig: Rig) -> None:
 def repair(rig: Rig) -> None:
     count = rig.scaled(STOPPED)
     with rig.process("orchestrator", APP):
-        rig.start_from_file(hasty.name, count)
+        rig.start_from_file(skips_claim.name, count)
         rig.until("sagaflow.runs WHERE status = 'stopped'", count)
         with rig.process("worker", APP):
             rig.until("sagaflow.inbox", count, 0.5)  # Its backlog comes first.

@@ -6,7 +6,7 @@ from typing import Any, Self, cast
 from typing_extensions import TypeVar
 
 from sagaflow.client.handle import Handle, encode_untyped
-from sagaflow.client.rpc import Asker, BrokerAsker, Inquiry
+from sagaflow.client.rpc import BrokerRpcClient, PendingRequest, RpcClient
 from sagaflow.concurrency.tasks import at_most
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.protocol import wire
@@ -41,19 +41,19 @@ class Client:
         transport: Transport | None = None,
     ) -> None:
         settings = Settings.load(broker_url, database_url, namespace)
-        self._ask_through(BrokerAsker(transport or transport_for_client(settings), settings.namespace))
+        self._use_rpc(BrokerRpcClient(transport or transport_for_client(settings), settings.namespace))
 
-    def _ask_through(self, asker: Asker) -> None:
-        self._asker = asker
-        self._unheard: dict[str, Inquiry] = {}
+    def _use_rpc(self, rpc: RpcClient) -> None:
+        self._rpc = rpc
+        self._unheard: dict[str, PendingRequest] = {}
         """For each saga whose orchestrators seem to be away, the start that went unanswered."""
 
     async def __aenter__(self) -> Self:
-        await self._asker.open()
+        await self._rpc.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._asker.close()
+        await self._rpc.close()
 
     async def start(
         self,
@@ -76,21 +76,21 @@ class Client:
             client, and the run starts if and only if that transaction commits.
         """
         if tx is not None:
-            handle, pending = self._start_in(tx, saga, input, id, labels, context)
-            if pending:
+            handle, insertion = self._start_in(tx, saga, input, id, labels, context)
+            if insertion:
                 with outbox.explained():
-                    await pending
+                    await insertion
             return handle
         handle = self.handle(saga, fresh_id() if id is None else id)
-        chained = await self._asker.check_saga(saga) if isinstance(saga, str) else bool(saga.plan.choreographed)
-        inquiry = self._prepare(handle, saga, input, labels, context, chained)
-        await self._asker.send(inquiry)
+        chained = await self._rpc.check_saga(saga) if isinstance(saga, str) else bool(saga.plan.choreographed)
+        pending = self._prepare(handle, saga, input, labels, context, chained)
+        await self._rpc.send(pending)
         unheard = self._unheard.get(handle.saga)
         if unheard is None or unheard.is_heard or unheard.ask_again:
-            if await self._asker.wait(inquiry, lambda: inquiry.is_heard, RECORD_TIMEOUT):
+            if await self._rpc.wait(pending, lambda: pending.is_heard, RECORD_TIMEOUT):
                 self._unheard.pop(handle.saga, None)
             else:
-                self._unheard[handle.saga] = inquiry
+                self._unheard[handle.saga] = pending
         return handle
 
     async def start_many(
@@ -133,10 +133,10 @@ class Client:
         """Write the start now, or return what will, if the connection is async."""
         handle = self.handle(saga, fresh_id() if id is None else id)
         chained = not isinstance(saga, str) and bool(saga.plan.choreographed)
-        inquiry = self._prepare(handle, saga, input, labels, context, chained)
-        body = wire.encode(start := cast(Start, inquiry.question)).decode()
+        pending = self._prepare(handle, saga, input, labels, context, chained)
+        body = wire.encode(start := cast(Start, pending.message)).decode()
         start.probe = True  # The client must never send the start itself.
-        return handle, outbox.insert(tx, self._asker.namespace, handle.saga, body)
+        return handle, outbox.insert(tx, self._rpc.namespace, handle.saga, body)
 
     def _prepare(
         self,
@@ -146,8 +146,8 @@ class Client:
         labels: Mapping[str, str] | None,
         context: Mapping[str, str] | None,
         chained: bool,
-    ) -> Inquiry:
-        inquiry = handle._start = self._asker.prepare(
+    ) -> PendingRequest:
+        pending = handle._start = self._rpc.prepare(
             "start",
             saga=handle.saga,
             id=handle.id,
@@ -158,8 +158,8 @@ class Client:
             choreographed=chained,
             trace=tracing.started(handle.saga, handle.id) if tracing.is_on() else None,
         )
-        return inquiry
+        return pending
 
     def handle(self, saga: Saga[In, Output] | str, id: str) -> Handle[In, Output]:
         """A handle on a run that was started earlier, or elsewhere."""
-        return Handle(self._asker, saga, id)
+        return Handle(self._rpc, saga, id)

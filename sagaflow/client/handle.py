@@ -12,7 +12,7 @@ from typing import Any, Generic, cast
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 
-from sagaflow.client.rpc import Asker, Inquiry
+from sagaflow.client.rpc import PendingRequest, RpcClient
 from sagaflow.core.definition.run_view import Run
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.step import Signal
@@ -36,7 +36,7 @@ _ANY_JSON: Codec[Any] = Codec(Any, "The input")
 
 
 class Handle(Generic[In, Output]):
-    def __init__(self, asker: Asker, saga: Saga[In, Output] | str, id: str) -> None:
+    def __init__(self, rpc: RpcClient, saga: Saga[In, Output] | str, id: str) -> None:
         if not isinstance(saga, Saga | str):
             raise InvalidInput(f"{saga!r} is not a saga. Pass the Saga, or its name.")
         self.id = id
@@ -45,13 +45,13 @@ class Handle(Generic[In, Output]):
         self._output: Codec[Output] = _ANY_JSON if isinstance(saga, str) else saga.result
         self._by_name = isinstance(saga, str)
         self._may_be_chained = not isinstance(saga, str) and bool(saga.plan.choreographed)
-        self._asker = asker
-        self._start: Inquiry | None = None
+        self._rpc = rpc
+        self._start: PendingRequest | None = None
 
     @property
     def _is_chained(self) -> bool:
-        question = self._start and self._start.question
-        return isinstance(question, Start) and question.choreographed
+        message = self._start and self._start.message
+        return isinstance(message, Start) and message.choreographed
 
     @property
     def _heard(self) -> Report | None:
@@ -60,7 +60,7 @@ class Handle(Generic[In, Output]):
     @property
     def _recorder(self) -> str:
         who = "its first participant" if self._is_chained else "any orchestrator"
-        if self._start and isinstance(self._start.question, Start) and self._start.question.probe:
+        if self._start and isinstance(self._start.message, Start) and self._start.message.probe:
             return f"{who} (its transaction has not committed, or nothing relays that database)"
         return who
 
@@ -80,7 +80,7 @@ class Handle(Generic[In, Output]):
         start, heard = self._start, self._heard
         # The start is answered when the run first comes to rest. A stopped run may have moved on since.
         if start and (heard is None or heard.status in FINAL):
-            report = await self._asker.report(start, limit)
+            report = await self._rpc.report(start, limit)
         elif heard and self._is_chained and not await self._has_record(limit):
             report = heard  # Only an orchestrator can move it on, and none has.
         else:
@@ -91,14 +91,14 @@ class Handle(Generic[In, Output]):
         raise WaitTimeout(f'Run "{self.id}" {what} after {limit:g} s. It is not affected: wait again, or look at it.')
 
     async def _has_record(self, limit: float | None) -> bool:
-        inquiry = await self._prepare("query")
+        pending = await self._prepare("query")
         with suppress(NotFound):
-            return await self._watch(RECORD_LAG if limit is None else min(limit, RECORD_LAG), inquiry) is not None
+            return await self._watch(RECORD_LAG if limit is None else min(limit, RECORD_LAG), pending) is not None
         return False
 
-    async def _watch(self, limit: float | None, inquiry: Inquiry) -> Report | None:
-        inquiry.ask_again = True
-        return await self._asker.report(inquiry, limit)
+    async def _watch(self, limit: float | None, pending: PendingRequest) -> Report | None:
+        pending.ask_again = True
+        return await self._rpc.report(pending, limit)
 
     async def status(self, timeout: Duration = ANSWER_TIMEOUT) -> Run[In, Output]:
         """The run as an orchestrator has it now."""
@@ -152,38 +152,38 @@ class Handle(Generic[In, Output]):
     async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Run[In, Output]:
         limit = seconds("The timeout", timeout)
         if start := self._start:
-            await self._asker.wait(start, lambda: start.is_heard, limit)  # It may yet prove to be a conflict.
+            await self._rpc.wait(start, lambda: start.is_heard, limit)  # It may yet prove to be a conflict.
             if not start.is_heard:
                 raise WaitTimeout(
                     f'Run "{self.id}" has not been recorded by {self._recorder} after {limit:g} s, so this {kind} '
                     f'was not sent. Check that one is running for saga "{self.saga}".'
                 )
-        report = await self._once_recorded(partial(self._asker.ask, timeout=limit), limit, kind, **fields)
+        report = await self._once_recorded(partial(self._rpc.ask, timeout=limit), limit, kind, **fields)
         if kind == "action":
             self._start = None  # Its answer may be of a stop that this action has ended.
         return Run(report, self._codec, self._output)
 
     async def _once_recorded(
-        self, ask: Callable[[Inquiry], Awaitable[T]], limit: float | None, kind: str, **fields: Any
+        self, ask: Callable[[PendingRequest], Awaitable[T]], limit: float | None, kind: str, **fields: Any
     ) -> T:
         """The orchestrator's record of a choreographed run can be behind what the caller has heard."""
         began, limit = time.monotonic(), ANSWER_TIMEOUT if limit is None else limit
         while True:
-            inquiry = await self._prepare(kind, **fields)
+            pending = await self._prepare(kind, **fields)
             try:
-                return await ask(inquiry)
+                return await ask(pending)
             except (NotFound, Refused):
-                error = inquiry.answer and inquiry.answer.error
+                error = pending.answer and pending.answer.error
                 lag = limit if self._start else min(limit, RECORD_LAG) * self._may_be_chained
                 if time.monotonic() - began >= {"behind": limit, "not_found": lag}.get(error or "", 0):
                     raise
                 await asyncio.sleep(0.02)
 
-    async def _prepare(self, kind: str, **fields: Any) -> Inquiry:
-        inquiry = self._asker.prepare(kind, saga=self.saga, id=self.id, **fields)
+    async def _prepare(self, kind: str, **fields: Any) -> PendingRequest:
+        pending = self._rpc.prepare(kind, saga=self.saga, id=self.id, **fields)
         if self._by_name:
-            self._may_be_chained = await self._asker.check_saga(self.saga)
-        return inquiry
+            self._may_be_chained = await self._rpc.check_saga(self.saga)
+        return pending
 
     def __repr__(self) -> str:
         return f"Handle({self.saga!r}, {self.id!r})"

@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol import errors, validation, wire
 from sagaflow.core.protocol.errors import InvalidInput, NotFound, Unavailable, summarise
-from sagaflow.core.protocol.messages import Answer, Question
+from sagaflow.core.protocol.messages import Answer, Request
 from sagaflow.core.protocol.report import Report
 from sagaflow.transport.contract import Delivery, Transport
-from sagaflow.transport.publisher import Sender
+from sagaflow.transport.publisher import BrokerPublisher
 from sagaflow.transport.topology import Topology
 
 SEND_TIMEOUT = 10.0
@@ -32,11 +32,11 @@ _ERRORS = {
 }
 
 
-class Inquiry:
+class PendingRequest:
     """One question and what has come of it. Answers reach it for as long as someone holds it."""
 
-    def __init__(self, question: Question) -> None:
-        self.question = question
+    def __init__(self, message: Request) -> None:
+        self.message = message
         self.answer: Answer | None = None
         self.ask_again = self.existed = False
         self.changed = asyncio.Event()
@@ -54,12 +54,12 @@ class Inquiry:
             raise _ERRORS[self.answer.error](self.answer.message)
 
 
-class Asker(ABC):
+class RpcClient(ABC):
     def __init__(self, namespace: str) -> None:
         self.namespace = namespace
         self._id = secrets.token_hex(8)
         self._numbers = itertools.count(1)
-        self._inquiries: WeakValueDictionary[str, Inquiry] = WeakValueDictionary()
+        self._pending: WeakValueDictionary[str, PendingRequest] = WeakValueDictionary()
 
     async def open(self) -> None:  # noqa: B027
         pass
@@ -75,17 +75,17 @@ class Asker(ABC):
         """
 
     @abstractmethod
-    async def send(self, inquiry: Inquiry) -> None:
+    async def send(self, pending: PendingRequest) -> None:
         """Return once the question is safe."""
 
     @abstractmethod
-    async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
+    async def wait(self, pending: PendingRequest, until: Callable[[], bool], timeout: float | None) -> bool:
         """Return False if time runs out first. Raise the answer's error, if it has one."""
 
-    def prepare(self, kind: str, **fields: Any) -> Inquiry:
+    def prepare(self, kind: str, **fields: Any) -> PendingRequest:
         request = f"{self._id}-{next(self._numbers)}"
         try:
-            question: Question = validation.ONE.validate_python(
+            message: Request = validation.ONE.validate_python(
                 {"type": kind, "client": self._id, "request": request, **fields}
             )
         except ValidationError as error:
@@ -93,39 +93,39 @@ class Asker(ABC):
                 f"Cannot send this {summarise(error)}. Ids, labels and names are text of up to 200 characters with no "
                 "control characters, and a run has at most 32 labels."
             ) from None
-        inquiry = self._inquiries[request] = Inquiry(question)
-        return inquiry
+        pending = self._pending[request] = PendingRequest(message)
+        return pending
 
-    async def report(self, inquiry: Inquiry, timeout: float | None) -> Report | None:
-        await self.wait(inquiry, lambda: inquiry.is_over, timeout)
-        return inquiry.answer.run if inquiry.answer else None
+    async def report(self, pending: PendingRequest, timeout: float | None) -> Report | None:
+        await self.wait(pending, lambda: pending.is_over, timeout)
+        return pending.answer.run if pending.answer else None
 
-    async def ask(self, inquiry: Inquiry, timeout: float) -> Report:
+    async def ask(self, pending: PendingRequest, timeout: float) -> Report:
         """Send a question that an orchestrator answers at once."""
-        await self.send(inquiry)
-        if report := await self.report(inquiry, timeout):
+        await self.send(pending)
+        if report := await self.report(pending, timeout):
             return report
-        question = inquiry.question
-        queued = "" if question.type == "query" else " The request is queued, and applies when one reads it."
+        message = pending.message
+        queued = "" if message.type == "query" else " The request is queued, and applies when one reads it."
         raise errors.WaitTimeout(
-            f'No orchestrator answered for saga "{question.saga}" within {timeout:g} s.{queued} '
+            f'No orchestrator answered for saga "{message.saga}" within {timeout:g} s.{queued} '
             f'Check that one is running in namespace "{self.namespace}".'
         )
 
     def hear(self, answer: Answer) -> None:
-        if (inquiry := self._inquiries.get(answer.request)) and not inquiry.is_over:
-            inquiry.existed |= inquiry.answer is None and bool(answer.existed)
-            inquiry.answer = answer
-            inquiry.changed.set()
+        if (pending := self._pending.get(answer.request)) and not pending.is_over:
+            pending.existed |= pending.answer is None and bool(answer.existed)
+            pending.answer = answer
+            pending.changed.set()
 
 
-class BrokerAsker(Asker):
+class BrokerRpcClient(RpcClient):
     def __init__(self, transport: Transport, namespace: str) -> None:
         super().__init__(namespace)
         self._transport = transport
         self._topology = Topology(namespace)
         self._tasks = Tasks()
-        self._sender = Sender(transport, self._topology, self._tasks)
+        self._publisher = BrokerPublisher(transport, self._topology, self._tasks)
         self._known: dict[str, bool] = {}
         self._checking = asyncio.Lock()
         self._is_open = False
@@ -164,20 +164,20 @@ class BrokerAsker(Asker):
         # An orchestrator passes on a start that is not for it, and a queue may be left from an earlier mode.
         return starters is not None and (bool(starters.consumers) or orchestrators is None)
 
-    async def send(self, inquiry: Inquiry) -> None:
+    async def send(self, pending: PendingRequest) -> None:
         self._check_open()
-        question = inquiry.question
+        message = pending.message
         try:
             async with asyncio.timeout(SEND_TIMEOUT):
-                await self._sender.send([question])[0]
+                await self._publisher.send([message])[0]
         except TimeoutError:
             raise Unavailable(
-                f'The broker did not confirm the {question.type} of run "{question.id}" within {SEND_TIMEOUT:g} s. '
+                f'The broker did not confirm the {message.type} of run "{message.id}" within {SEND_TIMEOUT:g} s. '
                 "It is down, or short of memory or disk. The message may still arrive, and sending it again with "
                 "the same run id is safe."
             ) from None
 
-    async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
+    async def wait(self, pending: PendingRequest, until: Callable[[], bool], timeout: float | None) -> bool:
         """Ask again now and then, since answers are not stored."""
         loop = asyncio.get_running_loop()
         give_up = loop.time() + (float("inf") if timeout is None else timeout)
@@ -187,22 +187,22 @@ class BrokerAsker(Asker):
                 self._check_open()
                 if (now := loop.time()) >= give_up:
                     return False
-                if inquiry.ask_again or now >= remind:
+                if pending.ask_again or now >= remind:
                     if reminder is None or reminder.done():
-                        (reminder,) = self._sender.send([inquiry.question])
+                        (reminder,) = self._publisher.send([pending.message])
                     # Just after a reconnection, a cluster is most apt to lose the answer again.
-                    pause = FIRST_REMINDER if inquiry.ask_again else min(2 * pause, LONGEST_REMINDER)
-                    inquiry.ask_again, remind = False, now + pause
-                inquiry.changed.clear()
-                timer = loop.call_at(min(give_up, remind) + 0.001, inquiry.changed.set)
+                    pause = FIRST_REMINDER if pending.ask_again else min(2 * pause, LONGEST_REMINDER)
+                    pending.ask_again, remind = False, now + pause
+                pending.changed.clear()
+                timer = loop.call_at(min(give_up, remind) + 0.001, pending.changed.set)
                 try:
-                    await inquiry.changed.wait()
+                    await pending.changed.wait()
                 finally:
                     timer.cancel()
         finally:
             if reminder:
                 reminder.cancel()
-        inquiry.check()
+        pending.check()
         return True
 
     def _check_open(self) -> None:
@@ -216,6 +216,6 @@ class BrokerAsker(Asker):
         self._tasks.spawn(delivery.ack())
 
     def _ask_all_again(self) -> None:
-        for inquiry in list(self._inquiries.values()):
-            inquiry.ask_again = True
-            inquiry.changed.set()
+        for pending in list(self._pending.values()):
+            pending.ask_again = True
+            pending.changed.set()

@@ -112,9 +112,9 @@ class SyncClient:
         if tx is None:
             handle = engine.call(lambda client: client.start(saga, input, id=id, labels=labels, context=context))
         else:
-            handle, pending = engine.client._start_in(tx, saga, input, id, labels, context)
-            if pending:
-                pending.close()
+            handle, insertion = engine.client._start_in(tx, saga, input, id, labels, context)
+            if insertion:
+                insertion.close()
                 raise InvalidInput(f"tx= is a {type(tx).__name__}, which is async. Use Client with it.")
         return SyncHandle(self, engine, saga, handle)
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from sagaflow.concurrency.outage import persist
+from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol.errors import Unavailable
 
@@ -39,7 +39,7 @@ class Batcher(Generic[T, R]):
     async def _run(self) -> None:
         try:
             while self._waiting:
-                await persist(self._next_batch)
+                await retry_while_unavailable(self._next_batch)
         finally:
             self._busy = False
 

@@ -19,7 +19,7 @@ _last_logged: dict[str, float] = {}
 _failed_at = [-math.inf]
 
 
-async def persist(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_while_unavailable(attempt: Callable[[], Awaitable[T]]) -> T:
     """Call it until it gets past `Unavailable`."""
     pause = 0.02
     while True:

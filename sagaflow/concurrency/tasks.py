@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from sagaflow.concurrency.outage import persist
+from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.logs import get_logger
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Tasks:
         async def repeat() -> None:
             while True:
                 try:
-                    more = await persist(duty)
+                    more = await retry_while_unavailable(duty)
                 except Exception:
                     get_logger().exception("a background duty failed and will be tried again")
                     await asyncio.sleep(5)

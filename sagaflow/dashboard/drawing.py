@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sagaflow.core.protocol.plan import Plan, PlannedStep
 from sagaflow.core.protocol.report import StepStatus
-from sagaflow.ops.detail import Detail, Event
+from sagaflow.ops.detail import Detail, HistoryLine
 from sagaflow.ops.runs import StepLine
 
 MOST_EVENTS = 300
@@ -33,7 +33,7 @@ class Node:
 
 
 class Moment(NamedTuple):
-    event: Event
+    event: HistoryLine
     offset: float
     """Seconds since the run started."""
     bar: tuple[float, float]

@@ -46,7 +46,7 @@ async def example_of(store: RunStore, wanted: Filter) -> Detail | None:
 
 async def _live(console: Console) -> dict[str, Any]:
     counts, causes = Counter[str](), list[Cause]()
-    for group in await console.site.standing():
+    for group in await console.admin.standing():
         counts[group.status] += group.runs
         if group.status == Status.STOPPED:
             wanted = Filter(saga=group.saga, status=group.status, reason=group.reason, step=group.step)
@@ -57,7 +57,7 @@ async def _live(console: Console) -> dict[str, Any]:
 async def _past(console: Console, seconds: float) -> dict[str, Any]:
     interval = seconds / plots.BARS
     since = (time.time() // interval + 1) * interval - seconds  # On a boundary, so that old bars keep their heights.
-    rows = [row for row in await console.site.ended(since, interval) if row.interval < plots.BARS]
+    rows = [row for row in await console.admin.ended(since, interval) if row.interval < plots.BARS]
     counts = Counter[str]()
     for row in rows:
         counts[row.status] += row.runs

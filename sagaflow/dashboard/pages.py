@@ -45,7 +45,7 @@ def _may_cancel(run: RunState) -> bool:
 async def queues(visit: Visit) -> Response:
     console = await visit.backend.console()
     health, fault = await visit.backend.queues()
-    outstanding = [] if health else await console.site.outstanding()
+    outstanding = [] if health else await console.admin.outstanding()
     return visit.render("queues", queues=health, broker_fault=fault, outstanding=outstanding)
 
 
@@ -58,7 +58,7 @@ async def letters(visit: Visit) -> Response:
 
 
 async def audit(visit: Visit) -> Response:
-    return visit.render("audit", entries=await (await visit.backend.console()).site.audits(MOST_AUDITS))
+    return visit.render("audit", entries=await (await visit.backend.console()).admin.audits(MOST_AUDITS))
 
 
 async def missing(_visit: Visit) -> Response:

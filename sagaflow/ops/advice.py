@@ -6,11 +6,11 @@ A move is offered only where the rules accept it and it changes something.
 from dataclasses import dataclass, field
 
 from sagaflow.core.engine.advance import rolls_back
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.messages import Verb
 from sagaflow.core.protocol.plan import LOCAL, Kind
 from sagaflow.core.protocol.report import MAY_STAND, STANDS, report
-from sagaflow.core.protocol.state import Call, RunState
+from sagaflow.core.protocol.state import RunState, StepCall
 from sagaflow.core.protocol.status import IN_DOUBT, Cancel, Direction, Outcome, Reason, Status
 from sagaflow.ops.runs import key_of
 from sagaflow.ops.waiting import subject
@@ -59,7 +59,7 @@ def advise(run: RunState) -> Advice:
     if head.cancel is Cancel.REFUSED:
         advice.why.append(f"A cancel was refused, because {refusal(run)}.")
     if head.status in (Status.STOPPED, Status.ABANDONED, Status.COMPENSATED):
-        turn = Turn(None, run, 0)
+        turn = Transition(None, run, 0)
         for step in report(run).steps:
             if step.status in STANDS | MAY_STAND:
                 effect = Effect(step.name, _reference(turn, run.calls[step.name, Direction.DO]))
@@ -111,12 +111,12 @@ def _for_stop(run: RunState) -> Advice:
     return advice
 
 
-def _for_child(run: RunState, call: Call) -> Advice:
+def _for_child(run: RunState, call: StepCall) -> Advice:
     why = [f"At {subject(call)}, {call.message}.", "Repair that run, and this one goes on by itself."]
     return Advice(why, [Move(Verb.RETRY, "Retry the child run, and go on.")])
 
 
-def _reference(turn: Turn, call: Call) -> str:
+def _reference(turn: Transition, call: StepCall) -> str:
     return turn.child_of(call) if turn.planned(call.step).kind is Kind.CHILD else key_of(turn.run, call)
 
 
@@ -129,7 +129,7 @@ def _for_definition_error(run: RunState) -> Advice:
     )
 
 
-def _for_silence(run: RunState, call: Call) -> Advice:
+def _for_silence(run: RunState, call: StepCall) -> Advice:
     head, what = run.head, subject(call)
     silence = head.failure.message if head.failure and head.reason is Reason.DEADLINE else "no outcome is known"
     advice = Advice([f"The participant is silent on {what}: {silence}. It may have happened, or may yet happen."])
@@ -144,7 +144,7 @@ def _for_silence(run: RunState, call: Call) -> Advice:
     return advice
 
 
-def _for_doubt(run: RunState, call: Call) -> Advice:
+def _for_doubt(run: RunState, call: StepCall) -> Advice:
     if (step := run.origin.plan.find(call.step)) and step.kind is Kind.CHILD:
         why = f"Nobody knows how much of {subject(call)} happened: {call.message}. Check that run's effects."
         return Advice([why], [_resolve(call, done=True), _resolve(call, done=False)])
@@ -165,7 +165,7 @@ def _for_doubt(run: RunState, call: Call) -> Advice:
     return advice
 
 
-def _for_known_outcome(run: RunState, call: Call) -> Advice:
+def _for_known_outcome(run: RunState, call: StepCall) -> Advice:
     head, what, done = run.head, subject(call), call.outcome is Outcome.DONE
     if call.resolved_by:
         why = f"{call.resolved_by} resolved {what} as {'done' if done else 'not done'}."
@@ -190,7 +190,7 @@ def _for_known_outcome(run: RunState, call: Call) -> Advice:
     return Advice([why], [Move(Verb.RETRY, retry)])
 
 
-def _resolve(call: Call, *, done: bool) -> Move:
+def _resolve(call: StepCall, *, done: bool) -> Move:
     if not done:
         return Move(Verb.RESOLVE, "Record that it did not happen.", done=False)
     if call.direction is Direction.UNDO:

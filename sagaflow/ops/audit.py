@@ -16,13 +16,13 @@ async def audited(
 ) -> AsyncIterator[str]:
     """Gives the record's id. The record is written first, so an action that is cut short still has one."""
     entry = Audit(fresh_id()[-12:], time.time(), _text(by), _text(what), why and _text(why), None)
-    await console.site.audit(entry)
+    await console.admin.audit(entry)
     ending = "cut short: "
     try:
         yield entry.id
         ending = ""
     finally:
-        await console.site.audit(entry._replace(outcome=ending + outcome()))
+        await console.admin.audit(entry._replace(outcome=ending + outcome()))
 
 
 def _text(text: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from sagaflow.process.backends import database_for_reading, transport_for_client
 from sagaflow.settings import DEFAULT_FILE, Settings
-from sagaflow.store.admin import SiteStore
+from sagaflow.store.admin import AdminStore
 from sagaflow.store.database import Database
 from sagaflow.store.runs import RunStore
 from sagaflow.transport.contract import Transport
@@ -24,8 +24,8 @@ class Console:
         return RunStore(self.database, self.settings.namespace)
 
     @property
-    def site(self) -> SiteStore:
-        return SiteStore(self.database, self.settings.namespace)
+    def admin(self) -> AdminStore:
+        return AdminStore(self.database, self.settings.namespace)
 
     @property
     def topology(self) -> Topology:

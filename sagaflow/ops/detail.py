@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.payload import Json
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.secrets import WHOLE, mask
@@ -18,7 +18,7 @@ from sagaflow.store.runs import RunStore, Stored
 
 
 @dataclass(kw_only=True)
-class Event:
+class HistoryLine:
     at: datetime
     event: str
     step: str | None
@@ -40,7 +40,7 @@ class Detail(Summary):
     children: dict[str, str]
     """The id of each child run, by step."""
     correlation_id: str
-    history: list[Event]
+    history: list[HistoryLine]
     waiting: Waiting | None
     advice: Advice
 
@@ -56,7 +56,7 @@ async def load_detail(store: RunStore, id: str) -> Detail:
 def detail(stored: Stored, now: float) -> Detail:
     run = stored.run
     keys: dict[str, dict[Direction, str]] = {}
-    children, turn = {}, Turn(None, run, now)
+    children, turn = {}, Transition(None, run, now)
     for call in run.calls.values():
         kind = turn.planned(call.step).kind
         if kind is Kind.CHILD and call.outcome is not Outcome.SKIPPED:
@@ -82,7 +82,7 @@ def detail(stored: Stored, now: float) -> Detail:
         children=children,
         correlation_id=origin.correlation_id or origin.id,
         history=[
-            Event(at=moment(n.at), event=n.event, step=n.step, direction=n.direction, text=n.text, by=n.by)
+            HistoryLine(at=moment(n.at), event=n.event, step=n.step, direction=n.direction, text=n.text, by=n.by)
             for n in stored.history
         ],
         waiting=waiting(run, now),

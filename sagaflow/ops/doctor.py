@@ -12,7 +12,7 @@ from sagaflow.core.protocol.errors import SagaflowError
 from sagaflow.ops.console import Console
 from sagaflow.ops.queues import queue_health
 from sagaflow.process.backends import database_for_reading, transport_for_client
-from sagaflow.process.queues import all_feeds
+from sagaflow.process.queues import all_queues
 from sagaflow.settings import Settings, address
 from sagaflow.store.database import Database
 from sagaflow.store.sqlite import Sqlite
@@ -126,10 +126,10 @@ async def _alarms(transport: Transport, topology: Topology) -> Finding:
 
 async def _deployment(console: Console, app: App | None, *, may_declare: bool) -> AsyncIterator[Finding]:
     faults = []
-    for feed in all_feeds(app, console.topology) if app else ():
-        route = feed.routes[0]
+    for spec in all_queues(app, console.topology) if app else ():
+        route = spec.routes[0]
         if await console.transport.depth(route.queue) is None:
-            who = f'the worker for "{feed.owner}"' if feed.owner else "the orchestrator"
+            who = f'the worker for "{spec.owner}"' if spec.owner else "the orchestrator"
             faults.append(f"Queue {route.queue} is missing. Start {who}, or import `sagaflow permissions`.")
         elif may_declare:
             try:

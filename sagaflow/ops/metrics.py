@@ -10,10 +10,10 @@ from sagaflow.ops.console import open_console
 from sagaflow.ops.queues import queue_health
 from sagaflow.settings import Settings
 
-SITE_FOR = 5.0
+FRESH_FOR = 5.0
 
 
-class SiteCollector:
+class NamespaceCollector:
     """What the whole namespace holds. Every orchestrator reports the same figures, so take their maximum."""
 
     def __init__(self, settings: Settings) -> None:
@@ -21,7 +21,7 @@ class SiteCollector:
         self._last: tuple[float, list[Metric]] = (0, [])
 
     def collect(self) -> list[Metric]:
-        if time.time() - self._last[0] > SITE_FOR:
+        if time.time() - self._last[0] > FRESH_FOR:
             up = GaugeMetricFamily("sagaflow_site_up", "Whether the database and the broker could be read.")
             try:
                 families = asyncio.run(asyncio.wait_for(self._read(), 8))
@@ -33,7 +33,7 @@ class SiteCollector:
 
     async def _read(self) -> list[Metric]:
         async with open_console(self._settings) as console:
-            standing, health = await console.site.standing(), await queue_health(console, count_dead=False)
+            standing, health = await console.admin.standing(), await queue_health(console, count_dead=False)
         live = GaugeMetricFamily(
             "sagaflow_live_runs", "Runs that have not ended.", labels=["saga", "status", "reason", "step"]
         )

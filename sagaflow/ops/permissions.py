@@ -6,9 +6,9 @@ from typing import Any
 
 from sagaflow.core.choreography.hops import first_participant
 from sagaflow.core.definition.app import App
-from sagaflow.process.queues import all_feeds, commanded
+from sagaflow.process.queues import all_queues, commanded
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
-from sagaflow.transport.topology import Feed, Route, Topology
+from sagaflow.transport.topology import QueueSpec, Route, Topology
 
 _RUN_EVENTS = "Run(Completed|Compensated|Abandoned|Stopped)"
 
@@ -26,9 +26,9 @@ class _Rights:
 def definitions(app: App, namespace: str, vhost: str) -> dict[str, Any]:
     """Users are left out, since importing them would reset their passwords."""
     topology = Topology(namespace)
-    feeds, answers, events = all_feeds(app, topology), topology.answers("any"), topology.events("any")
-    rights = _rights(app, topology, feeds)
-    routes = [*(route for feed in feeds for route in feed.routes), answers, events, topology.dead]
+    specs, answers, events = all_queues(app, topology), topology.answers("any"), topology.events("any")
+    rights = _rights(app, topology, specs)
+    routes = [*(route for spec in specs for route in spec.routes), answers, events, topology.dead]
     routes += [route._replace(queue="") for own in rights.values() for route in own.publishes]
     needed = list(dict.fromkeys(parts(routes, topology.dead)))
     common = {"vhost": vhost, "durable": True, "auto_delete": False}
@@ -85,18 +85,18 @@ def definitions(app: App, namespace: str, vhost: str) -> dict[str, Any]:
     }
 
 
-def _rights(app: App, topology: Topology, feeds: list[Feed]) -> dict[str, _Rights]:
+def _rights(app: App, topology: Topology, specs: list[QueueSpec]) -> dict[str, _Rights]:
     shared = {topology.dead, topology.events("any")}
     orchestrator = _Rights(publishes={*shared, topology.answers("any")}, events=f"^{_RUN_EVENTS}$")
     client = _Rights(has_address=True)
     services: dict[str, _Rights] = {}
-    for feed in feeds:
-        if feed.owner is None:
+    for spec in specs:
+        if spec.owner is None:
             own = orchestrator
         else:
-            replies = topology.replies("any", f"{feed.owner}.any")
-            own = services.setdefault(feed.owner, _Rights(publishes={*shared, replies}, events=f"^(?!{_RUN_EVENTS}$)"))
-        own.consumes.add(feed.routes[0].queue)
+            replies = topology.replies("any", f"{spec.owner}.any")
+            own = services.setdefault(spec.owner, _Rights(publishes={*shared, replies}, events=f"^(?!{_RUN_EVENTS}$)"))
+        own.consumes.add(spec.routes[0].queue)
     for saga in app.all_sagas():
         commands = {topology.commands(step.contract, False) for step in commanded(saga)}
         entrances = {topology.requests(saga.name), *[topology.starts(saga.name)] * bool(saga.plan.choreographed)}

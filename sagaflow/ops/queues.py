@@ -40,11 +40,11 @@ class Queues:
 
 async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
     """`count_dead` looks at the dead letters, to tell whose they are."""
-    waiting = {console.topology.commands(o.contract, o.urgent).queue: o for o in await console.site.outstanding()}
+    waiting = {console.topology.commands(o.contract, o.urgent).queue: o for o in await console.admin.outstanding()}
     letters = await dead_letters.read(console) if count_dead else []
     dead = max(await dead_letters.count(console), len(letters))
     buried, now, found = Counter(letter.queue for letter in letters), time.time(), []
-    rows = await console.site.queues()
+    rows = await console.admin.queues()
     depths: dict[str, Depth | None] = {}
 
     async def measure(queue: str) -> None:

@@ -10,7 +10,7 @@ from sagaflow.core.protocol.messages import Verb
 from sagaflow.core.protocol.payload import Json
 from sagaflow.core.protocol.status import IN_DOUBT, NOT_DONE, Cancel, Outcome, Status
 from sagaflow.ops.advice import has_pending_cancel, refusal
-from sagaflow.ops.detail import Detail, Event, detail
+from sagaflow.ops.detail import Detail, HistoryLine, detail
 from sagaflow.ops.runs import load_run
 from sagaflow.store.runs import RunStore, Stored
 
@@ -23,7 +23,7 @@ _ENDINGS = {Outcome.DONE, *NOT_DONE, *IN_DOUBT}
 class Repair:
     run: Detail
     """As it stands afterwards."""
-    answer: Event | None
+    answer: HistoryLine | None
     """What the participant said, if the action asked it and it answered in time."""
     refusal: str | None
     """The error to show, if a cancel was refused."""
@@ -71,7 +71,7 @@ def _asks(verb: Verb, stored: Stored) -> bool:
     return verb is Verb.SETTLE or (verb is Verb.CANCEL and has_pending_cancel(run) and bool(run.head.flights))
 
 
-def _answer(events: list[Event]) -> Event | None:
+def _answer(events: list[HistoryLine]) -> HistoryLine | None:
     asked = False
     for event in events:
         asked = asked or event.event == "settling"

@@ -9,7 +9,7 @@ from sagaflow.core.definition.run_view import Run
 from sagaflow.core.protocol.errors import NotFound
 from sagaflow.core.protocol.keys import idempotency_key, record_key
 from sagaflow.core.protocol.report import Report, StepStatus, report
-from sagaflow.core.protocol.state import Call, RunState
+from sagaflow.core.protocol.state import RunState, StepCall
 from sagaflow.core.protocol.status import FINAL, Cancel, Failure, Reason, Status
 from sagaflow.store.runs import Filter, RunStore, Stored
 
@@ -87,7 +87,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def key_of(run: RunState, call: Call) -> str:
+def key_of(run: RunState, call: StepCall) -> str:
     """The key that its handler is given. A silent participant has not reported it, so it is derived."""
     return call.key or idempotency_key(record_key(run.origin.uid, call.step, call.direction), call.failed_round)
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.state import Call, RunState
+from sagaflow.core.protocol.state import RunState, StepCall
 from sagaflow.core.protocol.status import FINAL, Direction, Status
 from sagaflow.ops.runs import moment
 from sagaflow.store.runs import RunStore
@@ -51,8 +51,8 @@ def waiting(run: RunState, now: float) -> Waiting | None:
     if head.queued is not None:
         found = Waiting(on="lock", text="its locks", deadline_at=moment(head.lock_until) if head.lock_until else None)
     elif head.flights and head.check_at is None:
-        turn = Turn(None, run, now)
-        found, *others = (_for_call(turn, turn.call(name)) for name in head.flights)
+        transition = Transition(None, run, now)
+        found, *others = (_for_call(transition, transition.call(name)) for name in head.flights)
         found.others = others
     else:
         found = Waiting(
@@ -74,15 +74,15 @@ async def lock_waits(store: RunStore, run: RunState) -> list[LockWait]:
     return waits
 
 
-def _for_call(turn: Turn, call: Call) -> Waiting:
-    step, flight = turn.planned(call.step), turn.head.flights[call.step]
+def _for_call(transition: Transition, call: StepCall) -> Waiting:
+    step, flight = transition.planned(call.step), transition.head.flights[call.step]
     participant = f'participant "{step.contract.partition(".")[0]}"'
     if step.kind is Kind.WAIT:
         found = Waiting(on="signal", text=f'signal "{step.name}"', subject=step.name)
     elif step.kind is Kind.SLEEP:
         found = Waiting(on="sleep", text=f'the end of "{step.name}"')
     elif step.kind is Kind.CHILD:
-        child = turn.child_of(call)
+        child = transition.child_of(call)
         found = Waiting(on="child", text=f'the child run "{child}" of {subject(call)}', subject=child)
     elif flight.settling:
         found = Waiting(on="participant", text=f"{participant} to say what became of {subject(call)}")
@@ -90,14 +90,14 @@ def _for_call(turn: Turn, call: Call) -> Waiting:
         attempt = f"attempt {call.attempts}: {call.message or call.code}"
         found = Waiting(on="retry", text=f"{participant} to try {subject(call)} again; {attempt}")
         # A scheduled retry makes the deadline start afresh from the next attempt.
-        found.next_attempt_at = moment((flight.deadline_at or 0) - turn.patience(call.step).deadline)
+        found.next_attempt_at = moment((flight.deadline_at or 0) - transition.policy(call.step).deadline)
     else:
         deferred = f", which it has deferred: {call.message}" if call.code == "deferred" else ""
         found = Waiting(on="participant", text=f"{participant} to answer for {subject(call)}{deferred}")
-    if turn.head.status is not Status.STOPPED and flight.deadline_at:
+    if transition.head.status is not Status.STOPPED and flight.deadline_at:
         found.deadline_at = moment(flight.deadline_at)
     return found
 
 
-def subject(call: Call) -> str:
+def subject(call: StepCall) -> str:
     return f'step "{call.step}"' if call.direction is Direction.DO else f'the compensation of step "{call.step}"'

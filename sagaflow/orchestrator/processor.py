@@ -12,35 +12,35 @@ from typing import TypeAlias
 from sagaflow.concurrency.batcher import isolate
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine import rules
-from sagaflow.core.engine.rules import Event, Grant, Redelivery, Transition, Wake
+from sagaflow.core.engine.rules import Grant, Redelivery, RunInput, TransitionResult, Wake
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import ChildCommand, Envelope, Marker, Start
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import AT_REST, FINAL, MOVING
 from sagaflow.process import tracing
-from sagaflow.process.environment import Outbox, Resources
+from sagaflow.process.environment import Publisher, Resources
 from sagaflow.store.runs import Change, RunStore, moves_locks
 
 CACHE_SIZE = 4 << 20
 """In characters of journal. The objects take about five times as many bytes."""
-SHUN_FOR = 60.0
+QUARANTINE_FOR = 60.0
 SOON = 60.0
 """A run that waits for longer than this, or for a lock, is not kept in memory."""
 _CREATORS = (Start, ChildCommand)
 
-Addressed: TypeAlias = tuple[str, Event]
+Addressed: TypeAlias = tuple[str, RunInput]
 """A run's id, and an event for it."""
 Sent: TypeAlias = list[Awaitable[None]]
 
 
-class Conductor:
+class RunProcessor:
     """Call `apply` from one task at a time."""
 
-    def __init__(self, app: App, resources: Resources, outbox: Outbox) -> None:
+    def __init__(self, app: App, resources: Resources, publisher: Publisher) -> None:
         self._sagas = app.sagas
         self._resources = resources
-        self._outbox = outbox
+        self._publisher = publisher
         self._log = resources.log
         self._store = RunStore(resources.database, resources.namespace)
         self._versions = [(saga.name, saga.version) for saga in app.all_sagas()]
@@ -50,22 +50,22 @@ class Conductor:
         self._cache = _Cache()
         self._unsure: set[str] = set()
         """Runs whose last write may have been committed, though it seemed to fail."""
-        self._shunned: dict[str, float] = {}
+        self._quarantined: dict[str, float] = {}
         """Runs that cannot be loaded or stored, with when to try again."""
 
     async def due(self, limit: int) -> list[Addressed]:
         now = self._resources.clock()
-        self._shunned = {id: until for id, until in self._shunned.items() if until > now}
-        due = await self._store.due(self._versions, now, limit + len(self._shunned))
-        return [*((id, Wake()) for id in due if id not in self._shunned), *await self.grants(limit)]
+        self._quarantined = {id: until for id, until in self._quarantined.items() if until > now}
+        due = await self._store.due(self._versions, now, limit + len(self._quarantined))
+        return [*((id, Wake()) for id in due if id not in self._quarantined), *await self.grants(limit)]
 
     async def grants(self, limit: int) -> list[Addressed]:
-        granted = await self._store.granted(self._locking, limit + len(self._shunned)) if self._locking else ()
-        return [(id, Grant(epoch)) for id, epoch in granted if id not in self._shunned]
+        granted = await self._store.granted(self._locking, limit + len(self._quarantined)) if self._locking else ()
+        return [(id, Grant(epoch)) for id, epoch in granted if id not in self._quarantined]
 
     async def apply(self, events: Iterable[Addressed]) -> Sent:
         """Commit, and start to send. If it raises `Unavailable`, call it again with the same events."""
-        by_run: dict[str, list[Event]] = defaultdict(list)
+        by_run: dict[str, list[RunInput]] = defaultdict(list)
         for id, event in events:
             by_run[id].append(event)
         for id in self._unsure.intersection(by_run):
@@ -79,7 +79,7 @@ class Conductor:
         self._unsure.difference_update(by_run)
         return sent
 
-    async def _commit(self, sent: Sent, groups: Sequence[tuple[str, list[Event]]]) -> None:
+    async def _commit(self, sent: Sent, groups: Sequence[tuple[str, list[RunInput]]]) -> None:
         pending = dict(groups)
         # A start is taken to be new until the write says otherwise.
         to_load = {id for id, events in groups if id not in self._cache and not isinstance(events[0], _CREATORS)}
@@ -105,12 +105,12 @@ class Conductor:
                 if id in saved or (id in to_load and not turn.changed):
                     del pending[id]
                     messages += turn.messages
-                    sent += [self._outbox.reject(envelope, reason) for envelope, reason in turn.rejected]
+                    sent += [self._publisher.dead_letter(envelope, reason) for envelope, reason in turn.rejected]
                     self._remember(turn, known[id][1] + saved.get(id, 0))
-            sent += self._outbox.send(messages)
+            sent += self._publisher.send(messages)
             to_load = set(pending)
 
-    def _remember(self, turn: Transition, size: int) -> None:
+    def _remember(self, turn: TransitionResult, size: int) -> None:
         if (run := turn.run) is None:
             return
         if run.head.status in MOVING and run.head.wake_at is not None and run.head.wake_at < run.head.updated_at + SOON:
@@ -132,13 +132,15 @@ class Conductor:
                     detail=run.head.failure and run.head.failure.message,
                 )
 
-    def _set_aside(self, sent: Sent, group: tuple[str, list[Event]], error: Exception) -> None:
+    def _set_aside(self, sent: Sent, group: tuple[str, list[RunInput]], error: Exception) -> None:
         id, events = group
         self._log.error("run cannot be loaded or stored", run_id=id, exc_info=error)
-        self._shunned[id] = self._resources.clock() + SHUN_FOR
+        self._quarantined[id] = self._resources.clock() + QUARANTINE_FOR
         for event in events:
             if not isinstance(event, Wake | Redelivery | Grant | Marker):
-                sent.append(self._outbox.reject(event, f"its run cannot be loaded or stored: {describe(error)}"))
+                sent.append(
+                    self._publisher.dead_letter(event, f"its run cannot be loaded or stored: {describe(error)}")
+                )
 
 
 class _Cache:

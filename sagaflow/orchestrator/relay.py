@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from sagaflow.core.definition.app import App
 from sagaflow.core.protocol import wire
 from sagaflow.process.environment import Environment
-from sagaflow.process.role import Role
+from sagaflow.process.role import ProcessRole
 from sagaflow.store.outbox import OutboxStore
 
 BATCH = 256
 
 
-class Relay(Role):
+class Relay(ProcessRole):
     """A row is deleted only once the broker has confirmed it. Any start that is sent twice is the same run."""
 
     def __init__(self, environment: Environment, sagas: Sequence[str] | None) -> None:
@@ -26,8 +26,8 @@ class Relay(Role):
         items = [item for _, body in rows for item in wire.decode(body.encode())]
         unreadable = [item for item in items if isinstance(item, wire.Unreadable)]
         await asyncio.gather(
-            *self.sender.send(item for item in items if not isinstance(item, wire.Unreadable)),
-            *(self.sender.bury(item.body, self.topology.dead, item.reason) for item in unreadable),
+            *self.publisher.send(item for item in items if not isinstance(item, wire.Unreadable)),
+            *(self.publisher.dead_letter_body(item.body, self.topology.dead, item.reason) for item in unreadable),
         )
         await self._store.remove([id for id, _ in rows])
         return len(rows) == BATCH

@@ -23,13 +23,13 @@ class News(Enum):
     """The fault is in the settings, the servers or the SQLite file, and not in the user's code."""
 
 
-class Lifeline:
+class ParentLink:
     """The child's end."""
 
     def __init__(self, descriptor: int, shutdown: Shutdown) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
-        threading.Thread(target=self._watch, args=[shutdown], name="sagaflow-lifeline", daemon=True).start()
+        threading.Thread(target=self._watch, args=[shutdown], name="sagaflow-parent-link", daemon=True).start()
 
     def report(self, news: News) -> None:
         with suppress(OSError):
@@ -52,7 +52,7 @@ class Child:
             # Windows has no `pass_fds`. Python's other descriptors are not inheritable, so only this one passes.
             theirs.set_inheritable(True)
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "sagaflow", *arguments, f"--lifeline={theirs.fileno()}"],
+                [sys.executable, "-m", "sagaflow", *arguments, f"--parent-link={theirs.fileno()}"],
                 env={**os.environ, **variables},
                 close_fds=False,
             )

@@ -34,7 +34,7 @@ class Observer:
     def handler_ended(self, contract: str, role: str, verdict: str, seconds: float) -> None:
         pass
 
-    def message_buried(self, queue: str) -> None:
+    def message_dead_lettered(self, queue: str) -> None:
         pass
 
 
@@ -63,10 +63,10 @@ class Environment(Resources):
     """Seconds for which finished runs and inbox records are kept. None: for ever."""
 
 
-class Outbox(Protocol):
+class Publisher(Protocol):
     """Its methods start at once. What they return finishes when the message is safe."""
 
     def send(self, envelopes: Iterable[Envelope]) -> Sequence[Awaitable[None]]: ...
 
-    def reject(self, envelope: Envelope, reason: str, route: Route | None = None) -> Awaitable[None]:
+    def dead_letter(self, envelope: Envelope, reason: str, route: Route | None = None) -> Awaitable[None]:
         """Keep the envelope in dead letters. An event needs the route that it came by, which names the subscriber."""

@@ -32,7 +32,7 @@ class Metrics(Observer):
         times = Histogram("sagaflow_handler_seconds", "Time in handlers.", ["step", "role"], buckets=_BUCKETS)
         self._runs, self._lengths = cache(runs.labels), cache(lengths.labels)
         self._calls, self._times = cache(calls.labels), cache(times.labels)
-        self._buried = Counter("sagaflow_messages_buried", "Messages moved to dead letters.", ["queue"])
+        self._dead_lettered = Counter("sagaflow_messages_buried", "Messages moved to dead letters.", ["queue"])
         self._pulse = Gauge("sagaflow_pulse_seconds", "When the event loop last ran.", multiprocess_mode="liveall")
         self._ready = Gauge("sagaflow_ready_seconds", "When it was last consuming, or 0.", multiprocess_mode="liveall")
         self.beat(ready=False)
@@ -51,8 +51,8 @@ class Metrics(Observer):
         self._calls(contract, role, verdict.lower()).inc()
         self._times(contract, role).observe(seconds)
 
-    def message_buried(self, queue: str) -> None:
-        self._buried.labels(queue).inc()
+    def message_dead_lettered(self, queue: str) -> None:
+        self._dead_lettered.labels(queue).inc()
 
 
 def process_registry() -> CollectorRegistry:

@@ -1,7 +1,7 @@
 """Deleting what is older than the retention period, a little at a time."""
 
 from sagaflow.process.environment import Resources
-from sagaflow.store.admin import SiteStore
+from sagaflow.store.admin import AdminStore
 
 PRUNE_EVERY = 60.0
 BATCH = 500
@@ -11,7 +11,7 @@ class Pruner:
     """Each method is a duty, which returns True while there is more to do."""
 
     def __init__(self, resources: Resources, retention: float) -> None:
-        self._store = SiteStore(resources.database, resources.namespace)
+        self._store = AdminStore(resources.database, resources.namespace)
         self._clock = resources.clock
         self._retention = retention
         self._watermark = 0.0

@@ -13,10 +13,10 @@ from sagaflow.process import retention
 from sagaflow.process.environment import Environment
 from sagaflow.process.retention import Pruner
 from sagaflow.process.triggers import trigger
-from sagaflow.store.admin import QueueRow, SiteStore
-from sagaflow.transport.publisher import Sender
+from sagaflow.store.admin import AdminStore, QueueRow
+from sagaflow.transport.publisher import BrokerPublisher
 from sagaflow.transport.receiver import Receiver
-from sagaflow.transport.topology import Feed, Topology
+from sagaflow.transport.topology import QueueSpec, Topology
 
 DECLARE_AT_ONCE = 8
 """Making a quorum queue is mostly waiting for the broker's disk."""
@@ -24,7 +24,7 @@ POLL = 0.2
 """How often a process looks for runs, or parked commands, whose time has come."""
 
 
-class Role(ABC):
+class ProcessRole(ABC):
     def __init__(self, app: App, environment: Environment) -> None:
         self.app = app
         self.environment = environment
@@ -32,15 +32,17 @@ class Role(ABC):
         self.work = Tasks()
         """What draining waits for."""
         self.duties = Tasks()
-        self.sender = Sender(environment.transport, self.topology, self.work, environment.observer.message_buried)
-        self.receiver = Receiver(environment.transport, self.topology, self.sender, self.work)
+        self.publisher = BrokerPublisher(
+            environment.transport, self.topology, self.work, environment.observer.message_dead_lettered
+        )
+        self.receiver = Receiver(environment.transport, self.topology, self.publisher, self.work)
         self.draining = False
 
-    def feeds(self) -> list[Feed]:
+    def queues(self) -> list[QueueSpec]:
         """The queues that it consumes."""
         return []
 
-    async def listen(self, feed: Feed) -> None:  # noqa: B027
+    async def listen(self, spec: QueueSpec) -> None:  # noqa: B027
         """Start to consume one of them."""
 
     @abstractmethod
@@ -51,35 +53,35 @@ class Role(ABC):
         return False
 
     async def prepare(self) -> None:
-        await self.register(self.feeds())
+        await self.register(self.queues())
 
-    async def register(self, feeds: list[Feed]) -> None:
+    async def register(self, queues: list[QueueSpec]) -> None:
         """Make the queues, and note them for `sagaflow queues`."""
         environment = self.environment
-        own = set(self.feeds())
-        early = [feed for feed in feeds if feed.kind in ("events", "triggers") or feed not in own]
+        own = set(self.queues())
+        early = [spec for spec in queues if spec.kind in ("events", "triggers") or spec not in own]
         await at_most(
-            DECLARE_AT_ONCE, environment.transport.declare, [feed.routes[0] for feed in early]
+            DECLARE_AT_ONCE, environment.transport.declare, [spec.routes[0] for spec in early]
         )  # Consuming makes the others.
-        rows = [QueueRow(feed.routes[0].queue, feed.kind, feed.owner, feed.subject) for feed in feeds]
-        await SiteStore(environment.database, environment.namespace).register(rows)
+        rows = [QueueRow(spec.routes[0].queue, spec.kind, spec.owner, spec.subject) for spec in queues]
+        await AdminStore(environment.database, environment.namespace).register(rows)
 
     async def start(self) -> None:
-        await at_most(DECLARE_AT_ONCE, self._listen, self.feeds())
+        await at_most(DECLARE_AT_ONCE, self._listen, self.queues())
         self.duties.every(POLL, self._wake_unless_draining)
         if self.environment.retention is not None:
             self.duties.every(
                 retention.PRUNE_EVERY, partial(self.prune, Pruner(self.environment, self.environment.retention))
             )
 
-    async def _listen(self, feed: Feed) -> None:
-        if feed.kind != "triggers":
-            return await self.listen(feed)
-        versions = self.app.sagas[feed.subject]
-        await self.receiver.listen(feed.routes, partial(self._trigger, versions[max(versions)], feed), prefetch=32)
+    async def _listen(self, spec: QueueSpec) -> None:
+        if spec.kind != "triggers":
+            return await self.listen(spec)
+        versions = self.app.sagas[spec.subject]
+        await self.receiver.listen(spec.routes, partial(self._trigger, versions[max(versions)], spec), prefetch=32)
 
-    async def _trigger(self, saga: Saga[Any], feed: Feed, events: list[Event], redelivered: bool) -> bool:
-        await asyncio.gather(*trigger(saga, events, self.sender, feed.routes[0]))
+    async def _trigger(self, saga: Saga[Any], spec: QueueSpec, events: list[Event], redelivered: bool) -> bool:
+        await asyncio.gather(*trigger(saga, events, self.publisher, spec.routes[0]))
         return True
 
     async def _wake_unless_draining(self) -> bool:

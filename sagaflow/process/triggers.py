@@ -10,12 +10,12 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.triggers import start_for
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Event, Start
-from sagaflow.process.environment import Outbox
+from sagaflow.process.environment import Publisher
 from sagaflow.transport.topology import Route
 
 
 def trigger(
-    saga: Saga[Any], events: Iterable[Event], outbox: Outbox, route: Route | None = None
+    saga: Saga[Any], events: Iterable[Event], publisher: Publisher, route: Route | None = None
 ) -> list[Awaitable[None]]:
     """Start a run for each event. One whose functions raise goes to dead letters."""
     starts, rejections = [], []
@@ -23,8 +23,10 @@ def trigger(
         try:
             starts.append(start_for(saga, event))
         except (Exception, SystemExit) as error:
-            rejections.append(outbox.reject(event, f'saga "{saga.name}" cannot start on it: {describe(error)}', route))
-    return [*outbox.send(filter(None, starts)), *rejections]
+            rejections.append(
+                publisher.dead_letter(event, f'saga "{saga.name}" cannot start on it: {describe(error)}', route)
+            )
+    return [*publisher.send(filter(None, starts)), *rejections]
 
 
 DEFER_START_FOR = 1.0

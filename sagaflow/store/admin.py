@@ -55,7 +55,7 @@ class Audit(NamedTuple):
     """None if it has not finished."""
 
 
-class SiteStore:
+class AdminStore:
     def __init__(self, session: Session, namespace: str) -> None:
         self._session = session
         self._namespace = namespace

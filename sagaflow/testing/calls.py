@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from sagaflow.core.definition.participant import OwnSessions, Role
+from sagaflow.core.definition.participant import HandlerRole, OwnSessions
 from sagaflow.store.database import Database, Transaction
 
 
@@ -16,7 +16,7 @@ class Call:
 
     run_id: str
     step: str
-    role: Role
+    role: HandlerRole
     attempt: int
     key: str
     transactional: bool

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from sagaflow.client.client import Client
 from sagaflow.client.handle import Handle
-from sagaflow.client.rpc import Asker, Inquiry
+from sagaflow.client.rpc import PendingRequest, RpcClient
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.run_view import Run
@@ -41,7 +41,7 @@ class Harness(World, Client):
         self, app: App, *, database_url: str | None = None, now: datetime | None = None, patience: float = 5
     ) -> None:
         World.__init__(self, app, database_url=database_url, now=now)
-        self._ask_through(_Asker(self))
+        self._use_rpc(_HarnessRpcClient(self))
         self._patience = patience
         self._slow = Tasks()
         self._driving = asyncio.Lock()
@@ -97,8 +97,8 @@ class Harness(World, Client):
 
     async def _run_moment(self) -> None:
         """Messages come before timers, so a reply that is waiting is never late."""
-        for job in self._performer.untended():
-            await job.tend()
+        for execution in self._dispatcher.untended():
+            await execution.tend()
         for _ in range(MOST_WAKES):
             while self._queue:
                 await self._deliver(self._queue.popleft())
@@ -107,14 +107,14 @@ class Harness(World, Client):
                 return
         raise WaitTimeout("A step is retried for ever with no delay, so time cannot pass. Give its Retry a delay.")
 
-    async def _perform(self, command: Command, post: Post) -> None:
-        await asyncio.wait([self._slow.spawn(super()._perform(command, post))], timeout=self._patience)
+    async def _dispatch(self, command: Command, post: Post) -> None:
+        await asyncio.wait([self._slow.spawn(super()._dispatch(command, post))], timeout=self._patience)
 
     def _on_answer(self, answer: Answer) -> None:
-        self._asker.hear(answer)
+        self._rpc.hear(answer)
 
 
-class _Asker(Asker):
+class _HarnessRpcClient(RpcClient):
     def __init__(self, harness: Harness) -> None:
         super().__init__(harness._resources.namespace)
         self._harness = harness
@@ -124,17 +124,17 @@ class _Asker(Asker):
             raise NotFound(f'The app has no saga "{saga}". It has: {", ".join(known) or "none"}.')
         return False  # The conductor passes on the start of a choreographed saga.
 
-    async def send(self, inquiry: Inquiry) -> None:
-        question = inquiry.question
-        await self.check_saga(question.saga)
-        if isinstance(question, Start) and (question.version or 0) > max(self._harness._app.sagas[question.saga]):
-            raise NotFound(f'The app has no version {question.version} of saga "{question.saga}". Add it.')
-        self._harness._outbox.send([inquiry.question])
+    async def send(self, pending: PendingRequest) -> None:
+        message = pending.message
+        await self.check_saga(message.saga)
+        if isinstance(message, Start) and (message.version or 0) > max(self._harness._app.sagas[message.saga]):
+            raise NotFound(f'The app has no version {message.version} of saga "{message.saga}". Add it.')
+        self._harness._publisher.send([pending.message])
 
-    async def wait(self, inquiry: Inquiry, until: Callable[[], bool], timeout: float | None) -> bool:
-        if inquiry.ask_again:
-            inquiry.ask_again = False
-            await self.send(inquiry)
+    async def wait(self, pending: PendingRequest, until: Callable[[], bool], timeout: float | None) -> bool:
+        if pending.ask_again:
+            pending.ask_again = False
+            await self.send(pending)
         await self._harness._drive(until, timeout)
-        inquiry.check()
+        pending.check()
         return until()

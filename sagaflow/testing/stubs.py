@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.context import BatchContext
-from sagaflow.core.definition.participant import Handler, Participant, Role
+from sagaflow.core.definition.participant import Handler, HandlerRole, Participant
 from sagaflow.core.definition.step import Step
 from sagaflow.core.protocol.errors import Failed, TryAgain
 
@@ -22,7 +22,7 @@ class Stub:
     action: Any
     compensation: Any
 
-    async def answer(self, role: Role, arguments: tuple[Any, ...]) -> Any:
+    async def answer(self, role: HandlerRole, arguments: tuple[Any, ...]) -> Any:
         if role == "reconcile":
             raise LookupError("a stub has no reconcile")
         answer = self.action if role == "action" else self.compensation
@@ -62,7 +62,7 @@ def intercept(app: App, around: Around) -> tuple[App, set[str]]:
     foreign = steps.keys() - {contract for contract, _ in handlers}
     for name, real in app.participants.items():
         copies[name].subscriptions = real.subscriptions
-    roles: tuple[Role, ...] = ("action", "compensation")
+    roles: tuple[HandlerRole, ...] = ("action", "compensation")
     for contract in sorted(foreign):
         handlers |= {(contract, role): Handler(steps[contract], role, print, True, False, ()) for role in roles}
     for key, handler in handlers.items():

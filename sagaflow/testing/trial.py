@@ -21,7 +21,7 @@ from sagaflow.core.protocol.messages import Action, Answer, Command, Envelope, E
 from sagaflow.core.protocol.plan import LOCAL, Kind
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import AT_REST, MOVING, Status
-from sagaflow.orchestrator.processor import Conductor
+from sagaflow.orchestrator.processor import RunProcessor
 from sagaflow.testing import faults
 from sagaflow.testing.faults import Fault
 from sagaflow.testing.lock_promises import overfull
@@ -74,7 +74,7 @@ class Trial(World):
         """Return every run that there then is, by id."""
         self._starts = starts
         self.told = {start.id: [] for start in starts if start.client}
-        self._outbox.send(starts)
+        self._publisher.send(starts)
         return await self._drive()
 
     async def _drive(self) -> dict[str, RunState]:
@@ -106,7 +106,7 @@ class Trial(World):
         elif self._last:
             await self._try(self._arrives(self._last.popleft()))
         elif remedy := self._people.remind(self._starts, runs) or self._people.replay(self.dead_letters):
-            self._outbox.send([remedy])
+            self._publisher.send([remedy])
         else:
             return False
         return True
@@ -124,7 +124,7 @@ class Trial(World):
             if any(_kind(run, name) is not Kind.CHILD for name in timed):
                 return False
             polls += [f.wake_at or 0 for name, f in head.flights.items() if _kind(run, name) is Kind.CHILD]
-        contracts = [contract for contract, _ in self._performer.lanes]
+        contracts = [contract for contract, _ in self._dispatcher.lanes]
         if not polls or await self._inbox.due(contracts, sys.float_info.max, 1):
             return False
         if self._polled is None or self._polled[0] != len(self.story):
@@ -195,8 +195,8 @@ class Trial(World):
             self._dying = "any"
         if self._dying:
             if self._dying == "orchestrator":
-                self._conductor = Conductor(self._app, self._resources, self._outbox)
-                self._conductor.locks_moved = True  # A new orchestrator polls for grants.
+                self._processor = RunProcessor(self._app, self._resources, self._publisher)
+                self._processor.locks_moved = True  # A new orchestrator polls for grants.
             self._dying = None
             if not post.woken:
                 self._queue.appendleft(replace(post, redelivered=True))
@@ -274,12 +274,12 @@ class Trial(World):
                     raise TimeoutError("a fault of the explorer's") if fault is Fault.TIME_OUT else _Died
 
     async def _go_on_elsewhere(self) -> None:
-        frozen, self._performer = self._performer, self._new_performer()
-        self._performer.lanes = frozen.lanes
+        frozen, self._dispatcher = self._dispatcher, self._new_dispatcher()
+        self._dispatcher.lanes = frozen.lanes
         try:
             await self._drive()
         finally:
-            self._performer = frozen
+            self._dispatcher = frozen
 
 
 def _kind(run: RunState, name: str) -> Kind | None:

@@ -26,7 +26,7 @@ from sagaflow.core.protocol.messages import Answer, ChildCommand, Command, Envel
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.state import RunState
 from sagaflow.logs import get_logger
-from sagaflow.orchestrator.processor import Addressed, Conductor
+from sagaflow.orchestrator.processor import Addressed, RunProcessor
 from sagaflow.process.backends import database_for_reading
 from sagaflow.process.environment import Resources
 from sagaflow.process.triggers import trigger
@@ -37,7 +37,7 @@ from sagaflow.testing.calls import Call, Ledger
 from sagaflow.testing.database import Db, Scratch
 from sagaflow.testing.roster import Roster
 from sagaflow.testing.stubs import Stub, call_real, intercept
-from sagaflow.worker.dispatcher import Performer
+from sagaflow.worker.dispatcher import Dispatcher
 
 E = TypeVar("E")
 
@@ -84,11 +84,11 @@ class World:
             mint=lambda: next(ids),
             log=self._log or get_logger(),
         )
-        self._outbox = _Outbox(self)
+        self._publisher = _Publisher(self)
         self._inbox = InboxStore(database, self._resources.namespace)
         self._runs = RunStore(database, self._resources.namespace)
-        self._conductor = Conductor(self._app, self._resources, self._outbox)
-        self._performer = self._new_performer()
+        self._processor = RunProcessor(self._app, self._resources, self._publisher)
+        self._dispatcher = self._new_dispatcher()
 
     @property
     def now(self) -> datetime:
@@ -131,7 +131,7 @@ class World:
 
     def state(self, participant: Participant | str) -> Any:
         """What that participant's lifespan yielded."""
-        return self._performer.services[participant if isinstance(participant, str) else participant.name].state
+        return self._dispatcher.services[participant if isinstance(participant, str) else participant.name].state
 
     def stub(self, step: Step[Any, Any], answer: Any = None, *, compensation: Any = None) -> None:
         """Answer for a step: with a result, an exception such as `Failed(...)`, or a function like its handler.
@@ -149,7 +149,7 @@ class World:
 
     def unstub(self, step: Step[Any, Any]) -> None:
         """Give the step back to its real handlers."""
-        if not isinstance(step, Step) or (step.contract, False) not in self._performer.lanes:
+        if not isinstance(step, Step) or (step.contract, False) not in self._dispatcher.lanes:
             raise DefinitionError(f"{step!r} is not a step of this app, or the harness has not been entered yet.")
         self._stubs.pop(step.contract, None)
         self._queue.extend(self._silent.pop(step.contract, ()))
@@ -157,14 +157,14 @@ class World:
     async def _open(self) -> None:
         try:
             await self._resources.database.open()
-            await self._performer.open()
+            await self._dispatcher.open()
         except BaseException:
             await self._close()
             raise
 
     async def _close(self) -> None:
         try:
-            await self._performer.close()
+            await self._dispatcher.close()
         finally:
             await self._resources.database.close()
 
@@ -176,8 +176,8 @@ class World:
         saga = self._app.sagas[state.origin.saga][state.origin.version]
         return Run(report(state), saga.input, saga.result)
 
-    def _new_performer(self) -> Performer:
-        return Performer(self._app, self._resources, self._inbox, self._outbox)
+    def _new_dispatcher(self) -> Dispatcher:
+        return Dispatcher(self._app, self._resources, self._inbox, self._publisher)
 
     async def _around(self, handler: Handler, arguments: tuple[Any, ...]) -> Any:
         ctx = arguments[-1]
@@ -213,7 +213,7 @@ class World:
                     self._queue.append(Post(command_for(subscription, event)))
         for saga in self._app.newest_sagas():
             if event.name in saga.triggers:
-                trigger(saga, [event], self._outbox)
+                trigger(saga, [event], self._publisher)
 
     def _on_answer(self, answer: Answer) -> None:
         """A client's business."""
@@ -223,11 +223,11 @@ class World:
         if isinstance(envelope, Answer):
             self._on_answer(envelope)
         elif isinstance(envelope, Start) and envelope.choreographed:
-            await self._performer.start(envelope)
+            await self._dispatcher.start(envelope)
         elif not isinstance(envelope, Command):
             assert not isinstance(envelope, Event | Pace)
             events: list[Addressed] = [(envelope.id, envelope)]
-            await self._conductor.apply([*events, (envelope.id, Redelivery())] if post.redelivered else events)
+            await self._processor.apply([*events, (envelope.id, Redelivery())] if post.redelivered else events)
             await self._pass_on_locks()
             if isinstance(envelope, Start | ChildCommand):
                 self._roster.members[envelope.id].has_begun = True
@@ -241,31 +241,33 @@ class World:
                 'Add its participant to the app, or stub it with a result, Failed(...) or "silent".'
             )
         else:
-            await self._perform(envelope, post)
+            await self._dispatch(envelope, post)
 
-    async def _perform(self, command: Command, post: Post) -> None:
-        await self._performer.perform(command, redelivered=post.redelivered, woken=post.woken)
+    async def _dispatch(self, command: Command, post: Post) -> None:
+        await self._dispatcher.dispatch(command, redelivered=post.redelivered, woken=post.woken)
 
     async def _wake(self) -> None:
         """Take up whatever is due now."""
-        contracts = [contract for contract, urgent in self._performer.lanes if urgent and contract not in self._silent]
+        contracts = [contract for contract, urgent in self._dispatcher.lanes if urgent and contract not in self._silent]
         parked = await self._inbox.due(contracts, self._time, _AT_ONCE)
-        self._queue.extend(Post(command, woken=True) for command in parked if not self._performer.is_under_way(command))
-        if events := await self._conductor.due(_AT_ONCE):
-            await self._conductor.apply(events)
+        self._queue.extend(
+            Post(command, woken=True) for command in parked if not self._dispatcher.is_under_way(command)
+        )
+        if events := await self._processor.due(_AT_ONCE):
+            await self._processor.apply(events)
             await self._pass_on_locks()
 
     async def _pass_on_locks(self) -> None:
-        while self._conductor.locks_moved:
-            self._conductor.locks_moved = False
-            await self._conductor.apply(await self._conductor.grants(_AT_ONCE))
+        while self._processor.locks_moved:
+            self._processor.locks_moved = False
+            await self._processor.apply(await self._processor.grants(_AT_ONCE))
 
     async def _next_wake(self, after: float) -> float | None:
         ((at,),) = await self._resources.database.fetch("find_next_wake", self._resources.namespace, after)
         return None if at is None else float(at)
 
 
-class _Outbox:
+class _Publisher:
     def __init__(self, world: World) -> None:
         self._world = world
 
@@ -273,12 +275,12 @@ class _Outbox:
         for envelope in envelopes:
             (arrived,) = wire.decode(wire.encode(envelope))
             if isinstance(arrived, wire.Unreadable):
-                self.reject(envelope, arrived.reason)
+                self.dead_letter(envelope, arrived.reason)
             else:
                 self._world._post(arrived)
         return []
 
-    def reject(self, envelope: Envelope, reason: str, route: object = None) -> Awaitable[None]:
+    def dead_letter(self, envelope: Envelope, reason: str, route: object = None) -> Awaitable[None]:
         self._world.dead_letters.append((envelope, reason))
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         done.set_result(None)

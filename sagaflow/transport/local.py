@@ -14,7 +14,7 @@ from functools import partial
 
 from pydantic_core import from_json
 
-from sagaflow.concurrency.outage import persist
+from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.store.sqlite import Sqlite, is_running
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.topology import Route
@@ -133,7 +133,7 @@ class Local:
                 async with asyncio.timeout(POLL):
                     await self._news.wait()
             self._news.clear()
-            await persist(self._dispatch)
+            await retry_while_unavailable(self._dispatch)
 
     async def _dispatch(self) -> None:
         await self._look()

@@ -7,7 +7,7 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from sagaflow.concurrency.batcher import Batcher
-from sagaflow.concurrency.outage import persist
+from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.limits import clip
@@ -18,7 +18,7 @@ from sagaflow.transport.contract import Transport
 from sagaflow.transport.topology import Route, Topology
 
 
-class Sender:
+class BrokerPublisher:
     """Its futures finish when the broker has confirmed. While the broker is down, they wait."""
 
     def __init__(
@@ -45,10 +45,12 @@ class Sender:
             groups[self._destination(envelope)].append(wire.encode(envelope))
         return [self._submit(destination, bodies) for destination, bodies in groups.items()]
 
-    def reject(self, envelope: Envelope, reason: str, route: Route | None = None) -> asyncio.Future[None]:
-        return self._tasks.spawn(self.bury(wire.encode(envelope), route or self._topology.route(envelope), reason))
+    def dead_letter(self, envelope: Envelope, reason: str, route: Route | None = None) -> asyncio.Future[None]:
+        return self._tasks.spawn(
+            self.dead_letter_body(wire.encode(envelope), route or self._topology.route(envelope), reason)
+        )
 
-    async def bury(self, body: bytes, route: Route, reason: str) -> None:
+    async def dead_letter_body(self, body: bytes, route: Route, reason: str) -> None:
         """Keep a message in dead letters, with where it was going and why it could not be used."""
         get_logger().error("message moved to dead letters", queue=route.queue, reason=reason)
         self._on_dead_letter(route.queue)
@@ -58,7 +60,7 @@ class Sender:
             "sagaflow-exchange": route.exchange,
             "sagaflow-routing-key": route.key,
         }
-        await persist(partial(self._transport.publish, self._topology.dead, body, headers))
+        await retry_while_unavailable(partial(self._transport.publish, self._topology.dead, body, headers))
 
     def _destination(self, envelope: Envelope) -> tuple[Route, bool]:
         packed = not isinstance(envelope, Command) or self._quick.get((envelope.contract, envelope.direction), False)

@@ -8,32 +8,32 @@ from typing import Any, TypeAlias
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol import wire
 from sagaflow.transport.contract import Consumer, Delivery, Transport
-from sagaflow.transport.publisher import Sender
+from sagaflow.transport.publisher import BrokerPublisher
 from sagaflow.transport.topology import Route, Topology
 
-Handle: TypeAlias = Callable[[list[Any], bool], Awaitable[bool]]
+OnEnvelopes: TypeAlias = Callable[[list[Any], bool], Awaitable[bool]]
 """Takes envelopes and whether they were redelivered. Returns False to leave them for another process."""
 
 
 class Receiver:
-    def __init__(self, transport: Transport, topology: Topology, sender: Sender, tasks: Tasks) -> None:
+    def __init__(self, transport: Transport, topology: Topology, publisher: BrokerPublisher, tasks: Tasks) -> None:
         self._transport = transport
         self._topology = topology
-        self._sender = sender
+        self._publisher = publisher
         self._tasks = tasks
         self._consumers: list[Consumer] = []
 
-    async def listen(self, routes: Sequence[Route], handle: Handle, *, prefetch: int) -> None:
-        receive = partial(self._receive, routes[0], handle)
+    async def listen(self, routes: Sequence[Route], on_envelopes: OnEnvelopes, *, prefetch: int) -> None:
+        receive = partial(self._receive, routes[0], on_envelopes)
         self._consumers.append(await self._transport.consume(routes, receive, prefetch=prefetch))
 
     async def stop(self) -> None:
         await asyncio.gather(*(consumer.cancel() for consumer in self._consumers))
 
-    def _receive(self, route: Route, handle: Handle, delivery: Delivery) -> None:
-        self._tasks.spawn(self._take(route, handle, delivery))
+    def _receive(self, route: Route, on_envelopes: OnEnvelopes, delivery: Delivery) -> None:
+        self._tasks.spawn(self._take(route, on_envelopes, delivery))
 
-    async def _take(self, route: Route, handle: Handle, delivery: Delivery) -> None:
+    async def _take(self, route: Route, on_envelopes: OnEnvelopes, delivery: Delivery) -> None:
         good, bad = [], []
         for item in (
             [wire.Unreadable(delivery.body, delivery.problem)] if delivery.problem else wire.decode(delivery.body)
@@ -46,10 +46,12 @@ class Receiver:
                 bad.append(wire.Unreadable(wire.encode(item), reason))
             else:
                 good.append(item)
-        if good and not await handle(good, delivery.redelivered):
+        if good and not await on_envelopes(good, delivery.redelivered):
             return
         for item in bad:
-            await self._sender.bury(item.body, Route(delivery.exchange, delivery.key, route.queue), item.reason)
+            await self._publisher.dead_letter_body(
+                item.body, Route(delivery.exchange, delivery.key, route.queue), item.reason
+            )
         # Ack last: if the process dies before this line, the message is delivered again.
         await delivery.ack()
 

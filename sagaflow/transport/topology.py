@@ -34,7 +34,7 @@ class Route(NamedTuple):
     topic: bool = False
 
 
-class Feed(NamedTuple):
+class QueueSpec(NamedTuple):
     """A queue, who consumes it, and the routes into it."""
 
     kind: Literal["do", "undo", "events", "starts", "triggers", "requests", "replies", "hops"]

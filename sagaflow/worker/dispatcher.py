@@ -15,12 +15,12 @@ from sagaflow.core.protocol.errors import Conflict
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Command, Envelope, Pace, Start, key_of
 from sagaflow.core.protocol.status import IN_DOUBT, NOT_DONE
-from sagaflow.process.environment import Outbox, Resources
+from sagaflow.process.environment import Publisher, Resources
 from sagaflow.process.triggers import defer_start
 from sagaflow.store.inbox import Write
 from sagaflow.transport.topology import Topology, is_urgent
-from sagaflow.worker.execution import Job
-from sagaflow.worker.participant import Records, Service
+from sagaflow.worker.execution import Execution
+from sagaflow.worker.participant import Records, RunningParticipant
 from sagaflow.worker.startup import check_sessions, live, set_up
 from sagaflow.worker.transactions import Transactions
 
@@ -33,7 +33,7 @@ PACE_EVERY = 10.0
 class Lane:
     """One queue's share of the worker, so that a slow step starves no other."""
 
-    service: Service
+    service: RunningParticipant
     size: int
     slots: asyncio.Semaphore = field(init=False)
     pace: float | None = None
@@ -61,24 +61,24 @@ class Lane:
         return self.pace is not None and self.pace < QUICK
 
 
-class Performer:
-    def __init__(self, app: App, resources: Resources, records: Records, outbox: Outbox) -> None:
+class Dispatcher:
+    def __init__(self, app: App, resources: Resources, records: Records, publisher: Publisher) -> None:
         self.lanes: dict[tuple[str, bool], Lane] = {}
         """By contract, and whether it is the urgent one."""
-        self.services: dict[str, Service] = {}
+        self.services: dict[str, RunningParticipant] = {}
         self.draining = False
         self.address: str | None = None
         """Where neighbours in a choreography can send their pace."""
         self._app = app
         self._resources = resources
         self._records = records
-        self._outbox = outbox
+        self._publisher = publisher
         self._log = resources.log
         # Lanes bound the threads in use. The rest are for handlers that hang, since a thread cannot be cancelled.
         self._threads = ThreadPoolExecutor(10_000, "sagaflow-handler")
         self._lifespans = AsyncExitStack()
         self._transactions = Transactions()
-        self._jobs: dict[str, list[Job]] = {}
+        self._executions: dict[str, list[Execution]] = {}
         self._suspects = asyncio.Lock()
 
     async def open(self) -> None:
@@ -96,13 +96,13 @@ class Performer:
             await set_up(participant, resources.database)
         await check_sessions(participant, resources.database)
         state = await self._lifespans.enter_async_context(live(participant))
-        service = Service(
+        service = RunningParticipant(
             participant,
             state,
             self._app.sagas,
             resources,
             self._records,
-            self._outbox,
+            self._publisher,
             self._threads,
             self._app.middleware,
         )
@@ -124,20 +124,27 @@ class Performer:
         """How many quick commands are waiting their turn."""
         return sum(lane.waiting for lane in self.lanes.values() if lane.waiting and lane.is_quick)
 
-    def untended(self) -> list[Job]:
+    def untended(self) -> list[Execution]:
         """The jobs that have a heartbeat to pass on or a lease to renew."""
         now = self._resources.clock()
-        return [job for jobs in self._jobs.values() for job in jobs if job.needs_tending(now)]
+        return [
+            execution
+            for executions in self._executions.values()
+            for execution in executions
+            if execution.needs_tending(now)
+        ]
 
     def is_under_way(self, command: Command) -> bool:
         """Whether a job here will answer this command too."""
-        jobs = () if command.hold else self._jobs.get(key_of(command), ())
-        return any(not job.command.hold and not inbox.supersedes(command, job.command) for job in jobs)
+        executions = () if command.hold else self._executions.get(key_of(command), ())
+        return any(
+            not execution.command.hold and not inbox.supersedes(command, execution.command) for execution in executions
+        )
 
-    async def perform(self, command: Command, *, redelivered: bool = False, woken: bool = False) -> bool:
+    async def dispatch(self, command: Command, *, redelivered: bool = False, woken: bool = False) -> bool:
         """Return once any reply is safe. Return False if the command was not started, because of draining."""
-        key, lane, job = key_of(command), self.lanes[command.contract, is_urgent(command)], None
-        if key in self._jobs and self.is_under_way(command):
+        key, lane, execution = key_of(command), self.lanes[command.contract, is_urgent(command)], None
+        if key in self._executions and self.is_under_way(command):
             return True
         try:
             found, handler = None, lane.service.handler(command)
@@ -150,28 +157,28 @@ class Performer:
                 if self.draining:
                     return False
                 record, _ = found = found or (await self._records.read([key]))[0]
-                if key in self._jobs and self.is_under_way(command):
+                if key in self._executions and self.is_under_way(command):
                     return True
-                job = Job(lane.service, command, found, woken=woken)
-                self._jobs.setdefault(key, []).append(job)
+                execution = Execution(lane.service, command, found, woken=woken)
+                self._executions.setdefault(key, []).append(execution)
                 crashes = 0 if record.outcome else record.crashes + (record.lease_until is not None)
                 async with self._suspects if crashes >= inbox.RUN_ALONE_AFTER else nullcontext():
-                    decision = await job.run(self._transactions.run, redelivered=redelivered)
-            if job.took is not None:
-                lane.pace = job.took if lane.pace is None else 0.9 * lane.pace + 0.1 * job.took
+                    decision = await execution.run(self._transactions.run, redelivered=redelivered)
+            if execution.took is not None:
+                lane.pace = execution.took if lane.pace is None else 0.9 * lane.pace + 0.1 * execution.took
             if decision.reply:
                 await self._publish(lane, command, decision)
-                await job.replied(decision.reply.outcome)
+                await execution.replied(decision.reply.outcome)
         except Exception as error:
             self._log.exception("inbox record cannot be read or written", run_id=command.id, step=command.step)
             await self._reject(command, f"its inbox record cannot be read or written: {describe(error)}")
             if woken:
                 await asyncio.sleep(inbox.LEASE)  # It is still due. Do not take it up again at once.
         finally:
-            if job:
-                self._jobs[key].remove(job)
-                if not self._jobs[key]:
-                    del self._jobs[key]
+            if execution:
+                self._executions[key].remove(execution)
+                if not self._executions[key]:
+                    del self._executions[key]
         return True
 
     async def _publish(self, lane: Lane, command: Command, decision: Decision) -> None:
@@ -189,7 +196,7 @@ class Performer:
             messages = [*decision.onward]
         if reply.code == "deferred" and not reply.attempts:
             self._log.warning("command deferred", run_id=command.id, step=command.step, reason=reply.message)
-        for publish in self._outbox.send(messages):
+        for publish in self._publisher.send(messages):
             await publish
 
     def _pace(self, lane: Lane, command: Command) -> list[Pace]:
@@ -204,25 +211,30 @@ class Performer:
 
     async def _reject(self, command: Command, reason: str) -> None:
         if (event := command.event) is None:
-            return await self._outbox.reject(command, reason)
+            return await self._publisher.dead_letter(command, reason)
         route = Topology(self._resources.namespace).subscription(command.contract.partition(".")[0], event.name)
-        await self._outbox.reject(replace(event, data=command.input, round=command.round + 1), reason, route)
+        await self._publisher.dead_letter(replace(event, data=command.input, round=command.round + 1), reason, route)
 
     async def start(self, start: Start) -> None:
         """Record a choreographed run, as its first participant, and send its first command."""
         try:
             moved = await self._record(start)
         except Conflict as error:
-            rules.refuse(moved := rules.Transition(None), start, error)
+            rules.refuse(moved := rules.TransitionResult(None), start, error)
         except Exception as error:
             self._log.exception("inbox record cannot be read or written", run_id=start.id, saga=start.saga)
-            return await self._outbox.reject(start, f"its inbox record cannot be read or written: {describe(error)}")
+            return await self._publisher.dead_letter(
+                start, f"its inbox record cannot be read or written: {describe(error)}"
+            )
         if start in moved.messages:
             await defer_start(start, self._log)
-        for publish in [*self._outbox.send(moved.messages), *(self._outbox.reject(*why) for why in moved.rejected)]:
+        for publish in [
+            *self._publisher.send(moved.messages),
+            *(self._publisher.dead_letter(*why) for why in moved.rejected),
+        ]:
             await publish
 
-    async def _record(self, start: Start) -> rules.Transition:
+    async def _record(self, start: Start) -> rules.TransitionResult:
         resources, sagas = self._resources, self._app.sagas
         key = hops.start_key(resources.namespace, start.id)
         record, moved = hops.record_start(sagas, start, now := resources.clock(), resources.mint())
@@ -231,5 +243,5 @@ class Performer:
             ((record, _),) = await self._records.read([key])
         if record and record.hop:
             messages = hops.answer_start(sagas, record, start, self.address, repeat=not is_new)
-            return rules.Transition(None, messages=messages)
+            return rules.TransitionResult(None, messages=messages)
         return moved

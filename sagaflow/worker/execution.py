@@ -17,21 +17,23 @@ from sagaflow.core.protocol.status import Outcome
 from sagaflow.process import tracing
 from sagaflow.store.inbox import Write
 from sagaflow.worker.handlers import call, raised
-from sagaflow.worker.participant import Records, Service
+from sagaflow.worker.participant import Records, RunningParticipant
 
 C = TypeVar("C", bound=Context[Any])
 Rule: TypeAlias = Callable[[Record, float], Decision]
-Transact: TypeAlias = Callable[["Job", Handler], Awaitable[Ending | Decision]]
+Transact: TypeAlias = Callable[["Execution", Handler], Awaitable[Ending | Decision]]
 
 RENEW_EVERY = inbox.LEASE / 4
 ABANDON_AFTER = 300.0
 """A handler that is this far past its deadline is cancelled, so that hung calls cannot fill every slot."""
 
 
-class Job:
+class Execution:
     claim: Claim
 
-    def __init__(self, service: Service, command: Command, found: tuple[Record, float], *, woken: bool) -> None:
+    def __init__(
+        self, service: RunningParticipant, command: Command, found: tuple[Record, float], *, woken: bool
+    ) -> None:
         self.service = service
         self.command = command
         self.key = key_of(command)
@@ -65,8 +67,8 @@ class Job:
 
         # A transaction needs no claim to be safe, so a first try saves that write. A repeat makes it, because a
         # command that kills its process is found by the claims that it leaves behind.
-        hasty = handler and handler.transactional and not self.record.revision and not redelivered
-        if hasty and (decision := decide(self.record, self._clock())).claim and decision.record:
+        skips_claim = handler and handler.transactional and not self.record.revision and not redelivered
+        if skips_claim and (decision := decide(self.record, self._clock())).claim and decision.record:
             self.record = decision.record
         else:
             decision = await self._apply(decide)
@@ -85,7 +87,7 @@ class Job:
 
     def context(self, kind: type[C]) -> C:
         service, claim = self.service, self.claim
-        attempt = max(self.record.attempts + (claim.job is inbox.Job.RUN), 1)
+        attempt = max(self.record.attempts + (claim.purpose is inbox.Purpose.RUN), 1)
         log = service.resources.log
         return kind(claim.command, claim.failed_round, attempt, service.state, log, self._beat, self._clock)
 
@@ -142,7 +144,7 @@ class Job:
 
     async def _work(self, claim: Claim, transact: Transact) -> Decision:
         service, command = self.service, claim.command
-        handler = service.reconciler(command) if claim.job is inbox.Job.RECONCILE else service.handler(command)
+        handler = service.reconciler(command) if claim.purpose is inbox.Purpose.RECONCILE else service.handler(command)
         self.command, self.claim, self._working = command, claim, True
         self._beat_at = self._told_at = self._renewed_at = self._clock()
         try:
@@ -178,7 +180,7 @@ class Job:
         if self._has_news(now):
             self._told_at = now
             if not command.event:
-                self.service.outbox.send([inbox.reply_from(Record(round=command.round), command)])
+                self.service.publisher.send([inbox.reply_from(Record(round=command.round), command)])
         late = now - self._beat_at - command.deadline
         if late > ABANDON_AFTER and self._task and not self._abandoned:
             self._abandoned = True
@@ -192,7 +194,9 @@ class Job:
             self._tending = False
 
 
-async def observed(handler: Handler, jobs: Sequence[Job], work: Callable[[], Awaitable[list[Ending]]]) -> list[Ending]:
+async def observed(
+    handler: Handler, executions: Sequence[Execution], work: Callable[[], Awaitable[list[Ending]]]
+) -> list[Ending]:
     """Time a call of a handler, count it and trace it, for each command that it is given."""
     began = time.monotonic()
     if not tracing.is_on():
@@ -200,28 +204,32 @@ async def observed(handler: Handler, jobs: Sequence[Job], work: Callable[[], Awa
     else:
         with ExitStack() as stack:
             spans = [
-                stack.enter_context(tracing.handling(handler.role, job.command, job.record.attempts + 1))
-                for job in jobs
+                stack.enter_context(tracing.handling(handler.role, execution.command, execution.record.attempts + 1))
+                for execution in executions
             ]
             endings = await work()
             for span, ending in zip(spans, endings, strict=True):
                 if ending.verdict is not Verdict.DONE:
                     tracing.fail(span, ending.message or "")
-    took = (time.monotonic() - began) / len(jobs)
-    for job, ending in zip(jobs, endings, strict=True):
-        job.took = took
-        job.service.resources.observer.handler_ended(handler.step.contract, handler.role, ending.verdict.name, took)
+    took = (time.monotonic() - began) / len(executions)
+    for execution, ending in zip(executions, endings, strict=True):
+        execution.took = took
+        execution.service.resources.observer.handler_ended(
+            handler.step.contract, handler.role, ending.verdict.name, took
+        )
     return endings
 
 
-async def write_all(records: Records, changes: Sequence[tuple[Job, Rule]]) -> list[tuple[Decision, Record]]:
+async def write_all(records: Records, changes: Sequence[tuple[Execution, Rule]]) -> list[tuple[Decision, Record]]:
     """Apply each rule to its job's record by compare-and-set, all in one write unless some lose."""
-    decisions = [job._propose(rule, job.record) for job, rule in changes]
-    writes = [job._write(new.record) for (job, _), new in zip(changes, decisions, strict=True) if new.record]
+    decisions = [execution._propose(rule, execution.record) for execution, rule in changes]
+    writes = [
+        execution._write(new.record) for (execution, _), new in zip(changes, decisions, strict=True) if new.record
+    ]
     wins = iter(await records.write(writes) if writes else ())
     return [
-        (decision, decision.record or job.record)
+        (decision, decision.record or execution.record)
         if not decision.record or next(wins)
-        else await job._try_again(records, rule, decision)
-        for (job, rule), decision in zip(changes, decisions, strict=True)
+        else await execution._try_again(records, rule, decision)
+        for (execution, rule), decision in zip(changes, decisions, strict=True)
     ]

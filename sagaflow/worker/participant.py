@@ -12,7 +12,7 @@ from sagaflow.core.engine.rules import Definitions
 from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.messages import Command
 from sagaflow.core.protocol.status import Direction
-from sagaflow.process.environment import Outbox, Resources
+from sagaflow.process.environment import Publisher, Resources
 from sagaflow.store.inbox import Write
 
 
@@ -25,13 +25,13 @@ class Records(Protocol):
 
 
 @dataclass
-class Service:
+class RunningParticipant:
     participant: Participant
     state: Any
     sagas: Definitions
     resources: Resources
     records: Records
-    outbox: Outbox
+    publisher: Publisher
     threads: Executor
     middleware: Middleware | None
     tokens: Iterator[str] = field(init=False)

@@ -10,16 +10,16 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol.messages import Envelope
 from sagaflow.core.protocol.wire import PACK_SIZE
-from sagaflow.transport.publisher import Sender
+from sagaflow.transport.publisher import BrokerPublisher
 
 LINGER = 0.1
 LOOK_EVERY = 0.004
 
 
-class Gatherer:
-    def __init__(self, sender: Sender, tasks: Tasks, backlog: Callable[[], int]) -> None:
-        self.reject = sender.reject
-        self._sender = sender
+class ReplyBuffer:
+    def __init__(self, publisher: BrokerPublisher, tasks: Tasks, backlog: Callable[[], int]) -> None:
+        self.dead_letter = publisher.dead_letter
+        self._publisher = publisher
         self._tasks = tasks
         self._backlog = backlog
         self._envelopes: list[Envelope] = []
@@ -37,5 +37,5 @@ class Gatherer:
                 break
             await asyncio.sleep(LOOK_EVERY)
         envelopes, self._envelopes, self._sending = self._envelopes, [], []
-        for publish in self._sender.send(envelopes):
+        for publish in self._publisher.send(envelopes):
             await publish

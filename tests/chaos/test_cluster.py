@@ -43,7 +43,7 @@ async def test_client_notices_that_its_answers_no_longer_reach_it(site):
 
 async def test_answer_that_is_lost_after_many_reconnections_is_soon_asked_for_again(site, monkeypatch):
     monkeypatch.setattr(rpc, "FIRST_REMINDER", 0.2)
-    shop, order, client, lost = Shop(), saga(), site.client._asker, []
+    shop, order, client, lost = Shop(), saga(), site.client._rpc, []
     gate = shop.hold("c")
     await site.run(order, shop)
     waiting = asyncio.ensure_future((handle := await site.client.start(order, Order())).wait(20))
@@ -63,7 +63,7 @@ async def test_answer_that_the_broker_refuses_holds_nothing_up(site):
         route.queue, exclusive=True, arguments={"x-max-length": 0, "x-overflow": "reject-publish"}
     )
     await channel.queue_bind(route.queue, route.exchange, route.key)
-    sent = site.client._asker._sender.send([Answer(client="gone", request="1")])
+    sent = site.client._rpc._sender.send([Answer(client="gone", request="1")])
     assert await asyncio.wait_for(asyncio.gather(*sent), 10) == [None]
 
 

@@ -14,6 +14,6 @@ async def test_a_burst_of_starts_looks_for_the_saga_once(site, monkeypatch):
 
     monkeypatch.setattr(RabbitMQ, "depth", counted)
     handles = await site.client.start_many(order.name, [Order().model_dump(mode="json")] * 20)
-    looks = [queue for transport, queue in asked if transport is site.client._asker._transport]
+    looks = [queue for transport, queue in asked if transport is site.client._rpc._transport]
     assert len(looks) == len(set(looks)) == 2
     assert {(await handle.wait(20)).status for handle in handles} == {"completed"}

@@ -6,7 +6,7 @@ from itertools import count
 
 from sagaflow.core import inbox
 from sagaflow.core.choreography import hops
-from sagaflow.core.inbox import Claim, Ending, Job, Record, Verdict
+from sagaflow.core.inbox import Claim, Ending, Purpose, Record, Verdict
 from sagaflow.core.protocol.status import Direction, Outcome
 from tests.core.driver import RESULT, key_of, over_the_wire
 
@@ -79,7 +79,7 @@ class Workers:
             return
         if claim := decision.claim:
             assert (truth.record.round, truth.record.outcome) == (claim.command.round, None)
-            assert claim.job is Job.RECONCILE or truth.record.attempts < (command.retry.attempts or 10**9)
+            assert claim.purpose is Purpose.RECONCILE or truth.record.attempts < (command.retry.attempts or 10**9)
             self.work.append(Work(claim, None))
         if reply := decision.reply:
             self.network += map(over_the_wire, hops.outgoing(decision, None, None))
@@ -93,7 +93,7 @@ class Workers:
         if key not in truth.keys:
             assert truth.failures >= set(truth.keys), "the key changed without a definite failure"
             truth.keys.append(key)
-        if claim.job is Job.RECONCILE:
+        if claim.purpose is Purpose.RECONCILE:
             verdict = self._reconcile(truth, key, behaviour)
         elif claim.transactional:
             verdict = _IN_TRANSACTION[behaviour]

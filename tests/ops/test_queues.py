@@ -62,7 +62,7 @@ async def test_dead_letter_survives_any_number_of_looks_and_is_replayed_or_disca
         )
         assert [one.id for one in done] == [letter.id]
     assert [event.n for event, _ in await until(lambda: booked)] == [2] and await dead_letters.read(console) == []
-    assert [(a.what, a.by, a.outcome) for a in await console.site.audits(9)] == [
+    assert [(a.what, a.by, a.outcome) for a in await console.admin.audits(9)] == [
         ("discard dead letters: one", "ops", "1 done"),
         ("replay dead letters: one", "ops", "1 done"),
     ]
@@ -95,4 +95,4 @@ async def test_letter_that_names_a_foreign_exchange_is_not_replayed_and_is_kept(
     with pytest.raises(Refused, match="did not come by an exchange of this namespace"):
         await dead_letters.clear(console, lambda letter: True, replay=True, what="all", by="ops", why=None)
     assert len(await dead_letters.read(console)) == 1
-    assert (await console.site.audits(1))[0].outcome == "cut short: 0 done"
+    assert (await console.admin.audits(1))[0].outcome == "cut short: 0 done"

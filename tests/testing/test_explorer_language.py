@@ -6,7 +6,7 @@ import pytest
 
 from sagaflow import Failed, InvalidInput, Saga, Signal
 from sagaflow.core.engine import children, locks, rollback, user_code
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.testing import Harness, explore
 from tests.testing.apps import A, B, C, D, Job, app_of, endings, raising, violation
@@ -63,13 +63,13 @@ async def test_parallel_steps_happen_in_any_order_and_are_undone_in_the_reverse_
 
 
 async def test_items_that_are_undone_in_the_wrong_order_are_found(monkeypatch):
-    send_first = Turn.send_first
+    send_first = Transition.send_first
 
     def swapped(turn, name):
         undo = turn.head.direction is Direction.UNDO
         send_first(turn, name.translate(str.maketrans("01", "10")) if undo else name)
 
-    monkeypatch.setattr(Turn, "send_first", swapped)
+    monkeypatch.setattr(Transition, "send_first", swapped)
     await violation(
         r"a\[0\] was compensated while the later step shop.a\[1\] stood", app_of(fanned, c=raising(Failed()))
     )
@@ -151,7 +151,7 @@ async def test_lock_that_too_many_runs_hold_at_once_is_found(limit, monkeypatch)
 
 
 async def test_lock_that_is_never_released_is_found(monkeypatch):
-    monkeypatch.setattr(Turn, "_keep_locks", lambda turn, exclusive: None)
+    monkeypatch.setattr(Transition, "_keep_locks", lambda turn, exclusive: None)
     await violation(
         'run-1 is completed, and has not released the lock "key"', app_of(job.lock(lambda _: "key").step(A))
     )
@@ -160,14 +160,14 @@ async def test_lock_that_is_never_released_is_found(monkeypatch):
 async def test_run_may_be_cancelled_in_its_sleep_and_a_sleep_that_is_cut_short_is_found(monkeypatch):
     app = app_of(job.step(A).sleep(3600).step(B))
     assert await endings(app) == {"completed: a b", "compensated:", "compensated: a -a", "compensated: a b -b -a"}
-    launch = Turn._launch
+    launch = Transition._launch
 
-    def hasty(turn, call, *, settle):
+    def skips_claim(turn, call, *, settle):
         launch(turn, call, settle=settle)
         if call.step == "sleep":
             turn.head.flights["sleep"].deadline_at = turn.head.flights["sleep"].wake_at = turn.now + 1
 
-    monkeypatch.setattr(Turn, "_launch", hasty)
+    monkeypatch.setattr(Transition, "_launch", skips_claim)
     await violation("shop.b took effect before sleep was over", app)
 
 

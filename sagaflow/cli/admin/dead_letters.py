@@ -4,9 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
-from sagaflow.cli.common.options import Utf8, combined, confirm, confirm_options, json_option, who_options, with_site
+from sagaflow.cli.common.options import (
+    Utf8,
+    combined,
+    confirm,
+    confirm_options,
+    json_option,
+    who_options,
+    with_connection_options,
+)
 
 if TYPE_CHECKING:
     from sagaflow.ops.dead_letters import DeadLetter
@@ -33,12 +41,12 @@ def dead_letters() -> None:
 @dead_letters.command("list")
 @click.option("--limit", type=click.IntRange(1, 100_000), metavar="N", default=50, help="The most to list.")
 @json_option
-@with_site()
-async def list_letters(site: Site, limit: int, as_json: bool) -> None:
+@with_connection_options()
+async def list_letters(connection: ConnectionOptions, limit: int, as_json: bool) -> None:
     """List dead letters, oldest first."""
     from sagaflow.ops import dead_letters
 
-    async with site.console() as console:
+    async with connection.console() as console:
         total, letters = await dead_letters.count(console), await dead_letters.read(console, limit)
     _print(letters, as_json)
     if total > len(letters):
@@ -49,8 +57,8 @@ async def list_letters(site: Site, limit: int, as_json: bool) -> None:
 @click.argument("id", type=Utf8())
 @click.option("--raw", is_flag=True, help="Print its body byte for byte, secrets and all, for a file or a pipe.")
 @json_option
-@with_site()
-async def show(site: Site, id: str, raw: bool, as_json: bool) -> None:
+@with_connection_options()
+async def show(connection: ConnectionOptions, id: str, raw: bool, as_json: bool) -> None:
     """Show one dead letter. Its payloads are masked unless --raw is given."""
     import json
     import sys
@@ -59,7 +67,7 @@ async def show(site: Site, id: str, raw: bool, as_json: bool) -> None:
     from sagaflow.core.protocol.errors import NotFound
     from sagaflow.ops import dead_letters
 
-    async with site.console() as console:
+    async with connection.console() as console:
         letter = await dead_letters.find(console, id, reveal=raw)
     if letter is None:
         raise NotFound(f'There is no dead letter "{id}". Take its id from `sagaflow dead-letters`.')
@@ -84,7 +92,7 @@ _choice_options = combined(
     who_options,
     confirm_options,
     json_option,
-    with_site(),
+    with_connection_options(),
 )
 
 
@@ -105,7 +113,7 @@ async def discard(**arguments: Any) -> None:
 async def _clear(
     verb: str,
     *,
-    site: Site,
+    connection: ConnectionOptions,
     ids: tuple[str, ...],
     queue: str | None,
     everything: bool,
@@ -122,7 +130,7 @@ async def _clear(
 
     if [bool(ids), bool(queue), everything].count(True) != 1:
         raise click.UsageError(f"Say which to {verb}: give their ids, or --queue, or --all.")
-    async with site.console() as console:
+    async with connection.console() as console:
         letters = await dead_letters.read(console, None)
         letters = [letter for letter in letters if everything or letter.id in ids or letter.queue == queue]
         chosen = {letter.id for letter in letters}

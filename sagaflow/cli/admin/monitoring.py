@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
-from sagaflow.cli.common.options import json_option, with_site
+from sagaflow.cli.common.options import json_option, with_connection_options
 from sagaflow.process.exit_codes import Exit
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ WATCH_EVERY = 2.0
 @click.command(short_help="Show where work is waiting, and who is taking it.")
 @click.option("--watch", is_flag=True, help="Show it again every two seconds, until Ctrl-C.")
 @json_option
-@with_site()
-async def queues(site: Site, watch: bool, as_json: bool) -> None:
+@with_connection_options()
+async def queues(connection: ConnectionOptions, watch: bool, as_json: bool) -> None:
     """Show each queue: commands outstanding, the age of the oldest, messages ready, consumers and dead letters.
 
     It needs only AMQP and the orchestrator's database. With --watch, --json prints one line each time.
@@ -37,7 +37,7 @@ async def queues(site: Site, watch: bool, as_json: bool) -> None:
     from sagaflow.core.protocol.errors import Unavailable
     from sagaflow.ops.queues import queue_health
 
-    async with site.console() as console:
+    async with connection.console() as console:
         while True:
             try:
                 health = await queue_health(console)
@@ -83,8 +83,8 @@ def _table(health: "Queues") -> "list[Text]":
 @click.command(short_help="Check a deployment, and say how to fix each fault.")
 @click.argument("target", metavar="[MODULE:APP]", required=False)
 @json_option
-@with_site()
-async def doctor(site: Site, target: str | None, as_json: bool) -> Exit:
+@with_connection_options()
+async def doctor(connection: ConnectionOptions, target: str | None, as_json: bool) -> Exit:
     """Check the URLs, the servers' versions and settings, the schema, the queues and the broker's alarms.
 
     With an app, also check that its queues exist as it needs them, and that it can finish every live run. It
@@ -99,7 +99,7 @@ async def doctor(site: Site, target: str | None, as_json: bool) -> Exit:
     from sagaflow.cli.common.output import ALARM
     from sagaflow.ops.doctor import examine
 
-    found = [finding async for finding in examine(site.settings, load_app(target) if target else None)]
+    found = [finding async for finding in examine(connection.settings, load_app(target) if target else None)]
     findings = [finding for number, finding in enumerate(found) if finding not in found[:number]]
     if as_json:
         output.print_json(findings)
@@ -113,8 +113,8 @@ async def doctor(site: Site, target: str | None, as_json: bool) -> Exit:
 @click.command(short_help="List the actions that were taken on many runs, or on dead letters.")
 @click.option("--limit", type=click.IntRange(1, 1_000_000), metavar="N", default=50, help="The most to list.")
 @json_option
-@with_site(broker=False)
-async def audit(site: Site, limit: int, as_json: bool) -> None:
+@with_connection_options(broker=False)
+async def audit(connection: ConnectionOptions, limit: int, as_json: bool) -> None:
     """List bulk actions and actions on dead letters, newest first. Each run's history has its own part.
 
     \b
@@ -124,10 +124,10 @@ async def audit(site: Site, limit: int, as_json: bool) -> None:
     from sagaflow.cli.common import output
     from sagaflow.cli.common.output import local
     from sagaflow.ops.runs import moment
-    from sagaflow.store.admin import SiteStore
+    from sagaflow.store.admin import AdminStore
 
-    async with site.database() as database:
-        entries = await SiteStore(database, site.settings.namespace).audits(limit)
+    async with connection.database() as database:
+        entries = await AdminStore(database, connection.settings.namespace).audits(limit)
     if as_json:
         return output.print_json([{**entry._asdict(), "at": moment(entry.at)} for entry in entries])
     header = [(title, "bold") for title in ("ID", "AT", "BY", "WHAT", "OUTCOME", "WHY")]

@@ -2,9 +2,9 @@
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
-from sagaflow.cli.common.options import Utf8, with_site
+from sagaflow.cli.common.options import Utf8, with_connection_options
 
 
 @click.command(short_help="Create or upgrade sagaflow's tables.")
@@ -16,8 +16,10 @@ from sagaflow.cli.common.options import Utf8, with_site
 @click.option(
     "--since", type=click.IntRange(0), metavar="N", default=0, help="With --sql: the schema's present version."
 )
-@with_site(broker=False)
-async def migrate(site: Site, targets: tuple[str, ...], grant: tuple[str, ...], sql: bool, since: int) -> None:
+@with_connection_options(broker=False)
+async def migrate(
+    connection: ConnectionOptions, targets: tuple[str, ...], grant: tuple[str, ...], sql: bool, since: int
+) -> None:
     """Create or upgrade sagaflow's tables in PostgreSQL, and call the `setup` of each app's participants.
 
     Processes do both when they start, unless SAGAFLOW_MIGRATE=no.
@@ -37,7 +39,7 @@ async def migrate(site: Site, targets: tuple[str, ...], grant: tuple[str, ...], 
     if sql:
         return click.echo(f"BEGIN;\n\n{upgrade_script(since, grant)}\nCOMMIT;")
     participants = [participant for target in targets for participant in load_app(target).participants.values()]
-    database, version = Postgres(site.settings.database()), len(migrations("postgres"))
+    database, version = Postgres(connection.settings.database()), len(migrations("postgres"))
     try:
         await database.open()
         if grant:
@@ -65,7 +67,7 @@ def permissions(target: str, vhost: str, namespace: str | None) -> None:
     from sagaflow.cli.common.app_loader import load_app
     from sagaflow.ops.permissions import definitions
 
-    found = definitions(load_app(target), Site(namespace=namespace).settings.namespace, vhost)
+    found = definitions(load_app(target), ConnectionOptions(namespace=namespace).settings.namespace, vhost)
     output.print_json(found)
     users = ", ".join(entry["user"] for entry in found["permissions"])
     tell(f"Before importing this, create these users with `rabbitmqctl add_user`: {users}.")

@@ -2,9 +2,9 @@
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
-from sagaflow.cli.common.options import Utf8, json_option, with_site
+from sagaflow.cli.common.options import Utf8, json_option, with_connection_options
 from sagaflow.process.exit_codes import Exit
 
 _STATES = {
@@ -19,8 +19,8 @@ _STATES = {
 @click.command(short_help="Check an app against the runs that have not ended, before a deploy.")
 @click.argument("target", metavar="MODULE:APP")
 @json_option
-@with_site(broker=False)
-async def check(site: Site, target: str, as_json: bool) -> Exit:
+@with_connection_options(broker=False)
+async def check(connection: ConnectionOptions, target: str, as_json: bool) -> Exit:
     """Say whether deploying the app would strand a run, and which of its old versions can be deleted.
 
     It reads the orchestrator's database. It exits with 3 if a version's steps have changed under live runs, or
@@ -36,7 +36,7 @@ async def check(site: Site, target: str, as_json: bool) -> Exit:
 
     app = load_app(target)
     app.check()
-    async with site.store() as store:
+    async with connection.store() as store:
         versions = compare(app, await store.live())
     if as_json:
         output.print_json(versions)

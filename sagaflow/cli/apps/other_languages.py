@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
-from sagaflow.cli.common.options import Seconds, Utf8, json_option, json_value_option, with_site
+from sagaflow.cli.common.options import Seconds, Utf8, json_option, json_value_option, with_connection_options
 from sagaflow.process.exit_codes import Exit
 
 _VERDICTS = {True: ("passed", "green"), False: ("FAILED", "bold red"), None: ("not checked", "dim")}
@@ -37,7 +37,7 @@ def schema(target: str | None, envelopes: Path | None, namespace: str | None) ->
     from sagaflow.ops.schemas import asyncapi, envelope_schemas
 
     if target and not envelopes:
-        output.print_json(asyncapi(load_app(target), target, Site(namespace=namespace).settings.namespace))
+        output.print_json(asyncapi(load_app(target), target, ConnectionOptions(namespace=namespace).settings.namespace))
     elif envelopes and not target:
         try:
             envelopes.mkdir(parents=True, exist_ok=True)
@@ -56,8 +56,10 @@ def schema(target: str | None, envelopes: Path | None, namespace: str | None) ->
 @click.option("--compensate", is_flag=True, help="Test the step's compensation too, which undoes both runs.")
 @click.option("--timeout", type=Seconds(zero=False), default=10, help="How long to wait for each reply.")
 @json_option
-@with_site()
-async def conformance(site: Site, contract: str, input: Any, compensate: bool, timeout: float, as_json: bool) -> Exit:
+@with_connection_options()
+async def conformance(
+    connection: ConnectionOptions, contract: str, input: Any, compensate: bool, timeout: float, as_json: bool
+) -> Exit:
     """Test that a running participant, in any language, handles repeats, stale rounds and settles.
 
     It really runs the step: twice, and more often if the participant is faulty. Use a test deployment.
@@ -73,7 +75,7 @@ async def conformance(site: Site, contract: str, input: Any, compensate: bool, t
 
     if not re.fullmatch(rf"{PARTICIPANT}\.{NAME}", contract):
         raise click.UsageError(f"{contract!r} is not PARTICIPANT.STEP. Write it as in warehouse.reserve.")
-    findings = await check(site.settings, contract, input, compensate=compensate, timeout=timeout)
+    findings = await check(connection.settings, contract, input, compensate=compensate, timeout=timeout)
     if as_json:
         output.print_json(findings)
     else:

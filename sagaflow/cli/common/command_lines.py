@@ -2,31 +2,33 @@
 
 import shlex
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.ops.advice import Move
 from sagaflow.process.terminal_text import printable
 
 RESULT = "<result as JSON>"
 
 
-def command_line(site: Site, name: str, id: str | None = None, *options: str, then: str | None = None) -> str:
+def command_line(
+    connection: ConnectionOptions, name: str, id: str | None = None, *options: str, then: str | None = None
+) -> str:
     """It leaves out servers' URLs, which hold passwords."""
-    if url := site.sqlite_url():
+    if url := connection.sqlite_url():
         options += (f"--database-url={url}",)
-    if site.namespace:
-        options += (f"--namespace={site.namespace}",)
+    if connection.namespace:
+        options += (f"--namespace={connection.namespace}",)
     named = [word for word in (id, then) if word is not None]
     words = (*options, "--", *named) if id and id.startswith("-") else (*named, *options)
     return " ".join(map(_quote, ["sagaflow", name, *words]))
 
 
-def move_line(site: Site, id: str, stop: int, move: Move) -> str:
+def move_line(connection: ConnectionOptions, id: str, stop: int, move: Move) -> str:
     options = [] if move.done is None else ["--as", "done" if move.done else "not-done"]
     if move.step:
         options += ["--step", move.step]
     if move.needs_result:
         options += ["--result", RESULT]
-    return command_line(site, move.verb, id, *options, "--stop", str(stop))
+    return command_line(connection, move.verb, id, *options, "--stop", str(stop))
 
 
 def _quote(word: str) -> str:

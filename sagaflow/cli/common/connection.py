@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, repr=False)
-class Site:
+class ConnectionOptions:
     """A deployment, as the command line's options name it. What they leave out comes from SAGAFLOW_*."""
 
     broker_url: str | None = None

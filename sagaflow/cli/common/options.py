@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 
 Command: TypeAlias = Callable[..., Any]
 
@@ -31,8 +31,8 @@ def combined(*options: Callable[[Command], Command]) -> Callable[[Command], Comm
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-def with_site(*, broker: bool = True, log_level: str = "warning") -> Callable[[Command], Command]:
-    """Give a command the options that name its servers, as the argument `site`, and set up logging.
+def with_connection_options(*, broker: bool = True, log_level: str = "warning") -> Callable[[Command], Command]:
+    """Give a command the options that name its servers, as the argument `connection`, and set up logging.
 
     The command may be async.
     """
@@ -46,8 +46,8 @@ def with_site(*, broker: bool = True, log_level: str = "warning") -> Callable[[C
 
             log_format.configure(arguments.pop("log_level"))
             names = ("broker_url", "database_url", "namespace")
-            site = Site(*(arguments.pop(name, None) for name in names))
-            result = command(site=site, **arguments)
+            connection = ConnectionOptions(*(arguments.pop(name, None) for name in names))
+            result = command(connection=connection, **arguments)
             return asyncio.run(result) if asyncio.iscoroutine(result) else result
 
         levels = click.Choice(["debug", "info", "warning", "error"], case_sensitive=False)

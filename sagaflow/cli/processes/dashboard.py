@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sagaflow.cli.common.connection import Site
-from sagaflow.cli.common.options import Address, with_site
+from sagaflow.cli.common.connection import ConnectionOptions
+from sagaflow.cli.common.options import Address, with_connection_options
 from sagaflow.process.exit_codes import Exit
 
 if TYPE_CHECKING:
@@ -22,8 +22,8 @@ LOOPBACK, PORT = "127.0.0.1", 8420
 @click.option(
     "--allow-host", "allow_hosts", metavar="NAME", multiple=True, help="A name that it is reached by. Repeat for more."
 )
-@with_site(log_level="info")
-def dashboard(site: Site, http: tuple[str, int], **options: Any) -> int:
+@with_connection_options(log_level="info")
+def dashboard(connection: ConnectionOptions, http: tuple[str, int], **options: Any) -> int:
     """Serve the web dashboard until SIGTERM or Ctrl-C.
 
     Any address but loopback needs logins, from SAGAFLOW_DASHBOARD_USERS="name:password,name:password".
@@ -41,8 +41,10 @@ def dashboard(site: Site, http: tuple[str, int], **options: Any) -> int:
     from sagaflow.logs import get_logger
     from sagaflow.process.backends import database_for_reading
 
-    server = _server(site, http[0], **options)
-    database_for_reading(site.settings)  # A bad URL ends the command. A server that is down only shows on the pages.
+    server = _server(connection, http[0], **options)
+    database_for_reading(
+        connection.settings
+    )  # A bad URL ends the command. A server that is down only shows on the pages.
     try:
         listener = _listen(*http)
     except OSError as error:
@@ -50,7 +52,7 @@ def dashboard(site: Site, http: tuple[str, int], **options: Any) -> int:
             f"Cannot serve the dashboard on {http[0]}:{http[1]}: {error}. Choose another address with --http."
         ) from None
     shutdown.on_request = lambda: setattr(server, "should_exit", True)
-    get_logger(role="dashboard").info("ready", url=_url_of(listener), namespace=site.settings.namespace)
+    get_logger(role="dashboard").info("ready", url=_url_of(listener), namespace=connection.settings.namespace)
     server.run([listener])
     return Exit.OK
 
@@ -63,7 +65,7 @@ def listen_for_dev(port: int) -> socket.socket:
         return _listen(LOOPBACK, 0)
 
 
-def serve_for_dev(site: Site, port: int) -> str:
+def serve_for_dev(connection: ConnectionOptions, port: int) -> str:
     """Return its URL. It has a thread, so it answers while a handler blocks the loop, and ends with the process."""
     listener = listen_for_dev(port)
     url = _url_of(listener)
@@ -79,7 +81,7 @@ def serve_for_dev(site: Site, port: int) -> str:
                 selector.register(listener, selectors.EVENT_READ)
                 selector.select()  # The web libraries load at the first visit, so they cost a start nothing.
             try:
-                _server(site, LOOPBACK).run([listener])
+                _server(connection, LOOPBACK).run([listener])
             except ConfigurationError as error:
                 get_logger().error("the dashboard cannot start", error=str(error))
 
@@ -96,7 +98,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
 
-def _server(site: Site, host: str, **options: Any) -> "Server":
+def _server(connection: ConnectionOptions, host: str, **options: Any) -> "Server":
     from sagaflow.dashboard import BasicAuth, Dashboard
     from sagaflow.dashboard.access import check_binding
     from sagaflow.dashboard.server import Server
@@ -105,6 +107,10 @@ def _server(site: Site, host: str, **options: Any) -> "Server":
     check_binding(host, logins)
     return Server(
         Dashboard(
-            site.broker_url, database_url=site.database_url, namespace=site.namespace, authenticate=logins, **options
+            connection.broker_url,
+            database_url=connection.database_url,
+            namespace=connection.namespace,
+            authenticate=logins,
+            **options,
         )
     )

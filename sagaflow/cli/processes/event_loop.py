@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from sagaflow.cli.common.app_loader import load_app
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
 from sagaflow.cli.processes import dashboard
 from sagaflow.cli.processes.welcome import welcome
@@ -16,7 +16,7 @@ from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.logs import get_logger
-from sagaflow.process.child_process import Lifeline, News
+from sagaflow.process.child_process import News, ParentLink
 from sagaflow.process.exit_codes import Exit
 from sagaflow.process.shutdown import Shutdown, exit_within
 from sagaflow.serving import serve
@@ -32,10 +32,10 @@ _RUNS = {"orchestrator": ["sagas"], "worker": ["participants"], "dev": ["sagas",
 def run(
     role: str,
     target: str,
-    site: Site,
+    connection: ConnectionOptions,
     shutdown: Shutdown,
     grace: float,
-    lifeline: Lifeline | None,
+    parent_link: ParentLink | None,
     limits: dict[str, int],
     *,
     greet: bool = False,
@@ -59,7 +59,7 @@ def run(
                 loop.call_soon_threadsafe(lambda: ready.is_set() or life.cancel())
 
         async def live() -> None:
-            environment = site.environment(may_embed=is_dev, **limits)
+            environment = connection.environment(may_embed=is_dev, **limits)
             if observe:
                 from sagaflow.process.metrics import PULSE, Metrics
 
@@ -77,13 +77,13 @@ def run(
                 # Messages make many short-lived objects and few cycles. The default would collect every 700.
                 gc.freeze()
                 gc.set_threshold(50_000)
-                url = None if dashboard_port is None else dashboard.serve_for_dev(site, dashboard_port)
+                url = None if dashboard_port is None else dashboard.serve_for_dev(connection, dashboard_port)
                 if greet:
-                    tell(welcome(target, app, site, url))
-                event = "process ready" if lifeline and not is_dev else "ready"
+                    tell(welcome(target, app, connection, url))
+                event = "process ready" if parent_link and not is_dev else "ready"
                 log.info(event, namespace=environment.namespace, **names)
-                if lifeline:
-                    lifeline.report(News.READY)
+                if parent_link:
+                    parent_link.report(News.READY)
                 await stop.wait()
                 log.info("draining", grace=grace)
 
@@ -92,8 +92,8 @@ def run(
         await asyncio.wait([life])
         failed = not life.cancelled() and life.exception()
         exit_within(EXITING, Exit.ERROR if failed else Exit.OK)
-        if lifeline and isinstance(failed, ConfigurationError | Unavailable):
-            lifeline.report(News.CANNOT_CONNECT)
+        if parent_link and isinstance(failed, ConfigurationError | Unavailable):
+            parent_link.report(News.CANNOT_CONNECT)
         if failed:
             raise failed
         log.info("exiting")

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
-from sagaflow.cli.common.options import Address, Command, Seconds, combined, with_site
+from sagaflow.cli.common.options import Address, Command, Seconds, combined, with_connection_options
 from sagaflow.cli.processes import dashboard
 from sagaflow.process.exit_codes import Exit
 
@@ -52,8 +52,8 @@ def _process_options(grace: float = GRACE) -> Callable[[Command], Command]:
             "--http", type=Address(), help="Serve /healthz, /readyz and /metrics. The host defaults to loopback."
         ),
         click.option("--observe", is_flag=True, hidden=True),
-        click.option("--lifeline", type=int, hidden=True),
-        with_site(log_level="info"),
+        click.option("--parent-link", type=int, hidden=True),
+        with_connection_options(log_level="info"),
     )
 
 
@@ -119,8 +119,8 @@ def worker(**arguments: Any) -> int:
 
 
 @click.command(short_help="Publish the starts that callers commit to a database.")
-@with_site(log_level="info")
-async def relay(site: Site) -> None:
+@with_connection_options(log_level="info")
+async def relay(connection: ConnectionOptions) -> None:
     """Publish the starts that `client.start(..., tx=...)` has committed to this database, until SIGTERM or Ctrl-C.
 
     An orchestrator does this for its own database. Run a relay, or several, on any other.
@@ -137,9 +137,9 @@ async def relay(site: Site) -> None:
     from sagaflow.serving import serve
 
     shutdown, loop, stop = Shutdown(), asyncio.get_running_loop(), asyncio.Event()
-    async with serve(App(), site.environment(may_embed=False), relay=True):
+    async with serve(App(), connection.environment(may_embed=False), relay=True):
         shutdown.on_request = lambda: loop.call_soon_threadsafe(stop.set)
-        get_logger(role="relay").info("ready", namespace=site.settings.namespace)
+        get_logger(role="relay").info("ready", namespace=connection.settings.namespace)
         await stop.wait()
 
 
@@ -147,9 +147,9 @@ def _serve(
     role: str,
     *,
     target: str,
-    site: Site,
+    connection: ConnectionOptions,
     grace: float,
-    lifeline: int | None,
+    parent_link: int | None,
     http: tuple[str, int] | None,
     observe: bool,
     processes: int = 1,
@@ -160,7 +160,7 @@ def _serve(
 ) -> int:
     from tempfile import TemporaryDirectory
 
-    from sagaflow.process.child_process import Lifeline
+    from sagaflow.process.child_process import ParentLink
     from sagaflow.process.shutdown import Shutdown
 
     shutdown = Shutdown()
@@ -173,11 +173,11 @@ def _serve(
                     TemporaryDirectory(prefix="sagaflow-metrics-")
                 )
                 for_child.append("--observe")
-            from sagaflow.ops.metrics import SiteCollector
+            from sagaflow.ops.metrics import NamespaceCollector
             from sagaflow.process.probes import serve_probes
 
             stack.enter_context(
-                serve_probes(http, processes, None if role == "worker" else SiteCollector(site.settings))
+                serve_probes(http, processes, None if role == "worker" else NamespaceCollector(connection.settings))
             )
         if reload:
             from sagaflow.cli.processes.reloader import Reloader
@@ -187,19 +187,19 @@ def _serve(
             else:  # The port is chosen once, so that an open page outlasts each restart.
                 with dashboard.listen_for_dev(dashboard_port) as listener:
                     for_child.append(f"--dashboard-port={listener.getsockname()[1]}")
-            return Reloader(for_child, site.variables(), grace, shutdown).run()
+            return Reloader(for_child, connection.variables(), grace, shutdown).run()
         if processes > 1:
             from sagaflow.process.supervisor import Supervisor
 
-            return Supervisor(for_child, site.variables(), processes, shutdown).run()
+            return Supervisor(for_child, connection.variables(), processes, shutdown).run()
 
-        parent = None if lifeline is None else Lifeline(lifeline, shutdown)
+        parent = None if parent_link is None else ParentLink(parent_link, shutdown)
         from sagaflow.cli.processes import event_loop
 
         event_loop.run(
             role,
             target,
-            site,
+            connection,
             shutdown,
             grace,
             parent,

@@ -4,16 +4,18 @@ import json
 from typing import Any
 
 from sagaflow.cli.common.command_lines import command_line
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.saga import Saga
 from sagaflow.settings import DEFAULT_FILE, Settings, address
 
 
-def welcome(target: str, app: App, site: Site, dashboard_url: str | None) -> str:
-    settings = site.settings
+def welcome(target: str, app: App, connection: ConnectionOptions, dashboard_url: str | None) -> str:
+    settings = connection.settings
     # Another terminal does not have this one's variables, so the commands spell out all that is safe to show.
-    there = Site(database_url=settings.database_url, namespace=None if _is_usual(settings) else settings.namespace)
+    there = ConnectionOptions(
+        database_url=settings.database_url, namespace=None if _is_usual(settings) else settings.namespace
+    )
     if settings.broker_url:
         lines = [
             f"Running {target} on {address(settings.brokers()[0])}. Its state is in {address(settings.database())}.",

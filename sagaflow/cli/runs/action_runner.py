@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
 from sagaflow.cli.common.options import confirm
 from sagaflow.process.exit_codes import Exit
@@ -38,7 +38,7 @@ async def _act_on_many(
     verb: str,
     wanted: "Filter",
     *,
-    site: Site,
+    connection: ConnectionOptions,
     dry_run: bool,
     yes: bool,
     as_json: bool,
@@ -55,7 +55,7 @@ async def _act_on_many(
     from sagaflow.ops import bulk
     from sagaflow.ops.runs import counted
 
-    async with site.console() as console:
+    async with connection.console() as console:
         targets = await bulk.choose(console.runs, Verb(verb), wanted)
         what = f"{verb} {counted(len(targets), 'run')} ({bulk.by_saga(targets)})"
         if dry_run or not targets:
@@ -67,7 +67,7 @@ async def _act_on_many(
             return Exit.OK
         confirm(what, yes=yes)
         terminal = Console(stderr=True)
-        async with site.client() as client:
+        async with connection.client() as client:
             with Progress(console=terminal, disable=not terminal.is_terminal, transient=True) as progress:
                 task = progress.add_task(verb, total=len(targets))
                 details |= {"by": by or whoami(), "advance": lambda: progress.advance(task)}
@@ -79,7 +79,7 @@ async def _act_on_many(
     return Exit.REFUSED if tally.refused else Exit.OK
 
 
-async def _act_on_one(verb: str, *, site: Site, id: str, as_json: bool, **fields: Any) -> Exit:
+async def _act_on_one(verb: str, *, connection: ConnectionOptions, id: str, as_json: bool, **fields: Any) -> Exit:
     from sagaflow.cli.common import output
     from sagaflow.cli.common.command_lines import command_line
     from sagaflow.cli.runs import render
@@ -87,14 +87,14 @@ async def _act_on_one(verb: str, *, site: Site, id: str, as_json: bool, **fields
     from sagaflow.core.protocol.status import AT_REST
     from sagaflow.ops.repair import repair
 
-    async with site.store() as store, site.client() as client:
+    async with connection.store() as store, connection.client() as client:
         result = await repair(store, client, id, Verb(verb), **fields)
-    run, show = result.run, command_line(site, "show", id)
+    run, show = result.run, command_line(connection, "show", id)
     if as_json:
-        output.print_json({**render.run_json(run, site), "answer": result.answer})
+        output.print_json({**render.run_json(run, connection), "answer": result.answer})
     else:
         lines = [render.answer(result.answer)] if result.answer else []
-        lines += [*render.headline(run), *render.outlook(run, site)]
+        lines += [*render.headline(run), *render.outlook(run, connection)]
         if run.status not in AT_REST:
             lines += [output.line(), output.line("To follow it: ", (show, "bold cyan"))]
         output.print_lines(lines)

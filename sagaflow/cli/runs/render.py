@@ -7,10 +7,10 @@ from typing import Any
 from rich.text import Text
 
 from sagaflow.cli.common.command_lines import command_line, move_line
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.output import ALARM, Piece, columns, line, local
 from sagaflow.core.protocol.status import Direction, Failure, Status
-from sagaflow.ops.detail import Detail, Event
+from sagaflow.ops.detail import Detail, HistoryLine
 from sagaflow.ops.runs import Outline, Summary, span
 from sagaflow.ops.waiting import Waiting
 
@@ -26,8 +26,8 @@ _COLOURS = {
 _STYLES = {word: style for style, words in _COLOURS.items() for word in words}
 
 
-def run_json(run: Detail, site: Site) -> dict[str, Any]:
-    moves = [{**vars(move), "command": move_line(site, run.id, run.stops, move)} for move in run.advice.moves]
+def run_json(run: Detail, connection: ConnectionOptions) -> dict[str, Any]:
+    moves = [{**vars(move), "command": move_line(connection, run.id, run.stops, move)} for move in run.advice.moves]
     return {**vars(run), "advice": {**vars(run.advice), "moves": moves}}
 
 
@@ -55,7 +55,7 @@ def headline(run: Outline) -> list[Text]:
     return lines
 
 
-def full(run: Detail, site: Site) -> list[Text]:
+def full(run: Detail, connection: ConnectionOptions) -> list[Text]:
     facts = [("Started", local(run.started_at)), ("Input", _brief(run.input))]
     facts += [("Label", f"{key}={value}") for key, value in run.labels.items()]
     extras = {
@@ -79,28 +79,28 @@ def full(run: Detail, site: Site) -> list[Text]:
         *columns(facts, "  "),
         *_section("Steps", columns(steps, "  ")),
         *_section("Timeline", columns([_event(run, event) for event in run.history], "  ")),
-        *outlook(run, site),
+        *outlook(run, connection),
     ]
 
 
-def outlook(run: Detail, site: Site) -> list[Text]:
+def outlook(run: Detail, connection: ConnectionOptions) -> list[Text]:
     """Why the run stands where it does, and what comes next."""
     advice = run.advice
     effects = [("stands", effect) for effect in advice.stands] + [("may stand", effect) for effect in advice.may_stand]
     moves = []
     for move in advice.moves:
-        moves += [line(f"  {move.effect}"), line("    ", (move_line(site, run.id, run.stops, move), "bold cyan"))]
-    if moves and (site.broker_url or site.database_url) and not site.sqlite_url():
+        moves += [line(f"  {move.effect}"), line("    ", (move_line(connection, run.id, run.stops, move), "bold cyan"))]
+    if moves and (connection.broker_url or connection.database_url) and not connection.sqlite_url():
         moves.append(line("  Each needs --broker-url and --database-url too, unless SAGAFLOW_* variables give them."))
     return [
         *_section("Why", [line(f"  {sentence}") for sentence in advice.why]),
         *_section("Effects", columns([(effect.step, word, f"key {effect.key}") for word, effect in effects], "  ")),
-        *_section("Waiting", _waiting(run, site)),
+        *_section("Waiting", _waiting(run, connection)),
         *_section("Next", moves),
     ]
 
 
-def answer(event: Event) -> Text:
+def answer(event: HistoryLine) -> Text:
     word = "never ran" if event.event == "blocked" else event.event
     detail = f" ({event.text})" if event.text else ""
     return line(f"The participant answered for {_call(event)}: ", (word, _STYLES[event.event]), detail)
@@ -114,7 +114,7 @@ def failure_text(failure: Failure) -> str:
 _AT_DEADLINE = {"signal": "With no signal, the wait fails at", "sleep": "It ends at", "lock": "It gives up at"}
 
 
-def _one_wait(run: Detail, site: Site, waiting: Waiting) -> list[Text]:
+def _one_wait(run: Detail, connection: ConnectionOptions, waiting: Waiting) -> list[Text]:
     lines = [line(f"  For {waiting.text}")]
     for lock in waiting.locks:
         limit, holders = f" (limit {lock.limit})" if lock.limit else "", ", ".join(lock.holders)
@@ -125,18 +125,18 @@ def _one_wait(run: Detail, site: Site, waiting: Waiting) -> list[Text]:
         then = _AT_DEADLINE.get(waiting.on, "With no answer, the run stops at")
         lines.append(line(f"  {then} {_when(waiting.deadline_at)}."))
     if waiting.on == "signal" and waiting.subject:
-        send = command_line(site, "signal", run.id, "--value", "<value as JSON>", then=waiting.subject)
+        send = command_line(connection, "signal", run.id, "--value", "<value as JSON>", then=waiting.subject)
         lines.append(line("  To send it: ", (send, "bold cyan")))
     elif waiting.on == "child":
-        lines.append(line("  To see it: ", (command_line(site, "show", waiting.subject), "bold cyan")))
+        lines.append(line("  To see it: ", (command_line(connection, "show", waiting.subject), "bold cyan")))
     return lines
 
 
-def _waiting(run: Detail, site: Site) -> list[Text]:
+def _waiting(run: Detail, connection: ConnectionOptions) -> list[Text]:
     if (waiting := run.waiting) is None:
         return []
     waits = [waiting, *waiting.others]
-    lines = [text for one in waits[:MOST_WAITS] for text in _one_wait(run, site, one)]
+    lines = [text for one in waits[:MOST_WAITS] for text in _one_wait(run, connection, one)]
     if len(waits) > MOST_WAITS:
         lines.append(line(f"  And for {len(waits) - MOST_WAITS} more."))
     if waiting.overdue and waiting.wake_at:
@@ -148,14 +148,14 @@ def _waiting(run: Detail, site: Site) -> list[Text]:
     return lines
 
 
-def _event(run: Detail, event: Event) -> list[Piece]:
+def _event(run: Detail, event: HistoryLine) -> list[Piece]:
     same_day = event.at.astimezone().date() == run.started_at.astimezone().date()
     at = event.at.astimezone().strftime("%H:%M:%S.%f" if same_day else "%Y-%m-%d %H:%M:%S.%f")[:-3]
     said = " ".join(filter(None, [event.text, event.by and f"(by {event.by})"]))
     return [(at, "dim"), _word(event.event), _call(event), said]
 
 
-def _call(event: Event) -> str:
+def _call(event: HistoryLine) -> str:
     return f"undo {event.step}" if event.direction is Direction.UNDO else event.step or ""
 
 

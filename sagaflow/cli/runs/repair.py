@@ -12,7 +12,7 @@ from sagaflow.cli.common.options import (
     json_option,
     json_value_option,
     who_options,
-    with_site,
+    with_connection_options,
 )
 from sagaflow.cli.runs.action_runner import act
 from sagaflow.cli.runs.filters import filter_options
@@ -32,7 +32,7 @@ _action_options = combined(
     ),
     click.option("--timeout", type=Seconds(zero=False), default=10, help="How long to wait for an orchestrator."),
     json_option,
-    with_site(),
+    with_connection_options(),
 )
 
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
-from sagaflow.cli.common.options import id_argument, json_option, with_site
+from sagaflow.cli.common.options import id_argument, json_option, with_connection_options
 from sagaflow.cli.runs.filters import filter_options
 
 if TYPE_CHECKING:
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 @filter_options
 @click.option("--limit", type=click.IntRange(1, 1_000_000), metavar="N", default=50, help="The most runs to list.")
 @json_option
-@with_site(broker=False)
-async def list_runs(site: Site, limit: int, as_json: bool, wanted: "Filter | None") -> None:
+@with_connection_options(broker=False)
+async def list_runs(connection: ConnectionOptions, limit: int, as_json: bool, wanted: "Filter | None") -> None:
     """List runs, newest first. It reads the database, and needs no broker or orchestrator.
 
     \b
@@ -31,14 +31,14 @@ async def list_runs(site: Site, limit: int, as_json: bool, wanted: "Filter | Non
     from sagaflow.ops import runs
     from sagaflow.store.runs import Filter
 
-    async with site.store() as store:
+    async with connection.store() as store:
         found = await runs.list_runs(store, wanted or Filter(), limit + 1)
     if as_json:
         output.print_json(found[:limit])
     elif found:
         output.print_lines(render.table(found[:limit]))
     else:
-        tell(f'No runs {"match" if wanted else "are recorded"} in namespace "{site.settings.namespace}".')
+        tell(f'No runs {"match" if wanted else "are recorded"} in namespace "{connection.settings.namespace}".')
     if len(found) > limit:
         tell(f"There are more than these {limit}. Raise --limit, or add a filter.")
 
@@ -46,8 +46,8 @@ async def list_runs(site: Site, limit: int, as_json: bool, wanted: "Filter | Non
 @click.command(short_help="Show a run's timeline, and what would move it.")
 @id_argument
 @json_option
-@with_site(broker=False)
-async def show(site: Site, id: str, as_json: bool) -> None:
+@with_connection_options(broker=False)
+async def show(connection: ConnectionOptions, id: str, as_json: bool) -> None:
     """Show a run's steps and timeline, what it waits for, and if it is stopped, the commands that would move it.
 
     It reads the database, and needs no broker or orchestrator.
@@ -61,9 +61,9 @@ async def show(site: Site, id: str, as_json: bool) -> None:
     from sagaflow.cli.runs import render
     from sagaflow.ops.detail import load_detail
 
-    async with site.store() as store:
+    async with connection.store() as store:
         run = await load_detail(store, id)
     if as_json:
-        output.print_json(render.run_json(run, site))
+        output.print_json(render.run_json(run, connection))
     else:
-        output.print_lines(render.full(run, site))
+        output.print_lines(render.full(run, connection))

@@ -4,9 +4,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
-from sagaflow.cli.common.options import Seconds, Utf8, json_option, json_value_option, label_option, with_site
+from sagaflow.cli.common.options import (
+    Seconds,
+    Utf8,
+    json_option,
+    json_value_option,
+    label_option,
+    with_connection_options,
+)
 from sagaflow.process.exit_codes import Exit
 
 if TYPE_CHECKING:
@@ -38,9 +45,9 @@ def _saga_name(_ctx: click.Context, _param: click.Parameter, name: str) -> str:
 @click.option("--wait", is_flag=True, help="Wait until the run ends or stops. Exit with 0 only if it completes.")
 @click.option("--timeout", type=Seconds(), help="Wait, but no longer than this. The run is not affected.")
 @json_option
-@with_site()
+@with_connection_options()
 async def start(
-    site: Site,
+    connection: ConnectionOptions,
     name: str,
     input: Any,
     source: str | None,
@@ -70,13 +77,13 @@ async def start(
         from sagaflow.cli.runs.start_file import start_all
 
         return await start_all(
-            site, name, source, id_field=id_field, id_prefix=id_prefix, labels=labels, as_json=as_json
+            connection, name, source, id_field=id_field, id_prefix=id_prefix, labels=labels, as_json=as_json
         )
     if not has_input or id_field or id_prefix:
         raise click.UsageError(
             "Give --input for one run, or --from for many. --id-field and --id-prefix go with --from."
         )
-    async with site.client() as client:
+    async with connection.client() as client:
         handle = await client.start(name, input, id=id, labels=labels)
         if not handle.recorded:
             tell(
@@ -94,13 +101,13 @@ async def start(
         elif wait and id is None:
             tell(f'Waiting for run "{handle.id}".')  # After Ctrl-C, nothing else would tell the id.
         run = await (handle.wait(timeout) if wait else handle.status())
-    _print(site, run, as_json)
+    _print(connection, run, as_json)
     if not wait or run.status == "completed":
         return Exit.OK
     return Exit.RUN_STOPPED if run.status == "stopped" else Exit.RUN_NOT_COMPLETED
 
 
-def _print(site: Site, run: "Run[Any]", as_json: bool) -> None:
+def _print(connection: ConnectionOptions, run: "Run[Any]", as_json: bool) -> None:
     from sagaflow.cli.common import output
     from sagaflow.cli.common.command_lines import command_line
     from sagaflow.cli.runs import render
@@ -112,5 +119,5 @@ def _print(site: Site, run: "Run[Any]", as_json: bool) -> None:
     if failure := run.failure:
         lines.append(output.line("  ", render.failure_text(failure)))
     if run.status != "completed":
-        lines.append(output.line("  For more: ", (command_line(site, "show", run.id), "bold cyan")))
+        lines.append(output.line("  For more: ", (command_line(connection, "show", run.id), "bold cyan")))
     output.print_lines(lines)

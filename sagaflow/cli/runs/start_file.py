@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn
 
 from sagaflow.cli.common import output
-from sagaflow.cli.common.connection import Site
+from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
 from sagaflow.cli.common.json_argument import parse_json
 from sagaflow.concurrency.tasks import at_most
@@ -29,7 +29,7 @@ _ONE_ARRAY = "The file seems to be one JSON array. Put each run's input on a lin
 
 
 async def start_all(
-    site: Site,
+    connection: ConnectionOptions,
     saga: str,
     source: str,
     *,
@@ -78,7 +78,7 @@ async def start_all(
                 except InvalidInput as error:
                     refuse(number, InvalidInput(f"{error}."))
 
-        async with site.client() as client:
+        async with connection.client() as client:
 
             async def start(item: tuple[int, str, Any]) -> None:
                 number, id, value = item

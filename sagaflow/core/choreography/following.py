@@ -8,57 +8,59 @@ from typing import Any
 
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.engine.advance import resume_if_nobody_is_needed
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.state import Hop, RunState, clone
 from sagaflow.core.protocol.status import AT_REST, Cancel, Direction, Status
 
 
-def begin_following(saga: Saga[Any] | None, hop: Hop, now: float) -> Turn:
+def begin_following(saga: Saga[Any] | None, hop: Hop, now: float) -> Transition:
     assert hop.entry.origin
     head = Head(Status.RUNNING, now, watchers=hop.head.watchers, following=True)
-    turn = Turn(saga, RunState(hop.entry.origin, head), now)
-    turn.entry.origin = hop.entry.origin
-    return turn
+    transition = Transition(saga, RunState(hop.entry.origin, head), now)
+    transition.entry.origin = hop.entry.origin
+    return transition
 
 
-def follow(turn: Turn, hop: Hop) -> None:
-    head, theirs, seen = turn.head, hop.head, turn.head.hops or 0
+def follow(transition: Transition, hop: Hop) -> None:
+    head, theirs, seen = transition.head, hop.head, transition.head.hops or 0
     if len(hop.entry.notes) <= seen:
         return
     head.hops = len(hop.entry.notes)
     if not head.following:
-        if theirs.status is Status.STOPPED and all((name, theirs.direction) in turn.run.calls for name in theirs.ended):
+        if theirs.status is Status.STOPPED and all(
+            (name, theirs.direction) in transition.run.calls for name in theirs.ended
+        ):
             return  # A late report of the stop at which the run was taken.
         # Only after a person has resolved a step whose record was pruned.
-        return turn.flag(None, "the participants went on with the run after it had been taken from them")
+        return transition.flag(None, "the participants went on with the run after it had been taken from them")
     for name, value in hop.entry.inputs.items():
-        if name not in turn.run.inputs:
-            turn.freeze(name, value)
+        if name not in transition.run.inputs:
+            transition.freeze_input(name, value)
     for call in hop.entry.calls:
-        if turn.run.calls.get((call.step, call.direction)) != call:
-            turn.put(call)
-    turn.entry.notes += hop.entry.notes[seen:]
+        if transition.run.calls.get((call.step, call.direction)) != call:
+            transition.record_call(call)
+    transition.entry.notes += hop.entry.notes[seen:]
     head.direction, head.position, head.ended = theirs.direction, theirs.position, theirs.ended
     head.cursors, head.expires_at = theirs.cursors.copy(), theirs.expires_at
     head.flights = {name: clone(flight) for name, flight in theirs.flights.items()}
     head.following = None if theirs.status in AT_REST else True
     if head.status is Status.ABANDONED:
-        turn.flag(None, "the participants went on with the run after it was abandoned")
+        transition.flag(None, "the participants went on with the run after it was abandoned")
         for name in list(head.flights):
-            turn.settle(name)
+            transition.settle(name)
         return
-    turn.resume()  # A deadline's stop cannot hold back a chain that has moved.
+    transition.resume()  # A deadline's stop cannot hold back a chain that has moved.
     head.resuming, head.marked_until = None, None
     head.status, head.reason, head.failure = theirs.status, theirs.reason, theirs.failure
     head.cause, head.cancel = head.cause or theirs.cause, head.cancel or theirs.cancel
-    turn.restart_timers()
+    transition.restart_timers()
     if theirs.status is Status.COMPLETED and head.cancel is Cancel.REQUESTED:
-        turn.refuse_cancel("the run is completed")
+        transition.refuse_cancel("the run is completed")
     if theirs.status in AT_REST:
         head.stops, head.stop_event = head.stops + (theirs.status is Status.STOPPED), theirs.stop_event
         # The last participant has told the starter, and the subscribers.
         head.watchers = tuple(watcher for watcher in head.watchers if watcher not in theirs.watchers)
-        turn.tell_watchers()
+        transition.tell_watchers()
     if head.cause and head.direction is Direction.DO:
-        resume_if_nobody_is_needed(turn)
+        resume_if_nobody_is_needed(transition)

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from sagaflow.core import inbox
 from sagaflow.core.engine import rules
-from sagaflow.core.engine.rules import Definitions, Transition
+from sagaflow.core.engine.rules import Definitions, TransitionResult
 from sagaflow.core.engine.starts import check_repeat, origin_for
 from sagaflow.core.inbox import Decision, Record
 from sagaflow.core.protocol.errors import InvalidInput
@@ -49,7 +49,7 @@ def extend(definitions: Definitions, before: Record, decision: Decision, now: fl
     return replace(inbox.answer(record, record.parked), record=record)
 
 
-def _store(record: Record, moved: Transition, notes: list[Note]) -> None:
+def _store(record: Record, moved: TransitionResult, notes: list[Note]) -> None:
     """With no hop, an orchestrator takes the run over. That is the way on for one that is too large to travel."""
     run = moved.run
     if run is None or moved.entry is None or run.head.check_at is not None:
@@ -102,7 +102,9 @@ def start_key(namespace: str, id: str) -> str:
     return f"start/{namespace}/{id}"
 
 
-def record_start(definitions: Definitions, start: Start, now: float, uid: str) -> tuple[Record | None, Transition]:
+def record_start(
+    definitions: Definitions, start: Start, now: float, uid: str
+) -> tuple[Record | None, TransitionResult]:
     """The first participant's record of a new run. Without one, the transition says what to send instead."""
     moved = rules.apply(definitions, None, [start], now, uid, chained=True)
     record = Record(revision=1, round=1, outcome=Outcome.DONE)

@@ -56,8 +56,8 @@ def check_place(saga: "Saga[Any]", step: PlannedStep, *, pivot: bool) -> None:
 
 def check_child(parent: "Saga[Any]", child: "Saga[Any]", options: Mapping[str, Any]) -> None:
     check_whole(child)
-    if patience := options.keys() - {"keep", "parallel", "on_failure"}:
-        raise refusal(parent, f'child "{child.name}" has deadlines and retries of its own. Remove {min(patience)}=.')
+    if policy := options.keys() - {"keep", "parallel", "on_failure"}:
+        raise refusal(parent, f'child "{child.name}" has deadlines and retries of its own. Remove {min(policy)}=.')
     if child.locks:
         raise refusal(parent, f'child "{child.name}" takes locks in mid-run, which could deadlock. Lock in the parent.')
     if child.plan.choreographed:

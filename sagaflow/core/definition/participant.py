@@ -11,7 +11,7 @@ from sagaflow.core.definition.events import describe_event
 from sagaflow.core.definition.step import Step
 from sagaflow.core.protocol.errors import DefinitionError, Failed, TryAgain
 from sagaflow.core.protocol.limits import MAX_BATCH, PARTICIPANT, Duration, check_name, seconds
-from sagaflow.core.protocol.plan import Patience, Retry
+from sagaflow.core.protocol.plan import Retry, StepPolicy
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -23,7 +23,7 @@ Lifespan: TypeAlias = Callable[
     [], AbstractAsyncContextManager[Any] | AbstractContextManager[Any] | AsyncIterator[Any] | Iterator[Any]
 ]
 FailsOn: TypeAlias = type[Exception] | tuple[type[Exception], ...]
-Role: TypeAlias = Literal["action", "compensation", "reconcile"]
+HandlerRole: TypeAlias = Literal["action", "compensation", "reconcile"]
 
 _Act: TypeAlias = Callable[[In, Context[State]], Out]
 _Undo: TypeAlias = Callable[[In, Out, Context[State]], Tx]
@@ -84,7 +84,7 @@ class _TxCompensationDecorator(Protocol[In, Out]):
 @dataclass(frozen=True)
 class Handler:
     step: Step[Any, Any]
-    role: Role
+    role: HandlerRole
     function: Callable[..., Any]
     is_async: bool
     transactional: bool
@@ -98,7 +98,7 @@ class Subscription:
     event: str
     contract: str
     """Under which its handler is registered, and its inbox records are kept."""
-    patience: Patience
+    policy: StepPolicy
 
 
 class Participant:
@@ -127,7 +127,7 @@ class Participant:
             raise self._error("db is not wrapped. Write db=sqlalchemy(sessions), from sagaflow.sqlalchemy.")
         self.setup = setup
         self.db = db
-        self.handlers: dict[tuple[str, Role], Handler] = {}
+        self.handlers: dict[tuple[str, HandlerRole], Handler] = {}
         self.subscriptions: dict[str, Subscription] = {}
         """By contract."""
 
@@ -207,12 +207,12 @@ class Participant:
         step = Step(f"{self.name}.on-{name}", event, None, keep="it handles an event")
         if not isinstance(retry, Retry | None):
             raise self._error(f"retry={retry!r} is not a Retry. Write it as Retry(attempts=5, delay=1).")
-        patience = Patience(seconds(f'The deadline for event "{name}"', deadline), retry or Retry())
-        self.subscriptions[step.contract] = Subscription(name, step.contract, patience)
+        policy = StepPolicy(seconds(f'The deadline for event "{name}"', deadline), retry or Retry())
+        self.subscriptions[step.contract] = Subscription(name, step.contract, policy)
         return self._decorator(step, "action", transactional, ())
 
     def _decorator(
-        self, step: Step[Any, Any], role: Role, transactional: bool, fails_on: FailsOn, batch: int | None = None
+        self, step: Step[Any, Any], role: HandlerRole, transactional: bool, fails_on: FailsOn, batch: int | None = None
     ) -> Any:
         if not isinstance(step, Step):
             raise self._error(f"@{role} takes the step that it handles, as in @{self.name}.{role}(step).")

@@ -14,7 +14,7 @@ from sagaflow.core.protocol.report import (
     StepReport,
     StepStatus,
 )
-from sagaflow.core.protocol.state import Call
+from sagaflow.core.protocol.state import StepCall
 from sagaflow.core.protocol.status import Outcome, Status
 
 In = TypeVar("In")
@@ -34,7 +34,9 @@ class Source(Protocol[Out]):
 class RunData(Generic[In]):
     """What a builder function may read: `run.id`, `run.input`, and results."""
 
-    def __init__(self, id: str, codec: Codec[In], input: Json, find: Callable[[str], Call | StepReport | None]) -> None:
+    def __init__(
+        self, id: str, codec: Codec[In], input: Json, find: Callable[[str], StepCall | StepReport | None]
+    ) -> None:
         self.id = id
         self._codec = codec
         self._input = input
@@ -65,7 +67,7 @@ class RunData(Generic[In]):
         names = takewhile(self._find, (f"{step.step_name}[{index}]" for index in count()))
         return [step.result.decode(found.result) for name in names if (found := self._done(name))]
 
-    def _done(self, name: str) -> Call | StepReport | None:
+    def _done(self, name: str) -> StepCall | StepReport | None:
         found = self._find(name)
         if isinstance(found, StepReport):
             return found if found.status in _WAS_DONE else None

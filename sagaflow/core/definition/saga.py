@@ -15,7 +15,7 @@ from sagaflow.core.definition.step import Signal, Step, check_reason
 from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.limits import MAX_CONCURRENCY, Duration, check_name, seconds
 from sagaflow.core.protocol.payload import Codec
-from sagaflow.core.protocol.plan import Kind, Patience, Plan, PlannedStep, Retry
+from sagaflow.core.protocol.plan import Kind, Plan, PlannedStep, Retry, StepPolicy
 
 In = TypeVar("In")
 Cmd = TypeVar("Cmd")
@@ -115,7 +115,7 @@ class Saga(Generic[In, Output]):
         self.triggers: dict[str, Trigger] = {}
         self.make_output: Builder[In, Output] | None = None
         self.pivot_name: str | None = None
-        self._defaults = self._patience(deadline, retry or Retry())
+        self._defaults = self._policy(deadline, retry or Retry())
 
     @overload
     def step(self, step: "Work[In]", *, when: When[In] = None, **options: Unpack[StepOptions]) -> Self: ...
@@ -256,10 +256,8 @@ class Saga(Generic[In, Output]):
             raise self._error(f'step "{name}" is irreversible, so no rollback passes it. Remove keep=.')
         irreversible = irreversible or ("it is the pivot" if pivot else None)
         keep = None if irreversible else check_reason(name, "keep", options.get("keep")) or keep
-        do = self._patience(
-            options.get("deadline", self._defaults.deadline), options.get("retry", self._defaults.retry)
-        )
-        undo = self._patience(
+        do = self._policy(options.get("deadline", self._defaults.deadline), options.get("retry", self._defaults.retry))
+        undo = self._policy(
             options.get("compensation_deadline", do.deadline), options.get("compensation_retry", do.retry)
         )
         planned |= {"parallel": options.get("parallel"), "on_failure": options.get("on_failure")}
@@ -285,10 +283,10 @@ class Saga(Generic[In, Output]):
         checks.check_mode(changed)
         return changed
 
-    def _patience(self, deadline: Duration, retry: Retry) -> Patience:
+    def _policy(self, deadline: Duration, retry: Retry) -> StepPolicy:
         if not isinstance(retry, Retry):
             raise self._error(f"retry={retry!r} is not a Retry. Write it as Retry(attempts=5, delay=1).")
-        return Patience(seconds(f'A deadline in saga "{self.name}"', deadline), retry)
+        return StepPolicy(seconds(f'A deadline in saga "{self.name}"', deadline), retry)
 
     def _timeout(self, timeout: Duration | None) -> float | None:
         return None if timeout is None else seconds(f'A timeout in saga "{self.name}"', timeout)

@@ -8,13 +8,13 @@
 from sagaflow.core.engine import locks, rollback, user_code
 from sagaflow.core.engine.failure_policy import (
     CHILD_STOPPED,
+    calls_in_doubt,
     cause_for_rollback,
-    clear_the_way,
-    doubts,
+    resend_or_stop,
     rolls_back,
     stopped_child,
 )
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.plan import Kind, PlannedStep
 from sagaflow.core.protocol.status import MOVING, Cancel, Direction, Failure, Reason, Status
 
@@ -23,54 +23,54 @@ __all__ = ["CODE_RECHECK", "advance", "cancel", "resume_if_nobody_is_needed", "r
 CODE_RECHECK = 1.0
 
 
-def advance(turn: Turn) -> None:
+def advance(transition: Transition) -> None:
     """Act on every outcome, until the run is at rest or waits for something."""
-    head = turn.head
+    head = transition.head
     if head.status is not Status.PENDING:  # A pending run may still be waiting for its version.
         head.check_at = None
     if head.status not in MOVING:
         return
     try:
-        while head.direction is Direction.DO and not _must_roll_back(turn):
-            if not _forward(turn):
+        while head.direction is Direction.DO and not _must_roll_back(transition):
+            if not _forward(transition):
                 return
     except user_code.NoCode:
-        head.check_at = turn.now + CODE_RECHECK  # An orchestrator that has the code takes it from here.
+        head.check_at = transition.now + CODE_RECHECK  # An orchestrator that has the code takes it from here.
     except user_code.Fault as fault:
-        turn.stop(Reason.DEFINITION_ERROR, fault.failure)
+        transition.stop(Reason.DEFINITION_ERROR, fault.failure)
     else:
-        if head.direction is Direction.DO and rollback.prepare(turn):
-            rollback.begin(turn)
+        if head.direction is Direction.DO and rollback.prepare(transition):
+            rollback.begin(transition)
         if head.direction is Direction.UNDO:
-            rollback.undo_next(turn)
+            rollback.undo_next(transition)
 
 
-def _must_roll_back(turn: Turn) -> bool:
-    head = turn.head
-    if head.cause and (step := turn.run.point_of_no_return()):
+def _must_roll_back(transition: Transition) -> bool:
+    head = transition.head
+    if head.cause and (step := transition.run.point_of_no_return()):
         head.cause = None
         if head.cancel:
-            _refuse_cancel(turn, step)
-    head.cause = head.cause or cause_for_rollback(turn)
+            _refuse_cancel(transition, step)
+    head.cause = head.cause or cause_for_rollback(transition)
     return head.cause is not None
 
 
-def _forward(turn: Turn) -> bool:
+def _forward(transition: Transition) -> bool:
     """Take the group under way as far as it can go. Returns whether to look again."""
-    head, plan = turn.head, turn.run.origin.plan
+    head, plan = transition.head, transition.run.origin.plan
     if not plan.steps:
         raise user_code.NoCode
     group = plan.groups[head.position]
-    if not _is_admitted(turn, group[0]) or not clear_the_way(turn):
+    if not _is_admitted(transition, group[0]) or not resend_or_stop(transition):
         return False
     for name in head.ended:
-        user_code.check_result(turn, name)
+        user_code.check_result(transition, name)
     head.ended = ()
     for step in group:  # Every input is built first, so that a bad builder leaves nothing in flight.
         if step.name not in head.cursors:
-            user_code.reach(turn, step)
+            user_code.reach(transition, step)
     for step in group:
-        _send_more(turn, step)
+        _send_more(transition, step)
         if head.ended:
             return True
     if head.flights:
@@ -78,75 +78,75 @@ def _forward(turn: Turn) -> bool:
     if head.position + len(group) < len(plan.steps):
         head.position, head.cursors = head.position + len(group), {}
         return True
-    user_code.make_output(turn, group[-1])
-    turn.end(Status.COMPLETED)
+    user_code.make_output(transition, group[-1])
+    transition.end(Status.COMPLETED)
     return False
 
 
-def _is_admitted(turn: Turn, step: PlannedStep) -> bool:
+def _is_admitted(transition: Transition, step: PlannedStep) -> bool:
     """Take the run's locks, and then start its clock."""
-    head, plan = turn.head, turn.run.origin.plan
+    head, plan = transition.head, transition.run.origin.plan
     if step.kind is Kind.ROLLBACK:
         return True  # A leading `on_rollback` also covers a run that never gets its locks.
     if plan.locking:
-        user_code.choose_locks(turn, step)
-        if not locks.take(turn):
+        user_code.choose_locks(transition, step)
+        if not locks.take(transition):
             return False
     if plan.timeout and head.expires_at is None:
-        head.expires_at = turn.now + plan.timeout
+        head.expires_at = transition.now + plan.timeout
     return True
 
 
-def _send_more(turn: Turn, step: PlannedStep) -> None:
-    head, run = turn.head, turn.run
+def _send_more(transition: Transition, step: PlannedStep) -> None:
+    head, run = transition.head, transition.run
     sent = head.cursors[step.name]
     if sent < (size := run.size(step)):
-        room = step.fan_out - sum(turn.planned(name) is step for name in head.flights) if step.fan_out else 1
+        room = step.fan_out - sum(transition.planned(name) is step for name in head.flights) if step.fan_out else 1
         head.cursors[step.name] = min(size, sent + room)
         for index in range(sent, head.cursors[step.name]):
-            turn.send_first(step.item(index))
+            transition.send_first(step.item(index))
     if step.kind is Kind.WAIT and step.name in head.flights and (signal := run.inputs.get(step.name)):
-        user_code.take_signal(turn, step, signal[0])
+        user_code.take_signal(transition, step, signal[0])
 
 
-def cancel(turn: Turn, cause: Failure) -> None:
+def cancel(transition: Transition, cause: Failure) -> None:
     """Ask for a rollback. It is decided once the outcome of everything that was sent is known."""
-    head = turn.head
-    if step := turn.run.point_of_no_return():
-        return _refuse_cancel(turn, step)
+    head = transition.head
+    if step := transition.run.point_of_no_return():
+        return _refuse_cancel(transition, step)
     head.cancel, head.cause = Cancel.REQUESTED, head.cause or cause
-    if not doubts(turn):
-        turn.resume()
+    if not calls_in_doubt(transition):
+        transition.resume()
     for name in list(head.flights):
-        turn.settle(name)
-    advance(turn)
+        transition.settle(name)
+    advance(transition)
 
 
-def _refuse_cancel(turn: Turn, step: PlannedStep) -> None:
-    turn.refuse_cancel(f'step "{step.name}" is done: {step.irreversible}')
+def _refuse_cancel(transition: Transition, step: PlannedStep) -> None:
+    transition.refuse_cancel(f'step "{step.name}" is done: {step.irreversible}')
 
 
-def resume_if_nobody_is_needed(turn: Turn) -> None:
+def resume_if_nobody_is_needed(transition: Transition) -> None:
     """Act on news. A run that is not moving goes on only if this is all that it was waiting for."""
-    head = turn.head
-    if head.status is Status.STOPPED and not doubts(turn):
-        _reconsider_stop(turn)
-    elif head.status is Status.PENDING and cause_for_rollback(turn):
-        turn.resume()  # A rollback needs no slot.
-    advance(turn)
+    head = transition.head
+    if head.status is Status.STOPPED and not calls_in_doubt(transition):
+        _reconsider_stop(transition)
+    elif head.status is Status.PENDING and cause_for_rollback(transition):
+        transition.resume()  # A rollback needs no slot.
+    advance(transition)
 
 
-def _reconsider_stop(turn: Turn) -> None:
+def _reconsider_stop(transition: Transition) -> None:
     """A stop ends by itself if it is for a child, before a rollback, or for a settle of the run's own."""
-    head, failure = turn.head, turn.head.failure
-    if failure and failure.code == CHILD_STOPPED and turn.planned(failure.step).kind is Kind.CHILD:
-        if child := stopped_child(turn):
+    head, failure = transition.head, transition.head.failure
+    if failure and failure.code == CHILD_STOPPED and transition.planned(failure.step).kind is Kind.CHILD:
+        if child := stopped_child(transition):
             head.reason, head.failure = child  # The child that it first named may have moved on.
         is_over = child is None
     elif head.cause and head.direction is Direction.DO:
         is_over = not head.flights
     else:
-        by_itself = head.reason is Reason.DEADLINE and turn.run.origin.plan.on_deadline == "settle"
+        by_itself = head.reason is Reason.DEADLINE and transition.run.origin.plan.on_deadline == "settle"
         is_over = by_itself and not any(flight.settling for flight in head.flights.values())
     if is_over:
-        turn.resume()
+        transition.resume()

@@ -11,7 +11,7 @@ from sagaflow.core.engine import rollback
 from sagaflow.core.engine.advance import advance, cancel, resume_if_nobody_is_needed
 from sagaflow.core.engine.replies import on_outcome
 from sagaflow.core.engine.starts import begin, create
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.limits import clip
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Reply
 from sagaflow.core.protocol.plan import Kind, Plan
@@ -24,25 +24,25 @@ _BY_PARENT = "parent_rolls_back"
 # The child's side
 
 
-def create_child(saga: Saga[Any] | None, command: ChildCommand, now: float, uid: str) -> Turn:
+def create_child(saga: Saga[Any] | None, command: ChildCommand, now: float, uid: str) -> Transition:
     """Even a settle makes the run, so that the start which it has overtaken finds it rolled back."""
     origin = Origin(command.id, uid, command.saga, command.version, now, command.labels, Plan(), command.input)
     origin.parent, origin.correlation_id, origin.trace = command.parent, command.correlation_id, command.trace
     origin.context = command.context
-    turn = create(saga, origin, now)
-    turn.head.parent_round = (command.direction, command.round)
+    transition = create(saga, origin, now)
+    transition.head.parent_round = (command.direction, command.round)
     if command.direction is Direction.UNDO:
-        turn.end(Status.ABANDONED, "it was asked to roll back, and there is no record of what it did")
+        transition.end(Status.ABANDONED, "it was asked to roll back, and there is no record of what it did")
     elif not command.settle:
-        begin(turn)
-    return turn
+        begin(transition)
+    return transition
 
 
-def on_child_command(turn: Turn, command: ChildCommand) -> None:
-    head, order = turn.head, (command.direction, command.round)
-    if turn.run.origin.parent != command.parent or head.parent_round is None:
+def on_child_command(transition: Transition, command: ChildCommand) -> None:
+    head, order = transition.head, (command.direction, command.round)
+    if transition.run.origin.parent != command.parent or head.parent_round is None:
         return
-    turn.parent_is_owed |= head.status in AT_REST or head.stops > 0
+    transition.parent_is_owed |= head.status in AT_REST or head.stops > 0
     if order < head.parent_round:  # "do" sorts before "undo".
         return
     is_retry = order > head.parent_round and command.direction is head.parent_round[0]
@@ -50,15 +50,15 @@ def on_child_command(turn: Turn, command: ChildCommand) -> None:
     cause = Failure("", _BY_PARENT, f'its parent "{command.parent.id}" rolls back')
     if command.direction is Direction.UNDO and head.status is Status.COMPLETED:
         head.cause, head.watchers = cause, ()
-        rollback.begin(turn)
-        advance(turn)
+        rollback.begin(transition)
+        advance(transition)
     elif is_retry and head.status is Status.STOPPED:
-        turn.note("retry", by="its parent")
-        turn.resume(retry=True)
-        advance(turn)
+        transition.note("retry", by="its parent")
+        transition.resume(retry=True)
+        advance(transition)
     if command.settle and head.direction is Direction.DO and head.status not in FINAL and not head.cancel:
-        turn.note("cancel", by="its parent")
-        cancel(turn, cause)
+        transition.note("cancel", by="its parent")
+        cancel(transition, cause)
 
 
 def report_to_parent(run: RunState) -> ChildReport | None:
@@ -81,10 +81,14 @@ def report_to_parent(run: RunState) -> ChildReport | None:
 # The parent's side
 
 
-def on_child_report(turn: Turn, report: ChildReport) -> None:
-    head, calls = turn.head, turn.run.calls
+def on_child_report(transition: Transition, report: ChildReport) -> None:
+    head, calls = transition.head, transition.run.calls
     action = calls.get((report.step, Direction.DO))
-    if action is None or turn.planned(report.step).kind is not Kind.CHILD or report.child != turn.child_of(action):
+    if (
+        action is None
+        or transition.planned(report.step).kind is not Kind.CHILD
+        or report.child != transition.child_of(action)
+    ):
         return
     old = calls.get((report.step, Direction.UNDO), action)
     if old.outcome is not None or report.revision < max(old.child_revision or 0, action.child_revision or 0):
@@ -108,16 +112,16 @@ def on_child_report(turn: Turn, report: ChildReport) -> None:
         )
         if outcome is not Outcome.DONE:
             reply.code, reply.message = failure.code if failure else None, said
-        return on_outcome(turn, call, reply)
+        return on_outcome(transition, call, reply)
     flight = head.flights.get(call.step)
     if flight is None or head.status in FINAL or report.status in FINAL:
         return
     if report.reason != flight.stuck or (report.reason and said != old.message):
         call.message, flight.stuck = said, report.reason
-        turn.note("child", turn.put(call), said)
-        resume_if_nobody_is_needed(turn)
+        transition.note("child", transition.record_call(call), said)
+        resume_if_nobody_is_needed(transition)
     elif call != old:
-        turn.put(call)  # Its revision fences off the report of a stop that it has overtaken.
+        transition.record_call(call)  # Its revision fences off the report of a stop that it has overtaken.
 
 
 def _outcome(report: ChildReport, direction: Direction) -> Outcome | None:

@@ -1,8 +1,8 @@
 """Outcomes that a run cannot pass, and what it does about each: roll back, stop, or send the call again."""
 
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.state import Call, RunState
+from sagaflow.core.protocol.state import RunState, StepCall
 from sagaflow.core.protocol.status import IN_DOUBT, Direction, Failure, Outcome, Reason
 
 CHILD_STOPPED = "child_stopped"
@@ -10,7 +10,7 @@ CHILD_STOPPED = "child_stopped"
 _REASONS = {Outcome.FAILED: Reason.FAILED, Outcome.ERRORED: Reason.ERROR, Outcome.INVALID: Reason.DEFINITION_ERROR}
 
 
-def rolls_back(run: RunState, call: Call) -> bool:
+def rolls_back(run: RunState, call: StepCall) -> bool:
     """Whether the saga's policy answers this outcome with a rollback."""
     if call.outcome is Outcome.FAILED:
         policy = _on_failure(run, call)
@@ -19,80 +19,82 @@ def rolls_back(run: RunState, call: Call) -> bool:
     return policy == "compensate" and call.direction is Direction.DO and not run.point_of_no_return()
 
 
-def _on_failure(run: RunState, call: Call) -> str:
+def _on_failure(run: RunState, call: StepCall) -> str:
     step = run.origin.plan.find(call.step)
     return (step and step.on_failure) or run.origin.plan.on_failure
 
 
-def _passes(run: RunState, call: Call) -> bool:
+def _passes(run: RunState, call: StepCall) -> bool:
     if call.outcome is Outcome.FAILED and call.direction is Direction.DO:
         return _on_failure(run, call) == "continue"
     return call.outcome is Outcome.DONE
 
 
-def _troubles(turn: Turn) -> list[Call]:
-    return [call for call in map(turn.call, turn.head.ended) if not _passes(turn.run, call)]
+def _blocking_calls(transition: Transition) -> list[StepCall]:
+    return [call for call in map(transition.call, transition.head.ended) if not _passes(transition.run, call)]
 
 
-def doubts(turn: Turn) -> list[Call]:
-    return [call for call in map(turn.call, turn.head.ended) if call.outcome in IN_DOUBT]
+def calls_in_doubt(transition: Transition) -> list[StepCall]:
+    return [call for call in map(transition.call, transition.head.ended) if call.outcome in IN_DOUBT]
 
 
-def failure_of(call: Call) -> Failure:
+def failure_of(call: StepCall) -> Failure:
     return Failure(call.step, call.code or str(call.outcome), call.message or "")
 
 
-def cause_for_rollback(turn: Turn) -> Failure | None:
-    for call in _troubles(turn):
-        if call.outcome not in IN_DOUBT and rolls_back(turn.run, call):
+def cause_for_rollback(transition: Transition) -> Failure | None:
+    for call in _blocking_calls(transition):
+        if call.outcome not in IN_DOUBT and rolls_back(transition.run, call):
             return failure_of(call)
     return None
 
 
-def stopped_child(turn: Turn) -> tuple[Reason, Failure] | None:
-    for name, flight in turn.head.flights.items():
+def stopped_child(transition: Transition) -> tuple[Reason, Failure] | None:
+    for name, flight in transition.head.flights.items():
         if flight.stuck:
-            return flight.stuck, Failure(name, CHILD_STOPPED, turn.call(name).message or "")
+            return flight.stuck, Failure(name, CHILD_STOPPED, transition.call(name).message or "")
     return None
 
 
-def stop_at(turn: Turn, call: Call) -> None:
+def stop_at(transition: Transition, call: StepCall) -> None:
     reason = _REASONS.get(call.outcome or Outcome.UNKNOWN, Reason.UNKNOWN)
     if call.direction is Direction.UNDO and reason in (Reason.FAILED, Reason.ERROR):
         reason = Reason.COMPENSATION_FAILED
-    turn.stop(reason, failure_of(call))
+    transition.stop(reason, failure_of(call))
 
 
-def stop_if_held(turn: Turn, calls: list[Call]) -> bool:
+def stop_if_blocked(transition: Transition, calls: list[StepCall]) -> bool:
     """Stop at the first of these calls, or else at a child that is stopped. Returns whether it did."""
     if calls:
-        stop_at(turn, calls[0])
-    elif child := stopped_child(turn):
-        turn.stop(*child)
+        stop_at(transition, calls[0])
+    elif child := stopped_child(transition):
+        transition.stop(*child)
     else:
         return False
     return True
 
 
-def clear_the_way(turn: Turn) -> bool:
+def resend_or_stop(transition: Transition) -> bool:
     """Send again what a retry covers or a settle blocked. If anything else is in the way, stop and return False."""
-    if turn.pick_up():
-        _retry(turn)
-    troubles = _troubles(turn)
-    if troubles or turn.head.flights:
-        if stop_if_held(turn, doubts(turn) or [call for call in troubles if call.outcome is not Outcome.BLOCKED]):
+    if transition.finish_resuming():
+        _retry(transition)
+    blocking = _blocking_calls(transition)
+    if blocking or transition.head.flights:
+        if stop_if_blocked(
+            transition, calls_in_doubt(transition) or [call for call in blocking if call.outcome is not Outcome.BLOCKED]
+        ):
             return False
-        for call in troubles:
-            turn.send_again(call)
+        for call in blocking:
+            transition.send_again(call)
     return True
 
 
-def _retry(turn: Turn) -> None:
+def _retry(transition: Transition) -> None:
     # A new round could run a step again whose failure the chain has already acted on. So ask first.
-    ask_first = bool(turn.head.following)
-    for name, flight in list(turn.head.flights.items()):
+    ask_first = bool(transition.head.following)
+    for name, flight in list(transition.head.flights.items()):
         # A child is retried only from a stop that the person has seen.
-        if flight.stuck or turn.planned(name).kind in (Kind.STEP, Kind.ROLLBACK):
-            turn.settle(name) if ask_first else turn.send_again(turn.call(name))
-    for call in _troubles(turn):
-        turn.send_again(call, settle=ask_first)
+        if flight.stuck or transition.planned(name).kind in (Kind.STEP, Kind.ROLLBACK):
+            transition.settle(name) if ask_first else transition.send_again(transition.call(name))
+    for call in _blocking_calls(transition):
+        transition.send_again(call, settle=ask_first)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from sagaflow.core.definition.saga import Saga
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.head import Lock
 from sagaflow.core.protocol.limits import MAX_LOCKS, Line, describe
@@ -23,41 +23,41 @@ Number = TypeVar("Number", int, float)
 _KEYS = TypeAdapter(list[Line])
 
 
-def take(turn: Turn) -> bool:
+def take(transition: Transition) -> bool:
     """Whether the run has all its locks. If not, it is now pending."""
-    head = turn.head
+    head = transition.head
     held = head.locks or ()
     for exclusive in (True, False):
         needed = [lock for lock in head.wanted or () if (lock.limit is None) == exclusive]
         if needed and not any((lock.limit is None) == exclusive for lock in held):
             # No two turns have one revision, and within a turn the stops tell one request from the next.
-            epoch = head.queued = 2 * (turn.run.revision + head.stops) + exclusive
+            epoch = head.queued = 2 * (transition.run.revision + head.stops) + exclusive
             head.status, head.locks = Status.PENDING, (*held, *(replace(lock, epoch=epoch) for lock in needed))
-            timeout = None if _has_begun(turn) else _least(*(lock.timeout for lock in needed))
-            head.lock_until = timeout and turn.now + timeout
-            turn.note("queued", text=f"for {names(needed)}")
+            timeout = None if _has_begun(transition) else _least(*(lock.timeout for lock in needed))
+            head.lock_until = timeout and transition.now + timeout
+            transition.note("queued", text=f"for {names(needed)}")
             return False
     return True
 
 
-def _has_begun(turn: Turn) -> bool:
+def _has_begun(transition: Transition) -> bool:
     """A run that queues again after a stop has done work, which a long line is no reason to undo."""
-    return any(turn.planned(name).kind is not Kind.ROLLBACK for name, _ in turn.run.calls)
+    return any(transition.planned(name).kind is not Kind.ROLLBACK for name, _ in transition.run.calls)
 
 
 def _least(*numbers: Number | None) -> Number | None:
     return min(filter(None, numbers), default=None)
 
 
-def on_grant(turn: Turn, epoch: int) -> bool:
+def on_grant(transition: Transition, epoch: int) -> bool:
     """Whether this is the grant that the run is waiting for."""
-    head = turn.head
+    head = transition.head
     if head.queued != epoch:
         return False
-    turn.note("locked", text=names([lock for lock in head.locks or () if lock.epoch == epoch]))
+    transition.note("locked", text=names([lock for lock in head.locks or () if lock.epoch == epoch]))
     head.queued = head.lock_until = None
     head.resuming = head.resuming or "onward"  # The timers of anything in flight stood still in the line.
-    turn.resume()
+    transition.resume()
     return True
 
 
@@ -65,10 +65,10 @@ def names(locks: list[Lock]) -> str:
     return ", ".join(f'"{lock.key}"' for lock in locks[:5]) + (" and more" if len(locks) > 5 else "")
 
 
-def wanted(turn: Turn, saga: Saga[Any]) -> tuple[Lock, ...]:
+def wanted(transition: Transition, saga: Saga[Any]) -> tuple[Lock, ...]:
     """Where two rules give one key, the stricter limit and time-out hold."""
     found: dict[tuple[str, bool], Lock] = {}
-    input = turn.data().input
+    input = transition.data().input
     for rule in saga.locks:
         try:
             given = rule.keys(input)

@@ -6,111 +6,111 @@ run's status, but moves a stopped run only if that was waiting for nothing else.
 
 from sagaflow.core.engine.advance import resume_if_nobody_is_needed
 from sagaflow.core.engine.failure_policy import failure_of, rolls_back, stop_at
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.messages import Reply
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.state import Call, clone
+from sagaflow.core.protocol.state import StepCall, clone
 from sagaflow.core.protocol.status import FINAL, IN_DOUBT, MOVING, NOT_DONE, Cancel, Direction, Outcome, Status
 
 
-def on_reply(turn: Turn, reply: Reply) -> None:
-    call = turn.run.calls.get((reply.step, reply.direction))
+def on_reply(transition: Transition, reply: Reply) -> None:
+    call = transition.run.calls.get((reply.step, reply.direction))
     if call is None or reply.round > call.round or Outcome.SKIPPED in (reply.outcome, call.outcome):
         return
-    planned = turn.planned(reply.step)
+    planned = transition.planned(reply.step)
     if planned.contract != reply.contract or planned.kind not in (Kind.STEP, Kind.ROLLBACK):
         return
     if reply.round < call.round and reply.outcome is not Outcome.DONE:
         return
     if reply.outcome is not Outcome.ALIVE and reply.outcome is not Outcome.RETRYING:
-        on_outcome(turn, call, reply)
-    elif call.outcome is None and call.step in turn.head.flights:
-        _on_progress(turn, call, reply)
+        on_outcome(transition, call, reply)
+    elif call.outcome is None and call.step in transition.head.flights:
+        _on_progress(transition, call, reply)
 
 
-def _on_progress(turn: Turn, call: Call, reply: Reply) -> None:
-    flight, wait = turn.head.flights[call.step], reply.wait or 0
+def _on_progress(transition: Transition, call: StepCall, reply: Reply) -> None:
+    flight, wait = transition.head.flights[call.step], reply.wait or 0
     if reply.code == "deferred" and not reply.attempts:
         if call.message != reply.message:
-            turn.note("deferred", _record(turn, call, reply), reply.message)
+            transition.note("deferred", _record(transition, call, reply), reply.message)
     elif reply.outcome is Outcome.RETRYING and reply.attempts > call.attempts:
         # The history takes each of the first attempts, then fewer, so that endless retries do not fill it.
         sampled = reply.attempts <= 20 or reply.attempts.bit_length() > call.attempts.bit_length()
         if sampled:
             text = f"attempt {reply.attempts}, next in {wait:.3g} s: {reply.message or reply.code}"
-            turn.note("retrying", _record(turn, call, reply), text)
-    if turn.head.status in MOVING:
-        flight.deadline_at = max(flight.deadline_at or 0, turn.now + wait + turn.patience(call.step).deadline)
+            transition.note("retrying", _record(transition, call, reply), text)
+    if transition.head.status in MOVING:
+        flight.deadline_at = max(flight.deadline_at or 0, transition.now + wait + transition.policy(call.step).deadline)
         if not flight.settling:
-            turn.wait_for_reply(call.step, after=wait)
+            transition.wait_for_reply(call.step, after=wait)
 
 
-def on_outcome(turn: Turn, old: Call, reply: Reply) -> None:
-    head = turn.head
-    if (call := _learn(turn, old, reply)) is None or call.direction is not head.direction:
+def on_outcome(transition: Transition, old: StepCall, reply: Reply) -> None:
+    head = transition.head
+    if (call := _learn(transition, old, reply)) is None or call.direction is not head.direction:
         return
     flight = head.flights.get(call.step)
     if flight:
-        turn.land(call.step)
+        transition.mark_ended(call.step)
     if call.step not in head.ended or head.status in FINAL:
         return
     if head.following and call.outcome is not Outcome.FORGOTTEN:
         # The participant has closed the call and stored no hop, so the chain ends here.
         head.following = None
-        turn.note("taken_over", call)
+        transition.note("taken_over", call)
     if call.outcome in IN_DOUBT:
         unasked = head.status in MOVING and flight and not flight.settling
-        if unasked and not head.cancel and not head.cause and rolls_back(turn.run, call):
+        if unasked and not head.cancel and not head.cause and rolls_back(transition.run, call):
             head.cancel, head.cause = Cancel.REQUESTED, failure_of(call)
         if head.status is Status.STOPPED:
-            return stop_at(turn, call)
-    resume_if_nobody_is_needed(turn)
+            return stop_at(transition, call)
+    resume_if_nobody_is_needed(transition)
 
 
-def _learn(turn: Turn, call: Call, reply: Reply) -> Call | None:
+def _learn(transition: Transition, call: StepCall, reply: Reply) -> StepCall | None:
     """Record the outcome if it is news, and flag the run if it contradicts what the run was told before."""
     if call.outcome is Outcome.DONE:
         if call.resolved_by and reply.outcome in NOT_DONE:
-            _flag(turn, call, f"was resolved as done by {call.resolved_by}, but then answered {reply.outcome}")
+            _flag(transition, call, f"was resolved as done by {call.resolved_by}, but then answered {reply.outcome}")
         elif call.resolved_by and reply.outcome is Outcome.DONE:
             if call.direction is Direction.DO and reply.result != call.result:
-                _flag(turn, call, f"answered with another result than the one that {call.resolved_by} gave")
+                _flag(transition, call, f"answered with another result than the one that {call.resolved_by} gave")
             else:
-                _confirm(turn, call, reply)
+                _confirm(transition, call, reply)
         return None
     if call.outcome in NOT_DONE:
         if call.resolved_by and reply.outcome in NOT_DONE:
-            _confirm(turn, call, reply)
+            _confirm(transition, call, reply)
         if reply.outcome is not Outcome.DONE:
             return None
         said = f"was resolved as not done by {call.resolved_by}" if call.resolved_by else f"was {call.outcome}"
-        _flag(turn, call, f"{said}, but then answered done")
+        _flag(transition, call, f"{said}, but then answered done")
     elif call.outcome in IN_DOUBT and reply.outcome in IN_DOUBT:
         return None
-    call = _record(turn, call, reply)
+    call = _record(transition, call, reply)
     call.outcome, call.resolved_by = reply.outcome, None
     if reply.outcome is Outcome.DONE:
         call.result = reply.result
-    elif reply.outcome is Outcome.FAILED and turn.planned(call.step).kind is not Kind.CHILD:
+    elif reply.outcome is Outcome.FAILED and transition.planned(call.step).kind is not Kind.CHILD:
         call.failed_round = call.round  # For a child it would change the id, which must still find the failed run.
-    turn.note(reply.outcome.value, call, reply.message)
+    transition.note(reply.outcome.value, call, reply.message)
     return call
 
 
-def _confirm(turn: Turn, call: Call, reply: Reply) -> None:
+def _confirm(transition: Transition, call: StepCall, reply: Reply) -> None:
     """The participant agrees with the person, so the outcome can no longer be resolved the other way."""
-    call = _record(turn, call, reply)
+    call = _record(transition, call, reply)
     call.resolved_by = None
-    turn.note(reply.outcome.value, call, reply.message)
+    transition.note(reply.outcome.value, call, reply.message)
 
 
-def _record(turn: Turn, call: Call, reply: Reply) -> Call:
+def _record(transition: Transition, call: StepCall, reply: Reply) -> StepCall:
     call = clone(call)
     call.key, call.attempts = reply.key or call.key, reply.attempts
     call.code, call.message = reply.code, reply.message
-    return turn.put(call)
+    return transition.record_call(call)
 
 
-def _flag(turn: Turn, call: Call, problem: str) -> None:
+def _flag(transition: Transition, call: StepCall, problem: str) -> None:
     what = "step" if call.direction is Direction.DO else "the compensation of step"
-    turn.flag(call, f'{what} "{call.step}" {problem}')
+    transition.flag(call, f'{what} "{call.step}" {problem}')

@@ -5,37 +5,37 @@
 - Compensations go in reverse, one at a time. They need none of the definition's code.
 """
 
-from sagaflow.core.engine.failure_policy import clear_the_way, doubts, stop_if_held
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.failure_policy import calls_in_doubt, resend_or_stop, stop_if_blocked
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.plan import LOCAL
 from sagaflow.core.protocol.status import Direction, Status
 
 
-def prepare(turn: Turn) -> bool:
+def prepare(transition: Transition) -> bool:
     """Settle what is in flight. Returns whether every outcome is known, so that the rollback may begin."""
-    head, retrying = turn.head, turn.pick_up()
+    head, retrying = transition.head, transition.finish_resuming()
     for name, flight in list(head.flights.items()):
         if retrying and flight.stuck:
-            turn.send_again(turn.call(name), settle=True)  # The new round retries the child.
+            transition.send_again(transition.call(name), settle=True)  # The new round retries the child.
         elif retrying or not (flight.settling or flight.insisted):
-            turn.settle(name)
-    for call in doubts(turn) if retrying else ():
-        turn.send_again(call, settle=bool(head.following))
+            transition.settle(name)
+    for call in calls_in_doubt(transition) if retrying else ():
+        transition.send_again(call, settle=bool(head.following))
         head.flights[call.step].insisted = True
-    return not stop_if_held(turn, doubts(turn)) and not head.flights
+    return not stop_if_blocked(transition, calls_in_doubt(transition)) and not head.flights
 
 
-def begin(turn: Turn) -> None:
-    head = turn.head
-    group = turn.run.origin.plan.groups.get(head.position, ())
+def begin(transition: Transition) -> None:
+    head = transition.head
+    group = transition.run.origin.plan.groups.get(head.position, ())
     head.position, head.cursors, head.ended = head.position + len(group) - 1, {}, ()
     head.status, head.direction = Status.COMPENSATING, Direction.UNDO
-    turn.note("rolling_back")
+    transition.note("rolling_back")
 
 
-def undo_next(turn: Turn) -> None:
-    head, run = turn.head, turn.run
-    if not clear_the_way(turn) or head.flights:
+def undo_next(transition: Transition) -> None:
+    head, run = transition.head, transition.run
+    if not resend_or_stop(transition) or head.flights:
         return
     head.ended = ()
     while head.position >= 0:
@@ -44,6 +44,6 @@ def undo_next(turn: Turn) -> None:
         for index in reversed(range(left)):
             if run.is_done(name := step.item(index)):
                 head.cursors = {step.name: index}
-                return turn.send_first(name)
+                return transition.send_first(name)
         head.position -= 1
-    turn.end(Status.COMPENSATED)
+    transition.end(Status.COMPENSATED)

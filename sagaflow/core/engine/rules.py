@@ -13,7 +13,7 @@ from sagaflow.core.engine import children, locks, starts, timers
 from sagaflow.core.engine.actions import act
 from sagaflow.core.engine.advance import advance
 from sagaflow.core.engine.replies import on_reply
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.errors import Conflict, InvalidInput, NotFound, Refused, SagaflowError
 from sagaflow.core.protocol.messages import (
     Action,
@@ -23,8 +23,8 @@ from sagaflow.core.protocol.messages import (
     Envelope,
     Marker,
     Query,
-    Question,
     Reply,
+    Request,
     Start,
 )
 from sagaflow.core.protocol.report import report
@@ -53,7 +53,7 @@ class Grant:
 
 
 Message: TypeAlias = Start | Query | Action | Reply | Marker | ChildCommand | ChildReport
-Event: TypeAlias = Message | Wake | Redelivery | Grant
+RunInput: TypeAlias = Message | Wake | Redelivery | Grant
 Definitions: TypeAlias = Mapping[str, Mapping[int, Saga[Any]]]
 
 
@@ -71,7 +71,7 @@ _ERRORS: dict[type, Literal["conflict", "invalid", "not_found", "refused", "behi
 
 
 @dataclass
-class Transition:
+class TransitionResult:
     run: RunState | None
     """The run afterwards. Its head says when to wake it next."""
     changed: bool = False
@@ -84,48 +84,50 @@ class Transition:
 def apply(
     definitions: Definitions,
     run: RunState | None,
-    events: Iterable[Event],
+    inputs: Iterable[RunInput],
     now: float,
     uid: str,
     *,
     chained: bool = False,
-) -> Transition:
+) -> TransitionResult:
     """Apply events that all name one run id. `uid` is used if they create the run.
 
     `chained` says that the caller is a first participant, which starts choreographed runs and no others.
     """
-    result = Transition(run)
-    turn = Turn(_find(definitions, run.origin.saga, run.origin.version), run, now) if run else None
-    for event in events:
+    result = TransitionResult(run)
+    transition = Transition(_find(definitions, run.origin.saga, run.origin.version), run, now) if run else None
+    for input in inputs:
         try:
-            if turn is None:
-                turn = _create(definitions, event, now, uid, chained, result)
-            elif isinstance(event, Start):
-                starts.check_repeat(turn.saga, turn.run.origin, event)
-            if turn:
-                _on_event(turn, event, result)
-                timers.schedule(turn)
+            if transition is None:
+                transition = _create(definitions, input, now, uid, chained, result)
+            elif isinstance(input, Start):
+                starts.check_repeat(transition.saga, transition.run.origin, input)
+            if transition:
+                _on_input(transition, input, result)
+                timers.schedule(transition)
         except (Conflict, InvalidInput, NotFound, Refused, _Behind) as error:
-            refuse(result, event, error)
-    if turn:
-        result.messages += turn.messages
+            refuse(result, input, error)
+    if transition:
+        result.messages += transition.messages
         result.entry = (
-            turn.entry if turn.entry.notes or turn.entry.calls or turn.entry.inputs or turn.entry.origin else None
+            transition.entry
+            if transition.entry.notes or transition.entry.calls or transition.entry.inputs or transition.entry.origin
+            else None
         )
-        if run is None or result.entry or turn.head != run.head:
-            turn.head.updated_at = now
-            turn.run.revision += 1
-            result.run, result.changed = turn.run, True
-        if turn.parent_is_owed and (news := children.report_to_parent(turn.run)):
+        if run is None or result.entry or transition.head != run.head:
+            transition.head.updated_at = now
+            transition.run.revision += 1
+            result.run, result.changed = transition.run, True
+        if transition.parent_is_owed and (news := children.report_to_parent(transition.run)):
             result.messages.append(news)
     return result
 
 
-def refuse(result: Transition, event: Event, error: SagaflowError) -> None:
-    if isinstance(event, Reply) or (isinstance(event, Start) and not event.probe):
-        result.rejected.append((event, str(error)))
-    if isinstance(event, Start | Query | Action) and event.client:
-        answer = Answer(client=event.client, request=event.request, error=_ERRORS[type(error)], message=str(error))
+def refuse(result: TransitionResult, input: RunInput, error: SagaflowError) -> None:
+    if isinstance(input, Reply) or (isinstance(input, Start) and not input.probe):
+        result.rejected.append((input, str(error)))
+    if isinstance(input, Start | Query | Action) and input.client:
+        answer = Answer(client=input.client, request=input.request, error=_ERRORS[type(error)], message=str(error))
         result.messages.append(answer)
 
 
@@ -134,90 +136,92 @@ def _find(definitions: Definitions, saga: str, version: int) -> Saga[Any] | None
 
 
 def _create(
-    definitions: Definitions, event: Event, now: float, uid: str, chained: bool, result: Transition
-) -> Turn | None:
-    if isinstance(event, Start) and not event.probe:
-        if not definitions.get(event.saga):
-            raise NotFound(f'This orchestrator has no saga "{event.saga}". Check the name and the namespace.')
-        origin = starts.origin_for(definitions[event.saga], event, now, uid)
+    definitions: Definitions, input: RunInput, now: float, uid: str, chained: bool, result: TransitionResult
+) -> Transition | None:
+    if isinstance(input, Start) and not input.probe:
+        if not definitions.get(input.saga):
+            raise NotFound(f'This orchestrator has no saga "{input.saga}". Check the name and the namespace.')
+        origin = starts.origin_for(definitions[input.saga], input, now, uid)
         # A first participant holds no pending runs, so it passes on a start that is too new for it.
-        choreographed = bool(origin.plan.choreographed if origin.plan.steps else event.choreographed)
+        choreographed = bool(origin.plan.choreographed if origin.plan.steps else input.choreographed)
         if choreographed != chained or (chained and not origin.plan.steps):
             # It names the version, so that a process with only older ones does not pass it back.
-            result.messages.append(replace(event, choreographed=choreographed, version=origin.version))
+            result.messages.append(replace(input, choreographed=choreographed, version=origin.version))
             return None
-        turn = starts.create(_find(definitions, origin.saga, origin.version), origin, now)
-        starts.begin(turn)
-        return turn
-    if isinstance(event, ChildCommand):
-        return children.create_child(_find(definitions, event.saga, event.version), event, now, uid)
-    if isinstance(event, Reply) and event.hop and (first := event.hop.entry.origin):
-        if (first.saga, first.id, first.uid) != (event.saga, event.id, event.uid):
+        transition = starts.create(_find(definitions, origin.saga, origin.version), origin, now)
+        starts.begin(transition)
+        return transition
+    if isinstance(input, ChildCommand):
+        return children.create_child(_find(definitions, input.saga, input.version), input, now, uid)
+    if isinstance(input, Reply) and input.hop and (first := input.hop.entry.origin):
+        if (first.saga, first.id, first.uid) != (input.saga, input.id, input.uid):
             raise InvalidInput("The hop is of another run than the reply that carries it.")
-        return begin_following(_find(definitions, first.saga, first.version), event.hop, now)
-    if isinstance(event, Action) or (isinstance(event, Query) and not event.chained):
-        raise _no_run(event)
+        return begin_following(_find(definitions, first.saga, first.version), input.hop, now)
+    if isinstance(input, Action) or (isinstance(input, Query) and not input.chained):
+        raise _no_run(input)
     return None
 
 
-def _no_run(question: Query | Action) -> NotFound:
-    return NotFound(f'Saga "{question.saga}" has no run "{question.id}". Check the id and the namespace.')
+def _no_run(request: Query | Action) -> NotFound:
+    return NotFound(f'Saga "{request.saga}" has no run "{request.id}". Check the id and the namespace.')
 
 
-def _on_event(turn: Turn, event: Event, result: Transition) -> None:
-    origin = turn.run.origin
-    match event:
-        case Reply() if event.uid == origin.uid:  # The uid tells this run from an earlier one that had the same id.
-            if event.hop and origin.plan.choreographed:
-                follow(turn, event.hop)
-            on_reply(turn, event)
-        case Reply() if event.hop and event.hop.head.status in AT_REST:
-            raise Conflict(f'This choreographed run is not recorded, because another run has the id "{event.id}".')
+def _on_input(transition: Transition, input: RunInput, result: TransitionResult) -> None:
+    origin = transition.run.origin
+    match input:
+        case Reply() if input.uid == origin.uid:  # The uid tells this run from an earlier one that had the same id.
+            if input.hop and origin.plan.choreographed:
+                follow(transition, input.hop)
+            on_reply(transition, input)
+        case Reply() if input.hop and input.hop.head.status in AT_REST:
+            raise Conflict(f'This choreographed run is not recorded, because another run has the id "{input.id}".')
         case Start():
-            existed = True if turn.run.revision else None
-            if event.client and turn.head.status not in AT_REST:
-                result.messages.append(Answer(client=event.client, request=event.request, existed=existed))
-            _watch(turn, event, existed)
+            existed = True if transition.run.revision else None
+            if input.client and transition.head.status not in AT_REST:
+                result.messages.append(Answer(client=input.client, request=input.request, existed=existed))
+            _watch(transition, input, existed)
         case Query() | Action():
-            _on_question(turn, event)
-        case Marker() if event.uid == origin.uid:
-            timers.on_marker(turn, event)
+            _on_request(transition, input)
+        case Marker() if input.uid == origin.uid:
+            timers.on_marker(transition, input)
         case Wake():
-            timers.on_wake(turn)
+            timers.on_wake(transition)
         case Redelivery():
-            timers.on_redelivery(turn)
-        case Grant() if locks.on_grant(turn, event.epoch):
-            advance(turn)
-            timers.announce_again(turn)
+            timers.on_redelivery(transition)
+        case Grant() if locks.on_grant(transition, input.epoch):
+            advance(transition)
+            timers.announce_again(transition)
         case ChildCommand():
-            children.on_child_command(turn, event)
-        case ChildReport() if event.uid == origin.uid:
-            children.on_child_report(turn, event)
+            children.on_child_command(transition, input)
+        case ChildReport() if input.uid == origin.uid:
+            children.on_child_report(transition, input)
 
 
-def _on_question(turn: Turn, question: Query | Action) -> None:
-    if turn.run.origin.saga != question.saga:
-        raise _no_run(question)
-    if isinstance(question, Query):
-        return _watch(turn, question) if question.wait else _report(turn, question)
-    if turn.head.following and (question.stop or 0) > turn.head.stops:
-        raise _Behind(f'The record of run "{question.id}" has not reached stop {question.stop} yet. Try again.')
-    act(turn, question)
-    _report(turn, question)
+def _on_request(transition: Transition, request: Query | Action) -> None:
+    if transition.run.origin.saga != request.saga:
+        raise _no_run(request)
+    if isinstance(request, Query):
+        return _watch(transition, request) if request.wait else _report(transition, request)
+    if transition.head.following and (request.stop or 0) > transition.head.stops:
+        raise _Behind(f'The record of run "{request.id}" has not reached stop {request.stop} yet. Try again.')
+    act(transition, request)
+    _report(transition, request)
 
 
-def _watch(turn: Turn, question: Question, existed: bool | None = None) -> None:
-    if not question.client:
+def _watch(transition: Transition, request: Request, existed: bool | None = None) -> None:
+    if not request.client:
         return
-    watcher = (question.client, question.request)
-    if turn.head.status in AT_REST:
-        _report(turn, question, existed)
-    if watcher not in turn.head.watchers and (turn.head.status not in AT_REST or not turn.run.revision):
-        turn.head.watchers = (*turn.head.watchers[1 - MAX_WATCHERS :], watcher)
+    watcher = (request.client, request.request)
+    if transition.head.status in AT_REST:
+        _report(transition, request, existed)
+    if watcher not in transition.head.watchers and (
+        transition.head.status not in AT_REST or not transition.run.revision
+    ):
+        transition.head.watchers = (*transition.head.watchers[1 - MAX_WATCHERS :], watcher)
 
 
-def _report(turn: Turn, question: Question, existed: bool | None = None) -> None:
-    if question.client:
-        turn.messages.append(
-            Answer(client=question.client, request=question.request, run=report(turn.run), existed=existed)
+def _report(transition: Transition, request: Request, existed: bool | None = None) -> None:
+    if request.client:
+        transition.messages.append(
+            Answer(client=request.client, request=request.request, run=report(transition.run), existed=existed)
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.engine.advance import CODE_RECHECK, advance
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.errors import Conflict, InvalidInput
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.limits import describe
@@ -42,28 +42,28 @@ def _with_plan(origin: Origin, saga: Saga[Any]) -> Origin:
     return origin
 
 
-def create(saga: Saga[Any] | None, origin: Origin, now: float) -> Turn:
+def create(saga: Saga[Any] | None, origin: Origin, now: float) -> Transition:
     """The run, recorded and not yet moved."""
-    turn = Turn(saga, RunState(origin, Head(Status.PENDING, now)), now)
-    turn.entry.origin = origin
-    turn.note("started", text=f'by run "{origin.parent.id}"' if origin.parent else None)
-    return turn
+    transition = Transition(saga, RunState(origin, Head(Status.PENDING, now)), now)
+    transition.entry.origin = origin
+    transition.note("started", text=f'by run "{origin.parent.id}"' if origin.parent else None)
+    return transition
 
 
-def begin(turn: Turn) -> None:
-    origin, saga = turn.run.origin, turn.saga
+def begin(transition: Transition) -> None:
+    origin, saga = transition.run.origin, transition.saga
     if saga is None:
-        turn.head.check_at = turn.now + CODE_RECHECK
+        transition.head.check_at = transition.now + CODE_RECHECK
         return
-    turn.resume()
+    transition.resume()
     if not origin.plan.steps:  # Its input has not been through its model yet.
         try:
-            turn.run.origin = turn.entry.origin = _with_plan(origin, saga)
+            transition.run.origin = transition.entry.origin = _with_plan(origin, saga)
         except InvalidInput as error:
-            turn.run.origin = turn.entry.origin = replace(origin, plan=saga.plan)
+            transition.run.origin = transition.entry.origin = replace(origin, plan=saga.plan)
             failure = Failure(saga.plan.steps[0].name, Reason.DEFINITION_ERROR.value, describe(error))
-            return turn.stop(Reason.DEFINITION_ERROR, failure)
-    advance(turn)
+            return transition.stop(Reason.DEFINITION_ERROR, failure)
+    advance(transition)
 
 
 def check_repeat(saga: Saga[Any] | None, origin: Origin, start: Start) -> None:

@@ -5,14 +5,14 @@ from typing import Any
 
 from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.saga import Saga, Stage
-from sagaflow.core.protocol.head import Flight
+from sagaflow.core.protocol.head import InFlightCall
 from sagaflow.core.protocol.keys import child_id, idempotency_key, record_key
 from sagaflow.core.protocol.messages import Answer, ChildCommand, Command, Envelope, Event
 from sagaflow.core.protocol.payload import Json
-from sagaflow.core.protocol.plan import LOCAL, Kind, Patience, PlannedStep
+from sagaflow.core.protocol.plan import LOCAL, Kind, PlannedStep, StepPolicy
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.secrets import mask
-from sagaflow.core.protocol.state import OUTPUT, Call, Entry, Note, Parent, RunState, clone
+from sagaflow.core.protocol.state import OUTPUT, Entry, Note, Parent, RunState, StepCall, clone
 from sagaflow.core.protocol.status import MOVING, NOT_DONE, Cancel, Direction, Failure, Outcome, Reason, Status
 
 FIRST_RESEND = 10.0
@@ -20,7 +20,7 @@ LONGEST_RESEND = 6 * 3600.0
 MAX_FLAGS = 20
 
 
-class Turn:
+class Transition:
     def __init__(self, saga: Saga[Any] | None, run: RunState, now: float) -> None:
         self.saga = saga
         self.now = now
@@ -38,11 +38,11 @@ class Turn:
         assert step
         return step
 
-    def patience(self, name: str) -> Patience:
+    def policy(self, name: str) -> StepPolicy:
         step = self.planned(name)
         return step.undo if step.undo and self.head.direction is Direction.UNDO else step.do
 
-    def call(self, name: str) -> Call:
+    def call(self, name: str) -> StepCall:
         return self.run.calls[name, self.head.direction]
 
     def stage(self, step: PlannedStep) -> Stage | None:
@@ -57,39 +57,39 @@ class Turn:
         origin, calls = self.run.origin, self.run.calls
         return RunData(origin.id, self.saga.input, origin.input, lambda name: calls.get((name, Direction.DO)))
 
-    def child_of(self, call: Call) -> str:
+    def child_of(self, call: StepCall) -> str:
         origin = self.run.origin
         return child_id(origin.id, origin.uid, call.step, self.run.calls[call.step, Direction.DO].failed_round)
 
     # Recording
 
-    def note(self, event: str, call: Call | None = None, text: str | None = None, by: str | None = None) -> None:
+    def note(self, event: str, call: StepCall | None = None, text: str | None = None, by: str | None = None) -> None:
         step, direction = (call.step, call.direction) if call else (None, None)
         self.entry.notes.append(Note(self.now, event, step, direction, text, by))
 
-    def put(self, call: Call) -> Call:
+    def record_call(self, call: StepCall) -> StepCall:
         self.run.calls[call.step, call.direction] = call
         self.entry.calls.append(call)
         return call
 
-    def freeze(self, name: str, value: Json) -> None:
+    def freeze_input(self, name: str, value: Json) -> None:
         self.run.inputs[name] = self.entry.inputs[name] = value
 
-    def land(self, name: str) -> None:
+    def mark_ended(self, name: str) -> None:
         """The call in flight has an outcome."""
         del self.head.flights[name]
         self.head.ended += (name,)
 
-    def conclude(
+    def end_local_call(
         self, name: str, outcome: Outcome, *, result: Json = None, code: str | None = None, message: str | None = None
     ) -> None:
         """End a wait or a sleep."""
         call = clone(self.call(name))
         call.outcome, call.result, call.code, call.message = outcome, result, code, message
-        self.note(outcome.value, self.put(call), message)
-        self.land(name)
+        self.note(outcome.value, self.record_call(call), message)
+        self.mark_ended(name)
 
-    def flag(self, call: Call | None, text: str) -> None:
+    def flag(self, call: StepCall | None, text: str) -> None:
         if text not in self.head.flags and len(self.head.flags) < MAX_FLAGS:
             self.head.flags += (text,)
             self.note("flagged", call, text)
@@ -101,23 +101,23 @@ class Turn:
     # Sending
 
     def send_first(self, name: str) -> None:
-        self._launch(self.put(Call(name, self.head.direction, self.now)), settle=False)
+        self._launch(self.record_call(StepCall(name, self.head.direction, self.now)), settle=False)
 
-    def send_again(self, old: Call, *, settle: bool = False) -> None:
+    def send_again(self, old: StepCall, *, settle: bool = False) -> None:
         """Open a new round, which fences off every command of the rounds before."""
         head, nothing_happened = self.head, old.outcome in NOT_DONE
-        call = Call(old.step, old.direction, self.now if nothing_happened else old.sent_at, old.round + 1)
+        call = StepCall(old.step, old.direction, self.now if nothing_happened else old.sent_at, old.round + 1)
         call.failed_round, call.key = old.failed_round, old.key
         # A new round moves a stopped child on to the next, odd, revision. So the report of that stop is stale.
         call.child_revision = old.child_revision and old.child_revision | 1
         if old.outcome is Outcome.FAILED or (nothing_happened and self.planned(old.step).kind is Kind.CHILD):
             call.failed_round, call.key, call.child_revision = old.round, None, None
         head.ended = tuple(name for name in head.ended if name != old.step)
-        self._launch(self.put(call), settle=settle)
+        self._launch(self.record_call(call), settle=settle)
 
     def settle(self, name: str) -> None:
         if self.planned(name).kind in LOCAL:
-            self.conclude(name, Outcome.BLOCKED)
+            self.end_local_call(name, Outcome.BLOCKED)
         else:
             self._launch(self.call(name), settle=True)
 
@@ -125,9 +125,9 @@ class Turn:
         """Ask the participant not to move a choreographed run on. If the chain gets there first, the run resumes."""
         self.messages.append(replace(self._command(self.planned(name), self.call(name), False), hold=True))
 
-    def _launch(self, call: Call, *, settle: bool) -> None:
+    def _launch(self, call: StepCall, *, settle: bool) -> None:
         step, name = self.planned(call.step), call.step
-        flight = self.head.flights[name] = Flight(settling=settle)
+        flight = self.head.flights[name] = InFlightCall(settling=settle)
         text = f"round {call.round}" if call.round > 1 else None
         if step.kind in LOCAL:
             until = self.run.inputs[name] if step.kind is Kind.SLEEP else step.timeout and self.now + step.timeout
@@ -136,7 +136,7 @@ class Turn:
         if step.kind is Kind.CHILD:
             text = f'child run "{self.child_of(call)}"'
         else:
-            flight.deadline_at = self.now + self.patience(name).deadline
+            flight.deadline_at = self.now + self.policy(name).deadline
         self.note("settling" if settle else "sent", call, text)
         self.send(name)
 
@@ -149,7 +149,7 @@ class Turn:
 
     def wait_for_reply(self, name: str, resend_in: float = 0, *, after: float = 0) -> None:
         flight = self.head.flights[name]
-        flight.resend_in = resend_in or min(FIRST_RESEND, self.patience(name).deadline / 3)
+        flight.resend_in = resend_in or min(FIRST_RESEND, self.policy(name).deadline / 3)
         flight.wake_at = self.now + after + flight.resend_in
         if flight.deadline_at is not None and self.head.status in MOVING:
             flight.wake_at = min(flight.wake_at, flight.deadline_at)
@@ -158,11 +158,11 @@ class Turn:
         """For calls that were in flight while this run's clock stood still."""
         for name, flight in self.head.flights.items():
             if flight.deadline_at is not None and self.planned(name).kind not in LOCAL:
-                flight.deadline_at = self.now + self.patience(name).deadline
+                flight.deadline_at = self.now + self.policy(name).deadline
                 self.wait_for_reply(name)
 
-    def _command(self, step: PlannedStep, call: Call, settle: bool) -> Command:
-        origin, patience = self.run.origin, self.patience(call.step)
+    def _command(self, step: PlannedStep, call: StepCall, settle: bool) -> Command:
+        origin, policy = self.run.origin, self.policy(call.step)
         command = Command(
             saga=origin.saga,
             id=origin.id,
@@ -174,8 +174,8 @@ class Turn:
             settle=settle,
             sent_at=call.sent_at,
             failed_round=call.failed_round,
-            deadline=patience.deadline,
-            retry=patience.retry,
+            deadline=policy.deadline,
+            retry=policy.retry,
             keep=step.keep is not None,
             input=self.run.input_of(call.step),
             correlation_id=origin.correlation_id,
@@ -190,7 +190,7 @@ class Turn:
             )
         return command
 
-    def _child_command(self, step: PlannedStep, call: Call, settle: bool) -> ChildCommand:
+    def _child_command(self, step: PlannedStep, call: StepCall, settle: bool) -> ChildCommand:
         origin = self.run.origin
         return ChildCommand(
             saga=step.contract,
@@ -216,7 +216,7 @@ class Turn:
         head.status, head.reason, head.failure, head.check_at = Status.STOPPED, reason, failure, None
         self._keep_locks(exclusive=True)
         self.entry.notes.append(Note(self.now, "stopped", failure.step, head.direction, reason.value))
-        self.announce()
+        self.announce_rest()
 
     def resume(self, *, retry: bool = False) -> None:
         """`advance` does the rest, once the run has its locks."""
@@ -228,7 +228,7 @@ class Turn:
         head.status = Status.RUNNING if head.direction is Direction.DO else Status.COMPENSATING
         head.reason = head.failure = None
 
-    def pick_up(self) -> bool:
+    def finish_resuming(self) -> bool:
         """Start the timers afresh if the run's clock has stood still. Returns whether a retry is to be carried out."""
         resuming, self.head.resuming = self.head.resuming, None
         if resuming:
@@ -239,7 +239,7 @@ class Turn:
         self.head.status, self.head.reason = status, None
         self._keep_locks(exclusive=False)
         self.note(status.value, text=text)
-        self.announce()
+        self.announce_rest()
 
     def _keep_locks(self, *, exclusive: bool) -> None:
         """Leave every line, and give up the slots. Exclusive locks that it has got may be kept."""
@@ -248,7 +248,7 @@ class Turn:
             kept = (lock for lock in head.locks if exclusive and lock.limit is None and lock.epoch != head.queued)
             head.locks, head.queued, head.lock_until = tuple(kept) or None, None, None
 
-    def announce(self) -> None:
+    def announce_rest(self) -> None:
         """Tell clients, subscribers and any parent that the run is at rest."""
         self.tell_watchers()
         self.parent_is_owed = True

@@ -13,12 +13,12 @@ from pydantic_core import to_json
 from sagaflow.core.definition.saga import Saga, Stage
 from sagaflow.core.definition.step import Step
 from sagaflow.core.engine import locks
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_SECONDS, describe
 from sagaflow.core.protocol.payload import Codec, Json
 from sagaflow.core.protocol.plan import Kind, PlannedStep
-from sagaflow.core.protocol.state import OUTPUT, Call
+from sagaflow.core.protocol.state import OUTPUT, StepCall
 from sagaflow.core.protocol.status import Direction, Failure, Outcome, Reason
 
 T = TypeVar("T")
@@ -48,53 +48,53 @@ def _needed(code: T | None) -> T:
     return code
 
 
-def choose_locks(turn: Turn, step: PlannedStep) -> None:
-    if turn.head.wanted is None:
-        turn.head.wanted = _blaming(step.name, locks.wanted, turn, _needed(turn.saga))
+def choose_locks(transition: Transition, step: PlannedStep) -> None:
+    if transition.head.wanted is None:
+        transition.head.wanted = _blaming(step.name, locks.wanted, transition, _needed(transition.saga))
 
 
-def reach(turn: Turn, step: PlannedStep) -> None:
+def reach(transition: Transition, step: PlannedStep) -> None:
     """Test the step's condition and freeze its input."""
-    stage, data = _needed(turn.stage(step)), turn.data()
+    stage, data = _needed(transition.stage(step)), transition.data()
     when = stage.when
     skipped = when is not None and _blaming(step.name, lambda: not when(data))
     if not skipped and step.kind is not Kind.WAIT:
-        turn.freeze(step.name, _blaming(step.name, _build, turn, step, stage, data))
-    skipped = skipped or not turn.run.size(step)
+        transition.freeze_input(step.name, _blaming(step.name, _build, transition, step, stage, data))
+    skipped = skipped or not transition.run.size(step)
     over = skipped or step.kind is Kind.ROLLBACK
-    turn.head.cursors[step.name] = int(over)
+    transition.head.cursors[step.name] = int(over)
     if over:
-        call = Call(step.name, Direction.DO, turn.now, outcome=Outcome.SKIPPED if skipped else Outcome.DONE)
-        turn.note("skipped" if skipped else "armed", turn.put(call))
+        call = StepCall(step.name, Direction.DO, transition.now, outcome=Outcome.SKIPPED if skipped else Outcome.DONE)
+        transition.note("skipped" if skipped else "armed", transition.record_call(call))
 
 
-def check_result(turn: Turn, name: str) -> None:
-    if turn.run.is_done(name) and (source := _needed(turn.stage(turn.planned(name))).source):
-        _blaming(name, source.result.decode, turn.call(name).result)
+def check_result(transition: Transition, name: str) -> None:
+    if transition.run.is_done(name) and (source := _needed(transition.stage(transition.planned(name))).source):
+        _blaming(name, source.result.decode, transition.call(name).result)
 
 
-def take_signal(turn: Turn, step: PlannedStep, signal: Json) -> None:
-    stage = _needed(turn.stage(step))
+def take_signal(transition: Transition, step: PlannedStep, signal: Json) -> None:
+    stage = _needed(transition.stage(step))
     assert stage.source
     value, require = _blaming(step.name, stage.source.result.decode, signal), stage.require
     if require is None or _blaming(step.name, lambda: bool(require(value))):
-        return turn.conclude(step.name, Outcome.DONE, result=signal)
-    turn.freeze(step.name, [])  # If the run stops here and is retried, it waits for another signal.
-    turn.conclude(step.name, Outcome.FAILED, code="rejected", message=f'signal "{step.name}" said no')
+        return transition.end_local_call(step.name, Outcome.DONE, result=signal)
+    transition.freeze_input(step.name, [])  # If the run stops here and is retried, it waits for another signal.
+    transition.end_local_call(step.name, Outcome.FAILED, code="rejected", message=f'signal "{step.name}" said no')
 
 
-def make_output(turn: Turn, last: PlannedStep) -> None:
-    saga = _needed(turn.saga)
+def make_output(transition: Transition, last: PlannedStep) -> None:
+    saga = _needed(transition.saga)
     if build := saga.make_output:
-        turn.freeze(OUTPUT, _blaming(last.name, lambda: saga.result.encode(build(turn.data()))))
+        transition.freeze_input(OUTPUT, _blaming(last.name, lambda: saga.result.encode(build(transition.data()))))
 
 
-def _build(turn: Turn, step: PlannedStep, stage: Stage, data: Any) -> Json:
+def _build(transition: Transition, step: PlannedStep, stage: Stage, data: Any) -> Json:
     if stage.build is None:
-        return turn.run.origin.input  # The step takes the saga's own model, which this has been through.
+        return transition.run.origin.input  # The step takes the saga's own model, which this has been through.
     value = stage.build(data)
     if not isinstance(stage.source, Step | Saga):
-        return _end_of_sleep(value, turn.now)
+        return _end_of_sleep(value, transition.now)
     return _items(stage.source.input, value) if step.fan_out else stage.source.input.encode(value)
 
 

@@ -58,7 +58,7 @@ class Record:
     """Published with the reply, and again with each replay: the next command of a chain, and events."""
 
 
-class Job(Enum):
+class Purpose(Enum):
     RUN = auto()
     RECONCILE = auto()
 
@@ -68,7 +68,7 @@ class Claim:
     """What a worker remembers about the work that it has taken on."""
 
     token: str
-    job: Job
+    purpose: Purpose
     command: Command
     failed_round: int
     transactional: bool
@@ -156,7 +156,7 @@ def decide(
     if why := lacking and lacking(command):
         record.code, record.message, record.wake_at = "deferred", why, now + DEFER_FOR
         return Decision(record, _retrying(record, command, now))
-    claim = Claim(token, Job.RUN, command, record.failed_round, transactional, record.doubt, can_reconcile)
+    claim = Claim(token, Purpose.RUN, command, record.failed_round, transactional, record.doubt, can_reconcile)
     if record.crashes >= MAX_CRASHES:
         record.code, record.message = "crashed", f"its worker died or froze {record.crashes} times"
         claim.can_reconcile = can_reconcile and record.crashes == MAX_CRASHES
@@ -182,20 +182,20 @@ def finish(record: Record, claim: Claim, ending: Ending, now: float) -> Decision
     certain = verdict is Verdict.FAILED_FOR_CERTAIN or (
         verdict is Verdict.FAILED
         and (
-            claim.job is Job.RECONCILE
+            claim.purpose is Purpose.RECONCILE
             or (mine and (not claim.doubt_before or (command.keep and command.direction is Direction.DO)))
         )
     )
     if not (mine and record.outcome is None):
         # An effect outside the database happened whoever holds the claim, so it is still recorded.
-        outside = claim.job is Job.RECONCILE or not claim.transactional
+        outside = claim.purpose is Purpose.RECONCILE or not claim.transactional
         answers_doubt = record.outcome is Outcome.UNKNOWN and record.failed_round == claim.failed_round
         if not (outside and (verdict is Verdict.DONE or (certain and answers_doubt))):
             return Decision()
 
     before, record = record.message, clone(record)
     record.lease_until, record.code, record.message = None, ending.code, ending.message
-    record.attempts += claim.job is Job.RUN
+    record.attempts += claim.purpose is Purpose.RUN
     if not _is_acted_on(record):
         record.hop = record.onward = None
     if verdict is Verdict.DONE:
@@ -205,7 +205,7 @@ def finish(record: Record, claim: Claim, ending: Ending, now: float) -> Decision
     if certain:
         record.doubt = False
         return _close(record, command, now, Outcome.FAILED)
-    if claim.job is Job.RECONCILE:
+    if claim.purpose is Purpose.RECONCILE:
         record.message = clip(f"{before}; reconcile could not tell: {ending.message}")
         return _close(record, command, now, Outcome.UNKNOWN)
     if verdict is Verdict.ESCAPED:
@@ -313,7 +313,7 @@ def _give_up(record: Record, claim: Claim, now: float, clean: Outcome) -> Decisi
     if not claim.can_reconcile:
         return _close(record, claim.command, now, Outcome.UNKNOWN)
     claim = clone(claim)
-    claim.job, claim.doubt_before = Job.RECONCILE, True
+    claim.purpose, claim.doubt_before = Purpose.RECONCILE, True
     return _take(record, claim, now)
 
 

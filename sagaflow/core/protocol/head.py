@@ -23,7 +23,7 @@ class Lock:
 
 
 @dataclass
-class Flight:
+class InFlightCall:
     """The timers of a call whose outcome is awaited."""
 
     deadline_at: float | None = None
@@ -50,7 +50,7 @@ class Head:
     """In the plan: going forward, the first step of the group under way."""
     cursors: dict[str, int] = field(default_factory=dict)
     """For each step under way, how many of its items have been sent; or, in a rollback, are left."""
-    flights: dict[str, Flight] = field(default_factory=dict)
+    flights: dict[str, InFlightCall] = field(default_factory=dict)
     ended: tuple[str, ...] = ()
     """Calls whose outcome the run has yet to act on."""
     reason: Reason | None = None

@@ -173,14 +173,14 @@ class Marker(_AboutRun):
 
 
 @dataclass(kw_only=True)
-class _Question(_AboutRun):
+class _Request(_AboutRun):
     client: Name | None = None
     """Where the answer goes, if one is wanted."""
     request: Name = "0"
 
 
 @dataclass(kw_only=True)
-class Start(_Question):
+class Start(_Request):
     """Client to orchestrator. It is answered when the run is recorded, and again when it comes to rest."""
 
     type: Literal["start"] = "start"
@@ -198,7 +198,7 @@ class Start(_Question):
 
 
 @dataclass(kw_only=True)
-class Query(_Question):
+class Query(_Request):
     """Client to orchestrator: report on a run, now or (`wait`) once it is final or stopped."""
 
     type: Literal["query"] = "query"
@@ -217,7 +217,7 @@ class Verb(StrEnum):
 
 
 @dataclass(kw_only=True)
-class Action(_Question):
+class Action(_Request):
     """A person's action on a run, or a signal."""
 
     type: Literal["action"] = "action"
@@ -247,7 +247,7 @@ class Answer(_Envelope):
     message: str | None = None
 
 
-Question: TypeAlias = Start | Query | Action
+Request: TypeAlias = Start | Query | Action
 Envelope: TypeAlias = (
     Command | Reply | Marker | Start | Query | Action | Answer | Event | Pace | ChildCommand | ChildReport
 )

@@ -60,7 +60,7 @@ class Retry:
 
 
 @dataclass(frozen=True)
-class Patience:
+class StepPolicy:
     """How long a command may stay silent, and how often its handler may raise."""
 
     deadline: float
@@ -72,8 +72,8 @@ class PlannedStep:
     name: str
     contract: str
     """Of the step; or the name of the child saga or the signal."""
-    do: Patience
-    undo: Patience | None = None
+    do: StepPolicy
+    undo: StepPolicy | None = None
     """None: as for `do`."""
     keep: str | None = None
     irreversible: str | None = None

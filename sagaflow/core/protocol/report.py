@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from sagaflow.core.protocol.payload import Json
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.state import OUTPUT, Call, RunState
+from sagaflow.core.protocol.state import OUTPUT, RunState, StepCall
 from sagaflow.core.protocol.status import IN_DOUBT, Cancel, Direction, Failure, Outcome, Reason, Status
 
 
@@ -92,7 +92,7 @@ def _step_report(run: RunState, name: str, kind: Kind) -> StepReport:
 _DONE = {Kind.WAIT: StepStatus.PASSED, Kind.SLEEP: StepStatus.PASSED, Kind.ROLLBACK: StepStatus.ARMED}
 
 
-def _do_status(call: Call, kind: Kind) -> StepStatus:
+def _do_status(call: StepCall, kind: Kind) -> StepStatus:
     if call.outcome is Outcome.DONE:
         return _DONE.get(kind, StepStatus.DONE)
     if call.outcome is None:
@@ -104,7 +104,7 @@ def _do_status(call: Call, kind: Kind) -> StepStatus:
     return StepStatus.FAILED if call.outcome is Outcome.FAILED else StepStatus.NOT_DONE
 
 
-def _undo_status(call: Call) -> StepStatus:
+def _undo_status(call: StepCall) -> StepStatus:
     if call.outcome is Outcome.DONE:
         return StepStatus.COMPENSATED
     if call.outcome is None:

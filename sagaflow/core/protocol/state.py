@@ -50,7 +50,7 @@ class Origin:
 
 
 @dataclass
-class Call:
+class StepCall:
     """One step, or one item of a fan-out, in one direction."""
 
     step: str
@@ -94,7 +94,7 @@ class Entry:
 
     origin: Origin | None = None
     inputs: dict[str, Json] = field(default_factory=dict)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[StepCall] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 
 
@@ -115,11 +115,11 @@ class RunState:
 
     For a wait, it is a list that holds the signal's value from when that arrives until it is rejected.
     """
-    calls: dict[tuple[str, Direction], Call] = field(default_factory=dict)
+    calls: dict[tuple[str, Direction], StepCall] = field(default_factory=dict)
     revision: int = 0
 
     @property
-    def call(self) -> Call | None:
+    def call(self) -> StepCall | None:
         """The call that most needs attention: one in doubt, else the one that stopped the run, else the oldest."""
         head = self.head
         calls = [self.calls[name, head.direction] for name in (*head.ended, *head.flights)]

@@ -9,9 +9,9 @@ from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.limits import Contract, Count, Labels, Line, Name, Seconds, Time, Trace
 from sagaflow.core.protocol.messages import Command, Envelope, Reply
 from sagaflow.core.protocol.payload import Payload, check_json
-from sagaflow.core.protocol.plan import Kind, Patience, PlannedStep
+from sagaflow.core.protocol.plan import Kind, PlannedStep, StepPolicy
 from sagaflow.core.protocol.report import Report, StepReport
-from sagaflow.core.protocol.state import Call, Origin, Parent
+from sagaflow.core.protocol.state import Origin, Parent, StepCall
 from sagaflow.core.protocol.status import Direction, Outcome
 
 MAX_PACK_SIZE = 1000
@@ -36,8 +36,8 @@ _STATE_LIMITS: dict[type, dict[str, Any]] = {
     },
     Parent: {"saga": Name, "id": Line, "uid": Name, "step": Line},
     PlannedStep: {"name": Line, "contract": Contract},
-    Patience: {"deadline": Seconds},
-    Call: {"sent_at": Time, "round": _Round, "failed_round": Count, "key": Line | None},
+    StepPolicy: {"deadline": Seconds},
+    StepCall: {"sent_at": Time, "round": _Round, "failed_round": Count, "key": Line | None},
     Report: {"input": Payload, "output": Payload},
     StepReport: {"result": Payload},
 }

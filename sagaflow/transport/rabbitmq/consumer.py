@@ -10,7 +10,7 @@ from typing import Any
 from aiormq import Channel
 from aiormq.abc import DeliveredMessage
 
-from sagaflow.concurrency.outage import persist
+from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.logs import get_logger
 from sagaflow.transport.contract import Delivery
@@ -74,7 +74,7 @@ class Consumer:
             await (self._broken.wait() if self._route.durable else self._watch())
             self.is_consuming = False
             get_logger().warning("stopped consuming", queue=self._route.queue)
-            await persist(partial(self._link.insist, self._subscribe))
+            await retry_while_unavailable(partial(self._link.insist, self._subscribe))
             get_logger().info("consuming again", queue=self._route.queue)
             if on_resume:
                 on_resume()

@@ -4,7 +4,7 @@ import pytest
 
 from sagaflow import Saga
 from sagaflow.core.engine.rules import Redelivery
-from sagaflow.core.engine.transition import Turn
+from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport
 from tests.core.driver import DEADLINE, RESULT, Driver, Order, Receipt, blank, charge, lines, reserve, ship
 
@@ -60,7 +60,7 @@ def test_child_that_rolls_back_is_a_failed_step_and_stays_findable():
     child.reply("failed", code="card")
     parent.apply(news(child))
     assert (parent.trail[1:], parent.report.failure.code) == (["undo reserve"], "card")
-    assert Turn(None, parent.run, 0).child_of(parent.run.calls["pay", "do"]) == child.run.origin.id
+    assert Transition(None, parent.run, 0).child_of(parent.run.calls["pay", "do"]) == child.run.origin.id
 
 
 def test_retry_after_a_child_has_rolled_back_starts_a_new_child_and_ignores_the_old():

@@ -6,7 +6,7 @@ from uuid import UUID
 import pytest
 
 from sagaflow import Retry
-from sagaflow.core.inbox import LEASE, MAX_CRASHES, Decision, Job, Verdict
+from sagaflow.core.inbox import LEASE, MAX_CRASHES, Decision, Purpose, Verdict
 from sagaflow.core.protocol.status import Direction
 from tests.core.driver import RESULT, Driver, Inbox, key_of
 
@@ -98,7 +98,7 @@ def test_step_in_doubt_runs_again_under_the_same_key_and_is_never_said_not_to_ha
         box.now += 100
     assert key_of(boxes[0].receive(in_round(2)).claim) == key_of(Inbox().receive(COMMAND).claim)
     assert boxes[1].receive(in_round(2, SETTLE)).record.outcome == "unknown"
-    assert boxes[2].receive(in_round(2, SETTLE)).claim.job is Job.RECONCILE
+    assert boxes[2].receive(in_round(2, SETTLE)).claim.purpose is Purpose.RECONCILE
 
 
 @either
@@ -111,7 +111,7 @@ def test_record_that_survived_pruning_still_answers():
     box = Inbox()
     box.attempts(COMMAND, Verdict.FAILED)
     box.options["pruned_before"] = COMMAND.sent_at + 1
-    assert box.receive(in_round(2)).claim.job is Job.RUN
+    assert box.receive(in_round(2)).claim.purpose is Purpose.RUN
 
 
 @pytest.mark.parametrize(("transactional", "verdict"), [(False, Verdict.TRY_AGAIN), (True, Verdict.RAISED)])
@@ -164,14 +164,14 @@ def test_try_again_neither_causes_doubt_nor_clears_it():
 def test_reconcile_decides_before_attempts_end_as_unknown(before, verdict, outcome):
     box = Inbox(can_reconcile=True)
     decision = box.attempts(COMMAND, *before)
-    assert (decision.reply, decision.claim.job) == (None, Job.RECONCILE)
+    assert (decision.reply, decision.claim.purpose) == (None, Purpose.RECONCILE)
     assert box.finish(decision.claim, verdict).reply.outcome == outcome
 
 
 def test_crash_in_reconcile_buys_the_handler_no_more_attempts():
     box = Inbox(can_reconcile=True)
     box.attempts(COMMAND, *[Verdict.RAISED] * 3)
-    assert box.wake().claim.job is Job.RECONCILE
+    assert box.wake().claim.purpose is Purpose.RECONCILE
 
 
 def test_transactional_handler_that_ended_its_transaction_is_unknown():
@@ -184,7 +184,7 @@ def test_try_again_waits_as_long_as_it_asks_and_a_resend_does_not_hurry_it():
     box.now += 40
     resent = box.receive(COMMAND)
     assert (resent.claim, resent.reply.outcome, resent.reply.wait) == (None, "retrying", 60)
-    assert box.wake().claim.job is Job.RUN
+    assert box.wake().claim.purpose is Purpose.RUN
 
 
 def test_default_is_ten_attempts_over_about_five_minutes_and_a_new_round_counts_afresh():
