@@ -14,7 +14,7 @@ from sagaflow.process.backends import connect, database_for_reading
 from sagaflow.serving import serve
 from sagaflow.settings import Settings
 from sagaflow.store.runs import RunStore
-from sagaflow.store.sqlite_queries import bind
+from sagaflow.store.sqlite.queries import bind
 from sagaflow.transport.topology import Topology
 
 FAST = Retry(attempts=3, delay=0.01)

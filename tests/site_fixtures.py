@@ -4,7 +4,7 @@ import pytest
 
 from sagaflow.core import inbox
 from sagaflow.core.engine import transition
-from sagaflow.store.sqlite import Sqlite
+from sagaflow.store.sqlite.database import Sqlite
 from sagaflow.worker import execution
 from tests.site import Default, Site
 

@@ -8,7 +8,7 @@ import sagaflow
 from sagaflow import App, Client, ConfigurationError
 from sagaflow.process.backends import connect
 from sagaflow.settings import Settings
-from sagaflow.store import sqlite
+from sagaflow.store.sqlite import database
 from tests.site import A, B, Order, Shop, saga, until
 
 
@@ -75,7 +75,7 @@ async def test_file_of_another_kind_is_refused_and_left_as_it_was(tmp_path):
 
 
 async def test_transaction_that_hangs_is_rolled_back_so_that_other_runs_go_on(monkeypatch):
-    monkeypatch.setattr(sqlite, "IDLE_TIMEOUT", 0.3)
+    monkeypatch.setattr(database, "IDLE_TIMEOUT", 0.3)
     shop, stuck, other = Shop(transactional=True), saga("stuck", [A]), saga("other", [B])
     gate = shop.hold("a")
     async with sagaflow.running(app_of(shop, stuck, other)) as client:

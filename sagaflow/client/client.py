@@ -15,7 +15,7 @@ from sagaflow.process import tracing
 from sagaflow.process.backends import transport_for_client
 from sagaflow.process.environment import fresh_id
 from sagaflow.settings import Settings
-from sagaflow.store import outbox
+from sagaflow.store import caller_outbox
 from sagaflow.transport.contract import Transport
 
 In = TypeVar("In")
@@ -78,7 +78,7 @@ class Client:
         if tx is not None:
             handle, insertion = self._start_in(tx, saga, input, id, labels, context)
             if insertion:
-                with outbox.explained():
+                with caller_outbox.explained():
                     await insertion
             return handle
         handle = self.handle(saga, fresh_id() if id is None else id)
@@ -136,7 +136,7 @@ class Client:
         pending = self._prepare(handle, saga, input, labels, context, chained)
         body = wire.encode(start := cast(Start, pending.message)).decode()
         start.probe = True  # The client must never send the start itself.
-        return handle, outbox.insert(tx, self._rpc.namespace, handle.saga, body)
+        return handle, caller_outbox.insert(tx, self._rpc.namespace, handle.saga, body)
 
     def _prepare(
         self,

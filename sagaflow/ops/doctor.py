@@ -15,7 +15,7 @@ from sagaflow.process.backends import database_for_reading, transport_for_client
 from sagaflow.process.queues import all_queues
 from sagaflow.settings import Settings, address
 from sagaflow.store.database import Database
-from sagaflow.store.sqlite import Sqlite
+from sagaflow.store.sqlite.database import Sqlite
 from sagaflow.transport.contract import Transport
 from sagaflow.transport.rabbitmq.broker import RabbitMQ
 from sagaflow.transport.topology import Topology

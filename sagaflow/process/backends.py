@@ -7,7 +7,7 @@ from sagaflow.logs import get_logger
 from sagaflow.process.environment import CONCURRENCY, CONNECTIONS, Environment
 from sagaflow.settings import DEFAULT_FILE, Settings
 from sagaflow.store.database import Database
-from sagaflow.store.sqlite import Sqlite, is_running
+from sagaflow.store.sqlite.database import Sqlite, is_running
 from sagaflow.transport.contract import Transport
 from sagaflow.transport.local import Local
 from sagaflow.transport.topology import Topology
@@ -71,6 +71,6 @@ def _rabbitmq(settings: Settings, name: str) -> Transport:
 
 def _postgres(settings: Settings, connections: int, *, prepare: bool = True) -> Database:
     url = settings.database()
-    from sagaflow.store.postgres import Postgres
+    from sagaflow.store.postgres.database import Postgres
 
     return Postgres(url, connections=connections, prepare=prepare)

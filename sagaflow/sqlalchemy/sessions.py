@@ -14,7 +14,8 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from sagaflow.core.protocol.errors import DefinitionError, Unavailable
 from sagaflow.core.protocol.limits import describe
-from sagaflow.store.database import Escaped, Row, lost, statement
+from sagaflow.store.database import Escaped, lost
+from sagaflow.store.sql.statements import Row, statement
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from sagaflow.store.database import Session
+from sagaflow.store.sql.statements import Session
 
 
 class QueueRow(NamedTuple):

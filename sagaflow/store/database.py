@@ -1,26 +1,15 @@
 """What the store needs of a database. Each dialect keeps its statements in sql/<dialect>/<name>.sql."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from functools import cache
-from importlib.resources import files
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
-from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
+from sagaflow.core.protocol.errors import Unavailable
+from sagaflow.store.sql.statements import Session
 
 IDLE_TIMEOUT = 60
 """As in begin_handler.sql."""
-
-Row: TypeAlias = Sequence[Any]
-
-
-class Session(Protocol):
-    async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
-        """Run a named query."""
-
-    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
-        """Compare-and-set these rows in one atomic step, and return the keys of those that won."""
 
 
 class Transaction(Session, Protocol):
@@ -96,28 +85,3 @@ def lost(began: float, outage: Unavailable) -> Exception:
     if time.monotonic() - began < IDLE_TIMEOUT:
         return outage
     return Stale(f"the transaction was lost, probably because it was idle for {IDLE_TIMEOUT} s")
-
-
-@cache
-def statement(dialect: str, name: str) -> str:
-    return files("sagaflow.store").joinpath("sql", dialect, f"{name}.sql").read_text("utf-8")
-
-
-@cache
-def migrations(dialect: str) -> list[str]:
-    """The scripts in order. A schema's version is the number of them that it has been through."""
-    folder = files("sagaflow.store").joinpath("sql", dialect, "migrations")
-    return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda file: file.name)]
-
-
-def check_schema(where: str, version: int, known: int) -> None:
-    if version < known:
-        raise ConfigurationError(
-            f"The database at {where} has {'old' if version else 'no'} sagaflow tables. "
-            "Check that this is the right database, and run `sagaflow migrate` or start the orchestrator on it."
-        )
-    if version > known:
-        raise ConfigurationError(
-            f"The database at {where} has schema version {version}, and this release of "
-            f"sagaflow knows only {known}. Upgrade sagaflow."
-        )

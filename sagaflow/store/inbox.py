@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.messages import Command
-from sagaflow.store.database import Session
+from sagaflow.store.sql.statements import Session
 
 _RECORD = TypeAdapter(Record)
 _dump = _RECORD.serializer.to_json

@@ -12,8 +12,9 @@ from sagaflow.core.protocol.head import Head, Lock
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.state import Entry, Note, RunState, restore
 from sagaflow.core.protocol.status import FINAL, Direction
-from sagaflow.store.database import Database, Row
-from sagaflow.store.locks import LockChanges, line_of
+from sagaflow.store.database import Database
+from sagaflow.store.sql.locks import LockChanges, line_of
+from sagaflow.store.sql.statements import Row
 
 _COMMANDED = (Kind.STEP, Kind.ROLLBACK)
 _HEAD = TypeAdapter(Head)

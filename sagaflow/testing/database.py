@@ -3,8 +3,9 @@
 import sqlite3
 from typing import Any, ClassVar
 
-from sagaflow.store.database import Database, migrations
-from sagaflow.store.sqlite import Sqlite
+from sagaflow.store.database import Database
+from sagaflow.store.sql.statements import migrations
+from sagaflow.store.sqlite.database import Sqlite
 
 
 class Scratch(Sqlite):

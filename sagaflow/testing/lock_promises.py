@@ -7,8 +7,8 @@ from sagaflow.core.protocol.head import Lock
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import FINAL, Direction, Status
-from sagaflow.store.locks import line_of
 from sagaflow.store.runs import RunStore
+from sagaflow.store.sql.locks import line_of
 from sagaflow.testing.promises import Runs
 
 

@@ -15,7 +15,7 @@ from functools import partial
 from pydantic_core import from_json
 
 from sagaflow.concurrency.outage import retry_while_unavailable
-from sagaflow.store.sqlite import Sqlite, is_running
+from sagaflow.store.sqlite.database import Sqlite, is_running
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.topology import Route
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from sagaflow.process.exit_codes import Exit
-from sagaflow.store.sqlite import is_running
+from sagaflow.store.sqlite.database import is_running
 from tests.cli.support import APP, has_ended
 from tests.processes import wait_for
 

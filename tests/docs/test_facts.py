@@ -18,7 +18,8 @@ from sagaflow.core.protocol.messages import Envelope
 from sagaflow.core.protocol.status import Outcome
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
 from sagaflow.settings import Settings
-from sagaflow.store import database, sqlite
+from sagaflow.store import database
+from sagaflow.store.sqlite import database
 from sagaflow.testing.trial import Fault
 from sagaflow.transport import declaring
 from sagaflow.transport.rabbitmq import acks
@@ -80,7 +81,7 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         ("guarantees", f"After {inbox.RUN_ALONE_AFTER} lost leases"),
         ("guarantees", f"After {inbox.MAX_CRASHES}, the step ends"),
         ("guarantees", f"idle for {database.IDLE_TIMEOUT:g} s"),
-        ("architecture", f"idle for {sqlite.IDLE_TIMEOUT:g} s"),
+        ("architecture", f"idle for {database.IDLE_TIMEOUT:g} s"),
         ("architecture", f"sent again after {transition.FIRST_RESEND:g} s"),
         ("architecture", f"more than {timers.LATE:g} s late"),
         ("architecture", f"under {dispatcher.QUICK * 1000:g} ms"),

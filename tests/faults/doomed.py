@@ -5,7 +5,7 @@ import signal
 
 from sagaflow import App
 from sagaflow.core import inbox
-from sagaflow.store.postgres import Postgres
+from sagaflow.store.postgres.database import Postgres
 from sagaflow.transport.rabbitmq.broker import RabbitMQ
 from sagaflow.transport.receiver import Receiver
 from sagaflow.worker import execution

@@ -9,7 +9,7 @@ import pytest
 from chaos.proxy import Proxy
 from sagaflow import ConfigurationError, Retry
 from sagaflow.core.protocol import wire
-from sagaflow.store.postgres import Postgres
+from sagaflow.store.postgres.database import Postgres
 from tests.site import A, B, Order, Shop, saga, until
 
 

@@ -30,8 +30,8 @@ async def migrate(
       sagaflow migrate --sql --grant orders | psql "$ADMIN_URL"
     """
     from sagaflow.cli.common.app_loader import load_app
-    from sagaflow.store.database import migrations
-    from sagaflow.store.postgres import Postgres, upgrade_script
+    from sagaflow.store.postgres.database import Postgres, upgrade_script
+    from sagaflow.store.sql.statements import migrations
     from sagaflow.worker.startup import set_up
 
     if sql and targets:

@@ -70,7 +70,7 @@ class ConnectionOptions:
         from sagaflow.client.client import Client
         from sagaflow.core.protocol.errors import Unavailable
         from sagaflow.settings import DEFAULT_FILE
-        from sagaflow.store.sqlite import is_running
+        from sagaflow.store.sqlite.database import is_running
 
         settings = self.settings
         has_urls = settings.broker_url or settings.database_url

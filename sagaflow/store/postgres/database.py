@@ -11,7 +11,8 @@ import asyncpg
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.core.protocol.limits import describe
 from sagaflow.settings import address
-from sagaflow.store.database import Escaped, Row, Savepoint, Stale, check_schema, lost, migrations, statement
+from sagaflow.store.database import Escaped, Savepoint, Stale, lost
+from sagaflow.store.sql.statements import Row, check_schema, migrations, statement
 
 if TYPE_CHECKING:
     _BaseConnection = asyncpg.Connection[asyncpg.Record]

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
-from sagaflow.store.database import Escaped, Row, Stale, check_schema, migrations, statement
-from sagaflow.store.sqlite_queries import Queries, Record, bind, split
+from sagaflow.store.database import Escaped, Stale
+from sagaflow.store.sql.statements import Row, check_schema, migrations, statement
+from sagaflow.store.sqlite.queries import Queries, Record, bind, split
 
 T = TypeVar("T")
 

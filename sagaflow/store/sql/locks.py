@@ -2,7 +2,7 @@
 
 from sagaflow.core.protocol.head import Head, Lock
 from sagaflow.core.protocol.state import RunState
-from sagaflow.store.database import Row, Session
+from sagaflow.store.sql.statements import Row, Session
 
 
 def line_of(lock: Lock) -> str:
