@@ -2,10 +2,9 @@
 
 import os
 
-from sagaflow.core import inbox
-from sagaflow.core.protocol import keys
+from sagaflow.core.protocol import keys, messages
 from workers.inventory import app
 
 __all__ = ["app"]
 
-vars(inbox)["record_key"] = lambda *parts: f"{keys.record_key(*parts)}/{os.getpid()}"
+vars(messages)["record_key"] = lambda *parts: f"{keys.record_key(*parts)}/{os.getpid()}"

@@ -16,7 +16,7 @@ from demo import DemoError
 from demo.customers import MERCHANT, MERCHANT_ID, MODES, ORDERS, REFUNDED
 from demo.fleet import POLL, Fleet
 from sagaflow import Client, Run, Status
-from sagaflow.core.inbox import LEASE
+from sagaflow.core.inbox.leases import LEASE
 from sagaflow.process.backends import database_for_reading, transport_for_client
 from workers.audit import audit
 from workers.contracts import Merchant, Order

@@ -8,7 +8,7 @@ from sagaflow.client.client import Client
 from sagaflow.core.definition.app import App
 from sagaflow.logs import get_logger
 from sagaflow.orchestrator.orchestrator import Orchestrator
-from sagaflow.orchestrator.relay import Relay
+from sagaflow.orchestrator.relay import StandaloneRelay
 from sagaflow.process.backends import connect
 from sagaflow.process.environment import CONCURRENCY, CONNECTIONS, Environment
 from sagaflow.process.role import ProcessRole
@@ -33,9 +33,9 @@ async def serve(
     """Run the app during the block. Leaving it normally drains for up to `grace` seconds."""
     roles: list[ProcessRole] = []
     if sagas and app.sagas:
-        roles += [Orchestrator(app, environment), Relay(environment, list(app.sagas))]
+        roles.append(Orchestrator(app, environment))
     if relay:
-        roles.append(Relay(environment, None))
+        roles.append(StandaloneRelay(environment))
     if participants and app.participants:
         app.check()
         roles.append(Worker(app, environment))

@@ -13,7 +13,6 @@ from sagaflow import App, Client, Failed, Participant, Retry, Saga, Step
 from sagaflow.process.backends import connect, database_for_reading
 from sagaflow.serving import serve
 from sagaflow.settings import Settings
-from sagaflow.store.runs import RunStore
 from sagaflow.store.sqlite.queries import bind
 from sagaflow.transport.topology import Topology
 
@@ -230,7 +229,7 @@ class Site:
         database = database_for_reading(self.settings)
         await database.open(migrate=False)
         try:
-            return (await RunStore(database, self.settings.namespace).load([id]))[id].history
+            return (await database.runs(self.settings.namespace).load([id]))[id].history
         finally:
             await database.close()
 

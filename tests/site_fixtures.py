@@ -2,10 +2,9 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from sagaflow.core import inbox
 from sagaflow.core.engine import transition
+from sagaflow.core.inbox import leases
 from sagaflow.store.sqlite.database import Sqlite
-from sagaflow.worker import execution
 from tests.site import Default, Site
 
 
@@ -25,8 +24,7 @@ def mode(request, monkeypatch):
 
 @pytest.fixture
 def short_leases(monkeypatch):
-    monkeypatch.setattr(inbox, "LEASE", 1.0)
-    monkeypatch.setattr(execution, "RENEW_EVERY", 0.25)
+    monkeypatch.setattr(leases, "LEASE", 1.0)
 
 
 @pytest.fixture

@@ -45,8 +45,6 @@ class Client:
 
     def _use_rpc(self, rpc: RpcClient) -> None:
         self._rpc = rpc
-        self._unheard: dict[str, PendingRequest] = {}
-        """For each saga whose orchestrators seem to be away, the start that went unanswered."""
 
     async def __aenter__(self) -> Self:
         await self._rpc.open()
@@ -82,15 +80,10 @@ class Client:
                     await insertion
             return handle
         handle = self.handle(saga, fresh_id() if id is None else id)
-        chained = await self._rpc.check_saga(saga) if isinstance(saga, str) else bool(saga.plan.choreographed)
-        pending = self._prepare(handle, saga, input, labels, context, chained)
+        choreographed = await self._rpc.check_saga(saga) if isinstance(saga, str) else bool(saga.plan.choreographed)
+        pending = self._prepare(handle, saga, input, labels, context, choreographed)
         await self._rpc.send(pending)
-        unheard = self._unheard.get(handle.saga)
-        if unheard is None or unheard.is_heard or unheard.ask_again:
-            if await self._rpc.wait(pending, lambda: pending.is_heard, RECORD_TIMEOUT):
-                self._unheard.pop(handle.saga, None)
-            else:
-                self._unheard[handle.saga] = pending
+        await self._rpc.wait_until_recorded(pending, RECORD_TIMEOUT)
         return handle
 
     async def start_many(
@@ -132,8 +125,8 @@ class Client:
     ) -> tuple[Handle[In, Output], Coroutine[Any, Any, None] | None]:
         """Write the start now, or return what will, if the connection is async."""
         handle = self.handle(saga, fresh_id() if id is None else id)
-        chained = not isinstance(saga, str) and bool(saga.plan.choreographed)
-        pending = self._prepare(handle, saga, input, labels, context, chained)
+        choreographed = not isinstance(saga, str) and bool(saga.plan.choreographed)
+        pending = self._prepare(handle, saga, input, labels, context, choreographed)
         body = wire.encode(start := cast(Start, pending.message)).decode()
         start.probe = True  # The client must never send the start itself.
         return handle, caller_outbox.insert(tx, self._rpc.namespace, handle.saga, body)
@@ -145,7 +138,7 @@ class Client:
         input: In,
         labels: Mapping[str, str] | None,
         context: Mapping[str, str] | None,
-        chained: bool,
+        choreographed: bool,
     ) -> PendingRequest:
         pending = handle._start = self._rpc.prepare(
             "start",
@@ -155,7 +148,7 @@ class Client:
             input=encode_untyped(input) if isinstance(saga, str) else saga.input.encode(input),
             labels=labels or {},
             context=context or None,
-            choreographed=chained,
+            choreographed=choreographed,
             trace=tracing.started(handle.saga, handle.id) if tracing.is_on() else None,
         )
         return pending

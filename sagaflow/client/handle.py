@@ -54,7 +54,7 @@ class Handle(Generic[In, Output]):
         return isinstance(message, Start) and message.choreographed
 
     @property
-    def _heard(self) -> Report | None:
+    def _answered(self) -> Report | None:
         return self._start.answer.run if self._start and self._start.answer else None
 
     @property
@@ -77,7 +77,7 @@ class Handle(Generic[In, Output]):
     async def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
         """Return once the run is final or stopped. Raises `WaitTimeout`, which leaves the run as it is."""
         limit = None if timeout is None else seconds("The timeout", timeout, zero=True)
-        start, heard = self._start, self._heard
+        start, heard = self._start, self._answered
         # The start is answered when the run first comes to rest. A stopped run may have moved on since.
         if start and (heard is None or heard.status in FINAL):
             report = await self._rpc.report(start, limit)
@@ -102,7 +102,7 @@ class Handle(Generic[In, Output]):
 
     async def status(self, timeout: Duration = ANSWER_TIMEOUT) -> Run[In, Output]:
         """The run as an orchestrator has it now."""
-        if (report := self._heard) and report.status in FINAL and self._is_chained:
+        if (report := self._answered) and report.status in FINAL and self._is_chained:
             return Run(report, self._codec, self._output)  # The record may be behind, or there may be none.
         return await self._ask(timeout, "query")
 
@@ -152,8 +152,8 @@ class Handle(Generic[In, Output]):
     async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Run[In, Output]:
         limit = seconds("The timeout", timeout)
         if start := self._start:
-            await self._rpc.wait(start, lambda: start.is_heard, limit)  # It may yet prove to be a conflict.
-            if not start.is_heard:
+            await self._rpc.wait(start, lambda: start.is_answered, limit)  # It may yet prove to be a conflict.
+            if not start.is_answered:
                 raise WaitTimeout(
                     f'Run "{self.id}" has not been recorded by {self._recorder} after {limit:g} s, so this {kind} '
                     f'was not sent. Check that one is running for saga "{self.saga}".'

@@ -1,10 +1,11 @@
-"""Putting questions to orchestrators through the broker, and matching their answers."""
+"""Sending requests to orchestrators through the broker, and matching their answers to them."""
 
 import asyncio
 import itertools
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,7 +14,7 @@ from pydantic import ValidationError
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol import errors, validation, wire
 from sagaflow.core.protocol.errors import InvalidInput, NotFound, Unavailable, summarise
-from sagaflow.core.protocol.messages import Answer, Request
+from sagaflow.core.protocol.messages import Answer, Request, Start
 from sagaflow.core.protocol.report import Report
 from sagaflow.transport.contract import Delivery, Transport
 from sagaflow.transport.publisher import BrokerPublisher
@@ -33,7 +34,7 @@ _ERRORS = {
 
 
 class PendingRequest:
-    """One question and what has come of it. Answers reach it for as long as someone holds it."""
+    """One request and its latest answer. Answers reach it for as long as something refers to it."""
 
     def __init__(self, message: Request) -> None:
         self.message = message
@@ -42,7 +43,7 @@ class PendingRequest:
         self.changed = asyncio.Event()
 
     @property
-    def is_heard(self) -> bool:
+    def is_answered(self) -> bool:
         return self.answer is not None
 
     @property
@@ -60,6 +61,10 @@ class RpcClient(ABC):
         self._id = secrets.token_hex(8)
         self._numbers = itertools.count(1)
         self._pending: WeakValueDictionary[str, PendingRequest] = WeakValueDictionary()
+        self._saga_numbers: dict[str, str] = {}
+        """A request's name includes its saga's number, so an answer tells its saga even if nobody is waiting for it."""
+        self._silent_sagas: set[str] = set()
+        """The numbers of the sagas for which a start has timed out and no answer has come since."""
 
     async def open(self) -> None:  # noqa: B027
         pass
@@ -69,21 +74,22 @@ class RpcClient(ABC):
 
     @abstractmethod
     async def check_saga(self, saga: str) -> bool:
-        """For callers that have only a name, since publishing would make a queue for a misspelt one.
+        """Raise `NotFound` for a name that the broker does not know, since publishing would make a queue for it.
 
-        Return whether its starts go to a first participant.
+        Return whether the saga's starts go to a first participant.
         """
 
     @abstractmethod
     async def send(self, pending: PendingRequest) -> None:
-        """Return once the question is safe."""
+        """Return once the broker has confirmed the request."""
 
     @abstractmethod
     async def wait(self, pending: PendingRequest, until: Callable[[], bool], timeout: float | None) -> bool:
         """Return False if time runs out first. Raise the answer's error, if it has one."""
 
     def prepare(self, kind: str, **fields: Any) -> PendingRequest:
-        request = f"{self._id}-{next(self._numbers)}"
+        saga_number = self._saga_numbers.setdefault(fields["saga"], str(len(self._saga_numbers)))
+        request = f"{self._id}-{saga_number}-{next(self._numbers)}"
         try:
             message: Request = validation.ONE.validate_python(
                 {"type": kind, "client": self._id, "request": request, **fields}
@@ -96,12 +102,22 @@ class RpcClient(ABC):
         pending = self._pending[request] = PendingRequest(message)
         return pending
 
+    async def wait_until_recorded(self, start: PendingRequest, timeout: float) -> None:
+        """Wait for a start's first answer, unless its saga is silent. So an outage delays only the first start."""
+        saga_number = self._saga_numbers[start.message.saga]
+        if saga_number not in self._silent_sagas and not await self.wait(start, lambda: start.is_answered, timeout):
+            self._silent_sagas.add(saga_number)
+            self.probe(start)
+
+    def probe(self, start: PendingRequest) -> None:  # noqa: B027
+        """Ask once more whether the start is recorded, in case it was only the answer that was lost."""
+
     async def report(self, pending: PendingRequest, timeout: float | None) -> Report | None:
         await self.wait(pending, lambda: pending.is_over, timeout)
         return pending.answer.run if pending.answer else None
 
     async def ask(self, pending: PendingRequest, timeout: float) -> Report:
-        """Send a question that an orchestrator answers at once."""
+        """Send a request that an orchestrator answers at once."""
         await self.send(pending)
         if report := await self.report(pending, timeout):
             return report
@@ -112,7 +128,9 @@ class RpcClient(ABC):
             f'Check that one is running in namespace "{self.namespace}".'
         )
 
-    def hear(self, answer: Answer) -> None:
+    def on_answer(self, answer: Answer) -> None:
+        if self._silent_sagas:
+            self._silent_sagas.discard(answer.request.partition("-")[2].partition("-")[0])
         if (pending := self._pending.get(answer.request)) and not pending.is_over:
             pending.existed |= pending.answer is None and bool(answer.existed)
             pending.answer = answer
@@ -148,7 +166,7 @@ class BrokerRpcClient(RpcClient):
 
     async def check_saga(self, saga: str) -> bool:
         if saga not in self._known:
-            async with self._checking:  # A look takes two channels, so a burst of starts shares one.
+            async with self._checking:  # A look-up takes two channels, so a burst of starts shares one.
                 if saga not in self._known:
                     self._known[saga] = await self._look_for(saga)
         return self._known[saga]
@@ -169,7 +187,7 @@ class BrokerRpcClient(RpcClient):
         message = pending.message
         try:
             async with asyncio.timeout(SEND_TIMEOUT):
-                await self._publisher.send([message])[0]
+                await self._publisher.send([message])[0].confirmed
         except TimeoutError:
             raise Unavailable(
                 f'The broker did not confirm the {message.type} of run "{message.id}" within {SEND_TIMEOUT:g} s. '
@@ -189,7 +207,7 @@ class BrokerRpcClient(RpcClient):
                     return False
                 if pending.ask_again or now >= remind:
                     if reminder is None or reminder.done():
-                        (reminder,) = self._publisher.send([pending.message])
+                        reminder = self._publisher.send([pending.message])[0].confirmed
                     # Just after a reconnection, a cluster is most apt to lose the answer again.
                     pause = FIRST_REMINDER if pending.ask_again else min(2 * pause, LONGEST_REMINDER)
                     pending.ask_again, remind = False, now + pause
@@ -205,6 +223,10 @@ class BrokerRpcClient(RpcClient):
         pending.check()
         return True
 
+    def probe(self, start: PendingRequest) -> None:
+        assert isinstance(start.message, Start)
+        self._publisher.try_send([replace(start.message, probe=True)])
+
     def _check_open(self) -> None:
         if not self._is_open:
             raise errors.SagaflowError("The client is not open. Use it inside `async with Client() as client:`.")
@@ -212,10 +234,11 @@ class BrokerRpcClient(RpcClient):
     def _receive(self, delivery: Delivery) -> None:
         for answer in wire.decode(delivery.body):
             if isinstance(answer, Answer):
-                self.hear(answer)
+                self.on_answer(answer)
         self._tasks.spawn(delivery.ack())
 
     def _ask_all_again(self) -> None:
+        self._silent_sagas.clear()
         for pending in list(self._pending.values()):
             pending.ask_again = True
             pending.changed.set()

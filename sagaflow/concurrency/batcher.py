@@ -1,4 +1,4 @@
-"""Doing together whatever is ready together."""
+"""Gathering items that are ready at the same time into one batch."""
 
 import asyncio
 from collections import deque
@@ -70,7 +70,7 @@ def _fail(waiter: tuple[T, asyncio.Future[R], int], error: Exception) -> None:
 async def isolate(
     attempt: Callable[[Sequence[T]], Awaitable[None]], items: Sequence[T], blame: Callable[[T, Exception], None]
 ) -> None:
-    """Try the items together. If that fails on data, split them until each culprit is alone."""
+    """Try the items together. If that fails on data, split them until each item at fault is alone."""
     if not items:
         return
     try:

@@ -1,4 +1,4 @@
-"""Waiting out a server that is down."""
+"""Waiting for a server that is down, and trying again after a bug."""
 
 import asyncio
 import math
@@ -13,6 +13,7 @@ from sagaflow.logs import get_logger
 T = TypeVar("T")
 
 LONGEST_PAUSE = 1.0
+PAUSE_AFTER_BUG = 2.0
 REMIND_EVERY = 10.0
 
 _last_logged: dict[str, float] = {}
@@ -20,15 +21,24 @@ _failed_at = [-math.inf]
 
 
 async def retry_while_unavailable(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Call it until it gets past `Unavailable`."""
     pause = 0.02
     while True:
         try:
             return await attempt()
         except Unavailable as error:
-            _log(str(error))
+            report_outage(error)
         await asyncio.sleep(pause * random.uniform(0.5, 1))
         pause = min(2 * pause, LONGEST_PAUSE)
+
+
+async def retry_after_any_error(duty: Callable[[], Awaitable[T]]) -> T:
+    """For work that the process cannot do without. An unexpected error is logged, and must not end that work."""
+    while True:
+        try:
+            return await retry_while_unavailable(duty)
+        except Exception:
+            get_logger().exception("a background duty failed and will be tried again")
+        await asyncio.sleep(PAUSE_AFTER_BUG)
 
 
 def is_paused() -> bool:
@@ -36,11 +46,11 @@ def is_paused() -> bool:
     return time.monotonic() - _failed_at[0] < 2 * LONGEST_PAUSE
 
 
-def _log(problem: str) -> None:
-    """Hundreds of tasks may be waiting for the same server."""
+def report_outage(error: Unavailable) -> None:
+    """Hundreds of tasks may be waiting for the same server, so each problem is logged only now and then."""
     now = _failed_at[0] = time.monotonic()
     for old in [text for text, at in _last_logged.items() if now - at > REMIND_EVERY]:
         del _last_logged[old]
-    if problem not in _last_logged:
+    if (problem := str(error)) not in _last_logged:
         _last_logged[problem] = now
         get_logger().warning("paused until the server is back", problem=problem)

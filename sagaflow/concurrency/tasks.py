@@ -1,11 +1,11 @@
-"""Background tasks with an owner."""
+"""Background tasks that their owner can wait for or cancel."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from sagaflow.concurrency.outage import retry_while_unavailable
+from sagaflow.concurrency.outage import retry_after_any_error
 from sagaflow.logs import get_logger
 
 T = TypeVar("T")
@@ -28,13 +28,8 @@ class Tasks:
 
         async def repeat() -> None:
             while True:
-                try:
-                    more = await retry_while_unavailable(duty)
-                except Exception:
-                    get_logger().exception("a background duty failed and will be tried again")
-                    await asyncio.sleep(5)
-                else:
-                    await asyncio.sleep(0 if more is True else interval)
+                more = await retry_after_any_error(duty)
+                await asyncio.sleep(0 if more is True else interval)
 
         self.spawn(repeat())
 
@@ -56,7 +51,7 @@ class Tasks:
 
 
 async def at_most(limit: int, work: Callable[[T], Awaitable[object]], items: Iterable[T]) -> None:
-    """Do the work for each item, that many at once, reading items only as needed. The first error ends it."""
+    """Do the work for each item, `limit` at a time, reading items only as needed. The first error ends it all."""
     remaining = iter(items)
 
     async def take_turns() -> None:

@@ -5,7 +5,7 @@ A move is offered only where the rules accept it and it changes something.
 
 from dataclasses import dataclass, field
 
-from sagaflow.core.engine.advance import rolls_back
+from sagaflow.core.engine.failure_policy import rolls_back
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.messages import Verb
 from sagaflow.core.protocol.plan import LOCAL, Kind

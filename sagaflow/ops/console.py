@@ -21,11 +21,11 @@ class Console:
 
     @property
     def runs(self) -> RunStore:
-        return RunStore(self.database, self.settings.namespace)
+        return self.database.runs(self.settings.namespace)
 
     @property
     def admin(self) -> AdminStore:
-        return AdminStore(self.database, self.settings.namespace)
+        return self.database.admin(self.settings.namespace)
 
     @property
     def topology(self) -> Topology:

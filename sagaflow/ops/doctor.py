@@ -14,7 +14,7 @@ from sagaflow.ops.queues import queue_health
 from sagaflow.process.backends import database_for_reading, transport_for_client
 from sagaflow.process.queues import all_queues
 from sagaflow.settings import Settings, address
-from sagaflow.store.database import Database
+from sagaflow.store.database import Database, ServerSettings
 from sagaflow.store.sqlite.database import Sqlite
 from sagaflow.transport.contract import Transport
 from sagaflow.transport.rabbitmq.broker import RabbitMQ
@@ -39,7 +39,8 @@ async def examine(settings: Settings, app: App | None = None) -> AsyncIterator[F
             stack.push_async_callback((database := database_for_reading(settings)).close)
             await database.open(migrate=False)
             yield Finding("schema", True, "sagaflow's tables are up to date")
-            for finding in [] if isinstance(database, Sqlite) else await _postgres(database):
+            server = await database.server_settings()
+            for finding in _postgres(server) if server else ():
                 yield finding
         except SagaflowError as error:
             database = None
@@ -61,8 +62,8 @@ def _finding(check: str, ok: bool, fine: str, fault: str) -> Finding:
     return Finding(check, ok, fine if ok else fault)
 
 
-async def _postgres(database: Database) -> list[Finding]:
-    ((version, number, fsync, commit, encoding, is_standby, clock),) = await database.fetch("read_settings")
+def _postgres(server: ServerSettings) -> list[Finding]:
+    version, number, fsync, commit, encoding, is_standby, clock = server
     skew = abs(clock - time.time())
     return [
         _finding(

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from sagaflow.core.choreography.hops import first_participant
+from sagaflow.core.choreography.starts import first_participant
 from sagaflow.core.definition.app import App
 from sagaflow.process.queues import all_queues, commanded
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts

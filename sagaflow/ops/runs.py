@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any
 
 from sagaflow.core.definition.run_view import Run
@@ -14,6 +15,7 @@ from sagaflow.core.protocol.status import FINAL, Cancel, Failure, Reason, Status
 from sagaflow.store.runs import Filter, RunStore, Stored
 
 LOAD_AT_ONCE = 100
+LOAD_BYTES = 8 << 20
 
 
 @dataclass(kw_only=True)
@@ -99,11 +101,13 @@ async def list_runs(store: RunStore, wanted: Filter, limit: int) -> list[Summary
 
 async def load_each(store: RunStore, ids: Sequence[str]) -> AsyncIterator[RunState]:
     """In that order, without any that have been pruned."""
-    for start in range(0, len(ids), LOAD_AT_ONCE):
-        loaded = await store.load(batch := ids[start : start + LOAD_AT_ONCE])
-        for id in batch:
-            if id in loaded:
-                yield loaded[id].run
+    done = 0
+    while batch := ids[done : done + LOAD_AT_ONCE]:
+        loaded = await store.refresh(dict.fromkeys(batch), LOAD_BYTES)
+        for id in takewhile(loaded.__contains__, batch):
+            done += 1
+            if found := loaded[id]:
+                yield found.run
 
 
 async def load_run(store: RunStore, id: str) -> Stored:

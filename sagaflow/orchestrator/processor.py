@@ -1,165 +1,149 @@
-"""Applying events to stored runs: one write for all of them, and messages only after it.
+"""Applying inputs to stored runs: load them, apply the rules, and save all their changes in one write.
 
-Conductors take no locks. Each computes from the run as it last saw it and writes by compare-and-set. One that
-loses, or finds nothing to write, loads the run and computes again.
+No lock is taken. A processor computes from the run as it last saw it, and writes by compare-and-set. If the write
+loses, or there is nothing to write and so nothing that would show the copy to be current, it loads the run and
+computes again.
 """
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple
 
 from sagaflow.concurrency.batcher import isolate
+from sagaflow.core.choreography.following import Following
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine import rules
-from sagaflow.core.engine.rules import Grant, Redelivery, RunInput, TransitionResult, Wake
+from sagaflow.core.engine.outgoing import needs_outbox
+from sagaflow.core.engine.rules import Grant, RunInput, TransitionResult, Wake
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import ChildCommand, Envelope, Marker, Start
-from sagaflow.core.protocol.state import RunState
-from sagaflow.core.protocol.status import AT_REST, FINAL, MOVING
+from sagaflow.core.protocol.state import Entry, RunState
+from sagaflow.core.protocol.status import AT_REST, FINAL
+from sagaflow.orchestrator.cache import RunCache
 from sagaflow.process import tracing
-from sagaflow.process.environment import Publisher, Resources
-from sagaflow.store.runs import Change, RunStore, moves_locks
+from sagaflow.process.environment import Resources
+from sagaflow.store.runs import Change, Saved, SizedRun
 
-CACHE_SIZE = 4 << 20
-"""In characters of journal. The objects take about five times as many bytes."""
+LOAD_BYTES = 8 << 20
+"""How much of runs' journals is read at once."""
 QUARANTINE_FOR = 60.0
-SOON = 60.0
-"""A run that waits for longer than this, or for a lock, is not kept in memory."""
-_CREATORS = (Start, ChildCommand)
+"""How long a run that cannot be loaded or stored is not woken."""
 
-Addressed: TypeAlias = tuple[str, RunInput]
-"""A run's id, and an event for it."""
-Sent: TypeAlias = list[Awaitable[None]]
+_MODE = Following()
+
+
+class Applied(NamedTuple):
+    """What is left to do for a run whose inputs have been applied and committed."""
+
+    messages: Sequence[Envelope] = ()
+    """To publish."""
+    outbox_rows: Sequence[tuple[int, Envelope]] = ()
+    """To publish, and then to remove from the outbox."""
+    dead_letters: Sequence[tuple[Envelope, str]] = ()
+    moved_locks: bool = False
 
 
 class RunProcessor:
     """Call `apply` from one task at a time."""
 
-    def __init__(self, app: App, resources: Resources, publisher: Publisher) -> None:
+    def __init__(self, app: App, resources: Resources) -> None:
         self._sagas = app.sagas
         self._resources = resources
-        self._publisher = publisher
         self._log = resources.log
-        self._store = RunStore(resources.database, resources.namespace)
-        self._versions = [(saga.name, saga.version) for saga in app.all_sagas()]
-        self._locking = [(saga.name, saga.version) for saga in app.all_sagas() if saga.locks]
-        self.locks_moved = False
-        """Set when `grants` is worth calling. Whoever then calls it clears this."""
-        self._cache = _Cache()
-        self._unsure: set[str] = set()
-        """Runs whose last write may have been committed, though it seemed to fail."""
+        self._store = resources.database.runs(resources.namespace)
+        self._cache = RunCache()
         self._quarantined: dict[str, float] = {}
-        """Runs that cannot be loaded or stored, with when to try again."""
 
-    async def due(self, limit: int) -> list[Addressed]:
-        now = self._resources.clock()
+    def tidy(self) -> list[str]:
+        """Drop what has expired, and return the ids of the runs that are still in quarantine."""
+        self._cache.forget_idle(now := self._resources.clock())
         self._quarantined = {id: until for id, until in self._quarantined.items() if until > now}
-        due = await self._store.due(self._versions, now, limit + len(self._quarantined))
-        return [*((id, Wake()) for id in due if id not in self._quarantined), *await self.grants(limit)]
+        return list(self._quarantined)
 
-    async def grants(self, limit: int) -> list[Addressed]:
-        granted = await self._store.granted(self._locking, limit + len(self._quarantined)) if self._locking else ()
-        return [(id, Grant(epoch)) for id, epoch in granted if id not in self._quarantined]
+    async def apply(self, inputs: Mapping[str, list[RunInput]]) -> dict[str, Applied]:
+        """Apply each run's inputs. A run that is left out of the result must be passed in again.
 
-    async def apply(self, events: Iterable[Addressed]) -> Sent:
-        """Commit, and start to send. If it raises `Unavailable`, call it again with the same events."""
-        by_run: dict[str, list[RunInput]] = defaultdict(list)
-        for id, event in events:
-            by_run[id].append(event)
-        for id in self._unsure.intersection(by_run):
-            by_run[id].append(Redelivery())
-        sent: Sent = []
+        That happens if the runs are too large to load together, or if the database goes down part of the way.
+        """
+        applied: dict[str, Applied] = {}
         try:
-            await isolate(partial(self._commit, sent), list(by_run.items()), partial(self._set_aside, sent))
+            await isolate(partial(self._commit, applied), list(inputs.items()), partial(self._quarantine, applied))
         except Unavailable:
-            self._unsure.update(by_run)
-            raise
-        self._unsure.difference_update(by_run)
-        return sent
+            if not applied:
+                raise
+        return applied
 
-    async def _commit(self, sent: Sent, groups: Sequence[tuple[str, list[RunInput]]]) -> None:
-        pending = dict(groups)
-        # A start is taken to be new until the write says otherwise.
-        to_load = {id for id, events in groups if id not in self._cache and not isinstance(events[0], _CREATORS)}
+    async def _commit(self, applied: dict[str, Applied], groups: Sequence[tuple[str, list[RunInput]]]) -> None:
+        pending = {id: inputs for id, inputs in groups if id not in applied}
+        known = {id: self._cache.get(id) for id in pending}
+        # A start is taken to be of a new run. If it is not, the write loses.
+        to_load = [id for id in pending if not known[id] and not isinstance(pending[id][0], Start | ChildCommand)]
         while pending:
-            known = {id: self._cache.take(id) for id in pending}
-            if to_load:
-                loaded = await self._store.load(to_load)
-                known |= {id: (loaded[id].run, loaded[id].size) if id in loaded else (None, 0) for id in to_load}
-            now, mint = self._resources.clock(), self._resources.mint
-            turns = {
-                id: rules.apply(self._sagas, known[id][0], events, now, "" if known[id][0] else mint())
-                for id, events in pending.items()
-            }
-            changes = [
-                Change(turn.run, turn.entry, old.head if (old := known[id][0]) else None)
-                for id, turn in turns.items()
-                if turn.changed and turn.run
-            ]
-            self.locks_moved |= any(map(moves_locks, changes))
-            saved = await self._store.save(changes) if changes else {}
-            messages: list[Envelope] = []
-            for id, turn in turns.items():
-                if id in saved or (id in to_load and not turn.changed):
-                    del pending[id]
-                    messages += turn.messages
-                    sent += [self._publisher.dead_letter(envelope, reason) for envelope, reason in turn.rejected]
-                    self._remember(turn, known[id][1] + saved.get(id, 0))
-            sent += self._publisher.send(messages)
-            to_load = set(pending)
+            loaded = await self._store.refresh({id: known[id] for id in to_load}, LOAD_BYTES) if to_load else {}
+            known |= loaded
+            for id in set(to_load) - loaded.keys():
+                del pending[id]
 
-    def _remember(self, turn: TransitionResult, size: int) -> None:
-        if (run := turn.run) is None:
-            return
-        if run.head.status in MOVING and run.head.wake_at is not None and run.head.wake_at < run.head.updated_at + SOON:
-            self._cache.put(run, size)
-        for note in turn.entry.notes if turn.entry else ():
-            if note.event == run.head.status and note.event in AT_REST:
+            results = {id: self._apply_rules(known[id], inputs) for id, inputs in pending.items()}
+            changes = {id: _change(known[id], r, r.run) for id, r in results.items() if r.changed and r.run}
+            saved = await self._store.save(list(changes.values())) if changes else {}
+
+            for id, result in results.items():
+                if id in saved:
+                    applied[id] = self._after_save(known[id], result, changes[id], saved[id])
+                elif id in loaded and not result.changed:
+                    self._cache.put(id, known[id])
+                    applied[id] = Applied(result.messages, dead_letters=result.rejected)
+                else:
+                    continue
+                del pending[id], known[id]
+            to_load = list(pending)
+
+    def _apply_rules(self, known: SizedRun | None, inputs: list[RunInput]) -> TransitionResult:
+        run, uid = (known.run, "") if known else (None, self._resources.mint())
+        return rules.apply(self._sagas, run, inputs, self._resources.clock(), uid, _MODE)
+
+    def _after_save(self, before: SizedRun | None, result: TransitionResult, change: Change, saved: Saved) -> Applied:
+        run, messages = change.run, result.messages
+        self._cache.put(run.origin.id, SizedRun(run, saved.size + (before.size if before else 0)))
+        if change.entry:
+            self._report(run, change.entry)
+        if change.owed:
+            messages = [message for message in messages if not needs_outbox(message, run.head)]
+        return Applied(
+            messages, list(zip(saved.outbox_ids, change.owed, strict=True)), result.rejected, change.moves_locks
+        )
+
+    def _report(self, run: RunState, entry: Entry) -> None:
+        """Log, count and trace the run's endings, stops and flags."""
+        origin, head = run.origin, run.head
+        for note in entry.notes:
+            if note.event == head.status and note.event in AT_REST:
                 self._resources.observer.run_rested(run)
                 if tracing.is_on():
                     tracing.rested(run)
             if note.event in FINAL:
-                self._log.info(f"run {note.event}", run_id=run.origin.id, saga=run.origin.saga)
+                self._log.info(f"run {note.event}", run_id=origin.id, saga=origin.saga)
             elif note.event in ("stopped", "flagged"):
                 self._log.warning(
                     f"run {note.event}",
-                    run_id=run.origin.id,
-                    saga=run.origin.saga,
+                    run_id=origin.id,
+                    saga=origin.saga,
                     step=note.step,
                     reason=note.text,
-                    detail=run.head.failure and run.head.failure.message,
+                    detail=head.failure and head.failure.message,
                 )
 
-    def _set_aside(self, sent: Sent, group: tuple[str, list[RunInput]], error: Exception) -> None:
-        id, events = group
+    def _quarantine(self, applied: dict[str, Applied], group: tuple[str, list[RunInput]], error: Exception) -> None:
+        id, inputs = group
         self._log.error("run cannot be loaded or stored", run_id=id, exc_info=error)
+        self._cache.put(id, None)
         self._quarantined[id] = self._resources.clock() + QUARANTINE_FOR
-        for event in events:
-            if not isinstance(event, Wake | Redelivery | Grant | Marker):
-                sent.append(
-                    self._publisher.dead_letter(event, f"its run cannot be loaded or stored: {describe(error)}")
-                )
+        reason = f"its run cannot be loaded or stored: {describe(error)}"
+        applied[id] = Applied(dead_letters=[(m, reason) for m in inputs if not isinstance(m, Wake | Grant | Marker)])
 
 
-class _Cache:
-    """Moving runs as this process last saw them, so that a step costs the same however long the run is."""
-
-    def __init__(self) -> None:
-        self._runs: OrderedDict[str, tuple[RunState, int]] = OrderedDict()
-        self._size = 0
-
-    def __contains__(self, id: str) -> bool:
-        return id in self._runs
-
-    def take(self, id: str) -> tuple[RunState | None, int]:
-        run, size = self._runs.pop(id, (None, 0))
-        self._size -= size
-        return run, size
-
-    def put(self, run: RunState, size: int) -> None:
-        self._runs[run.origin.id] = run, size
-        self._size += size
-        while self._size > CACHE_SIZE:
-            self.take(next(iter(self._runs)))
+def _change(before: SizedRun | None, result: TransitionResult, run: RunState) -> Change:
+    owed = [message for message in result.messages if needs_outbox(message, run.head)]
+    return Change(run, result.entry, before.run.head if before else None, owed)

@@ -2,18 +2,15 @@
 
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from structlog.typing import FilteringBoundLogger
 
-from sagaflow.core.protocol.messages import Envelope
 from sagaflow.core.protocol.state import RunState
 from sagaflow.logs import get_logger
 from sagaflow.store.database import Database
 from sagaflow.transport.contract import Transport
-from sagaflow.transport.topology import Route
 
 CONCURRENCY = 64
 CONNECTIONS = 16
@@ -26,7 +23,7 @@ def fresh_id() -> str:
 
 
 class Observer:
-    """Is told what happens, for metrics. This one does nothing."""
+    """It is told what happens, for metrics. This base class does nothing."""
 
     def run_rested(self, run: RunState) -> None:
         pass
@@ -40,7 +37,7 @@ class Observer:
 
 @dataclass(kw_only=True)
 class Resources:
-    """All that the conductor and the performer use, besides an outbox. The test kit swaps the clock and ids."""
+    """All that the pipeline and the dispatcher use, besides a publisher. The test kit replaces the clock and ids."""
 
     namespace: str
     database: Database
@@ -50,6 +47,7 @@ class Resources:
     """How many transactions a worker's handlers may have open. One step may take half."""
     clock: Callable[[], float] = time.time
     mint: Callable[[], str] = fresh_id
+    """Makes a new unique id."""
     log: FilteringBoundLogger = field(default_factory=get_logger)
     observer: Observer = field(default_factory=Observer)
     migrate: bool = True
@@ -61,12 +59,3 @@ class Environment(Resources):
     transport: Transport
     retention: float | None = RETENTION
     """Seconds for which finished runs and inbox records are kept. None: for ever."""
-
-
-class Publisher(Protocol):
-    """Its methods start at once. What they return finishes when the message is safe."""
-
-    def send(self, envelopes: Iterable[Envelope]) -> Sequence[Awaitable[None]]: ...
-
-    def dead_letter(self, envelope: Envelope, reason: str, route: Route | None = None) -> Awaitable[None]:
-        """Keep the envelope in dead letters. An event needs the route that it came by, which names the subscriber."""

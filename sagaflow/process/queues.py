@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sagaflow.core.choreography.hops import first_participant
+from sagaflow.core.choreography.starts import first_participant
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.participant import Participant
 from sagaflow.core.definition.saga import Saga

@@ -1,7 +1,6 @@
 """Deleting what is older than the retention period, a little at a time."""
 
 from sagaflow.process.environment import Resources
-from sagaflow.store.admin import AdminStore
 
 PRUNE_EVERY = 60.0
 BATCH = 500
@@ -11,7 +10,7 @@ class Pruner:
     """Each method is a duty, which returns True while there is more to do."""
 
     def __init__(self, resources: Resources, retention: float) -> None:
-        self._store = AdminStore(resources.database, resources.namespace)
+        self._store = resources.database.admin(resources.namespace)
         self._clock = resources.clock
         self._retention = retention
         self._watermark = 0.0

@@ -1,7 +1,8 @@
-"""What orchestrators and workers have in common: their plumbing, and how they stop."""
+"""What orchestrators, workers and relays have in common: how they start, consume, poll and stop."""
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -13,13 +14,13 @@ from sagaflow.process import retention
 from sagaflow.process.environment import Environment
 from sagaflow.process.retention import Pruner
 from sagaflow.process.triggers import trigger
-from sagaflow.store.admin import AdminStore, QueueRow
+from sagaflow.store.admin import QueueRow
 from sagaflow.transport.publisher import BrokerPublisher
 from sagaflow.transport.receiver import Receiver
 from sagaflow.transport.topology import QueueSpec, Topology
 
 DECLARE_AT_ONCE = 8
-"""Making a quorum queue is mostly waiting for the broker's disk."""
+"""Declaring a quorum queue is mostly waiting for the broker's disk."""
 POLL = 0.2
 """How often a process looks for runs, or parked commands, whose time has come."""
 
@@ -30,8 +31,9 @@ class ProcessRole(ABC):
         self.environment = environment
         self.topology = Topology(environment.namespace)
         self.work = Tasks()
-        """What draining waits for."""
+        """The tasks that draining waits for."""
         self.duties = Tasks()
+        """The polls and other repeated tasks, which run until the process closes."""
         self.publisher = BrokerPublisher(
             environment.transport, self.topology, self.work, environment.observer.message_dead_lettered
         )
@@ -56,19 +58,17 @@ class ProcessRole(ABC):
         await self.register(self.queues())
 
     async def register(self, queues: list[QueueSpec]) -> None:
-        """Make the queues, and note them for `sagaflow queues`."""
+        """Record the queues for `sagaflow queues`, and declare those that must exist before anything is consumed."""
         environment = self.environment
         own = set(self.queues())
         early = [spec for spec in queues if spec.kind in ("events", "triggers") or spec not in own]
-        await at_most(
-            DECLARE_AT_ONCE, environment.transport.declare, [spec.routes[0] for spec in early]
-        )  # Consuming makes the others.
+        await at_most(DECLARE_AT_ONCE, environment.transport.declare, [spec.routes[0] for spec in early])
         rows = [QueueRow(spec.routes[0].queue, spec.kind, spec.owner, spec.subject) for spec in queues]
-        await AdminStore(environment.database, environment.namespace).register(rows)
+        await environment.database.admin(environment.namespace).register(rows)
 
     async def start(self) -> None:
         await at_most(DECLARE_AT_ONCE, self._listen, self.queues())
-        self.duties.every(POLL, self._wake_unless_draining)
+        self.poll(self.wake)
         if self.environment.retention is not None:
             self.duties.every(
                 retention.PRUNE_EVERY, partial(self.prune, Pruner(self.environment, self.environment.retention))
@@ -84,11 +84,16 @@ class ProcessRole(ABC):
         await asyncio.gather(*trigger(saga, events, self.publisher, spec.routes[0]))
         return True
 
-    async def _wake_unless_draining(self) -> bool:
-        return not self.draining and await self.wake()
+    def poll(self, duty: Callable[[], Awaitable[bool]]) -> None:
+        """Call it several times a second until draining begins, and again at once whenever it returns True."""
+
+        async def unless_draining() -> bool:
+            return not self.draining and await duty()
+
+        self.duties.every(POLL, unless_draining)
 
     async def drain(self) -> None:
-        """Take on nothing new, and see through what has been started."""
+        """Take on nothing new, and finish what has been started."""
         self.draining = True
         await self.receiver.stop()
         await self.work.wait()

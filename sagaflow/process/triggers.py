@@ -1,4 +1,4 @@
-"""Starting the runs that events trigger."""
+"""Passing on starts that did not come from a client: those that events trigger, and those that must wait."""
 
 import asyncio
 from collections.abc import Awaitable, Iterable
@@ -10,13 +10,15 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.triggers import start_for
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Event, Start
-from sagaflow.process.environment import Publisher
+from sagaflow.transport.publisher import Publisher
 from sagaflow.transport.topology import Route
+
+DEFER_START_FOR = 1.0
 
 
 def trigger(
     saga: Saga[Any], events: Iterable[Event], publisher: Publisher, route: Route | None = None
-) -> list[Awaitable[None]]:
+) -> list[Awaitable[object]]:
     """Start a run for each event. One whose functions raise goes to dead letters."""
     starts, rejections = [], []
     for event in events:
@@ -26,10 +28,7 @@ def trigger(
             rejections.append(
                 publisher.dead_letter(event, f'saga "{saga.name}" cannot start on it: {describe(error)}', route)
             )
-    return [*publisher.send(filter(None, starts)), *rejections]
-
-
-DEFER_START_FOR = 1.0
+    return [*(publication.confirmed for publication in publisher.send(filter(None, starts))), *rejections]
 
 
 async def defer_start(start: Start, log: FilteringBoundLogger) -> None:

@@ -14,8 +14,11 @@ from sqlalchemy.orm import Session, sessionmaker
 
 from sagaflow.core.protocol.errors import DefinitionError, Unavailable
 from sagaflow.core.protocol.limits import describe
-from sagaflow.store.database import Escaped, lost
+from sagaflow.store.database import Escaped
+from sagaflow.store.inbox import InboxStore
+from sagaflow.store.sql.inbox import SqlInboxStore
 from sagaflow.store.sql.statements import Row, statement
+from sagaflow.store.sql.transactions import lost
 
 T = TypeVar("T")
 
@@ -49,7 +52,7 @@ class Sessions:
 
 
 class _Transaction:
-    """Its work is written once, on a plain Session. An async one lends that through a greenlet, else a thread."""
+    """Each operation is written for a plain Session, and runs in a greenlet if the session is async, or a thread."""
 
     def __init__(self, session: AsyncSession | Session) -> None:
         self.connection = session
@@ -85,8 +88,8 @@ class _Transaction:
         values = {f"p{number}": list(arg) if isinstance(arg, tuple) else arg for number, arg in enumerate(args, 1)}
         return await self.run(lambda session: session.execute(_query(name), values).all())
 
-    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
-        return {row[0] for row in await self.fetch(name, namespace, *zip(*rows, strict=True))}
+    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> Sequence[Row]:
+        return await self.fetch(name, namespace, *zip(*rows, strict=True))
 
     def check(self) -> None:
         if self._session.get_transaction() is not self._root:
@@ -96,8 +99,8 @@ class _Transaction:
         if self._link and self._link.invalidated and not self.committed:
             raise lost(self._began, Unavailable("The connection of the SQLAlchemy session was lost."))
 
-    def closing(self) -> "_Transaction":
-        return self
+    def inbox(self, namespace: str, *, may_commit: bool = False) -> InboxStore:
+        return SqlInboxStore(self, namespace)
 
     async def commit(self) -> None:
         def work(session: Session) -> None:

@@ -1,1 +1,5 @@
-"""Runs and inboxes in a database. `runs` and `inbox` are written once, over the `database` contract."""
+"""Where runs, inbox records and the outbox are kept.
+
+`database` is the contract of a backend. It gives out one store for each subject, whose operations are described in
+`runs`, `inbox`, `outbox` and `admin`. The backends are `postgres` and `sqlite`, which share the code in `sql`.
+"""

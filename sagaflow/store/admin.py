@@ -1,9 +1,7 @@
-"""What the database knows of a whole namespace: its queues, totals, the audit trail, and what is old enough to go."""
+"""The operations on a whole namespace: its queues, its totals, the audit trail, and pruning."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
-
-from sagaflow.store.sql.statements import Session
+from typing import NamedTuple, Protocol
 
 
 class QueueRow(NamedTuple):
@@ -55,43 +53,33 @@ class Audit(NamedTuple):
     """None if it has not finished."""
 
 
-class AdminStore:
-    def __init__(self, session: Session, namespace: str) -> None:
-        self._session = session
-        self._namespace = namespace
-
+class AdminStore(Protocol):
     async def register(self, queues: Iterable[QueueRow]) -> None:
-        if rows := sorted({queue.name: queue for queue in queues}.values()):
-            await self._session.write("register_queues", self._namespace, rows)
+        """Note that these queues are in use, since AMQP cannot list them."""
 
-    async def queues(self) -> list[QueueRow]:
-        return [QueueRow(*row) for row in await self._session.fetch("list_queues", self._namespace)]
+    async def queues(self) -> list[QueueRow]: ...
 
-    async def outstanding(self) -> list[Outstanding]:
-        rows = await self._session.fetch("count_outstanding", self._namespace)
-        return [Outstanding(contract, bool(urgent), count, oldest) for contract, urgent, count, oldest in rows]
+    async def outstanding(self) -> list[Outstanding]: ...
 
-    async def standing(self) -> list[Standing]:
-        return [Standing(*row) for row in await self._session.fetch("count_standing", self._namespace)]
+    async def standing(self) -> list[Standing]: ...
 
     async def ended(self, since: float, interval: float) -> list[Ended]:
-        """Intervals are numbered from 0, at `since`."""
-        return [Ended(*row) for row in await self._session.fetch("count_ended", self._namespace, since, interval)]
+        """Intervals are numbered from 0, which begins at `since`."""
+
+    async def next_wake(self, after: float) -> float | None:
+        """The first time after that one at which a run, an inbox record or an outbox row is due."""
 
     async def audit(self, entry: Audit) -> None:
-        """Write it before the action, and again with its outcome."""
-        await self._session.write("write_audits", self._namespace, [entry])
+        """Call it before the action, and again with the action's outcome."""
 
     async def audits(self, limit: int) -> list[Audit]:
-        return [Audit(*row) for row in await self._session.fetch("list_audits", self._namespace, limit)]
+        """Newest first."""
 
     async def prune_runs(self, before: float, limit: int) -> int:
-        """Delete runs that ended before then, with their history. A child stays as long as its parent."""
-        return len(await self._session.fetch("prune_runs", self._namespace, before, limit))
+        """Delete runs that ended before then, and return how many. A child stays as long as its parent."""
 
     async def raise_watermark(self, to: float) -> None:
-        await self._session.fetch("raise_watermark", self._namespace, to)
+        """Record that the inbox records of commands sent before this time may be deleted. It never falls."""
 
     async def prune_inbox(self, before: float, limit: int) -> int:
-        """Delete records of steps first sent before then, and before the watermark, that have nothing parked."""
-        return len(await self._session.fetch("prune_inbox", self._namespace, before, limit))
+        """Delete records of commands sent before then and before the watermark, unless they wait for a timer."""

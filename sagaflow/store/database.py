@@ -1,74 +1,72 @@
-"""What the store needs of a database. Each dialect keeps its statements in sql/<dialect>/<name>.sql."""
+"""The contract of a database backend."""
 
-import time
-from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from sagaflow.core.protocol.errors import Unavailable
-from sagaflow.store.sql.statements import Session
+from sagaflow.store.admin import AdminStore
+from sagaflow.store.inbox import InboxStore
+from sagaflow.store.outbox import OutboxStore
+from sagaflow.store.runs import RunStore
 
-IDLE_TIMEOUT = 60
-"""As in begin_handler.sql."""
+
+class ServerSettings(NamedTuple):
+    """What `sagaflow doctor` checks on a database server."""
+
+    version: str
+    version_number: int
+    fsync: str
+    synchronous_commit: str
+    encoding: str
+    is_standby: bool
+    clock: float
 
 
-class Transaction(Session, Protocol):
+class Transaction(Protocol):
+    """The transaction of a handler, which also holds the handler's inbox records."""
+
     committed: bool
 
     @property
     def connection(self) -> Any:
-        """What a handler gets as `ctx.tx`."""
+        """What the handler gets as `ctx.tx`."""
+
+    def inbox(self, namespace: str, *, may_commit: bool = False) -> InboxStore:
+        """The inbox, inside this transaction.
+
+        With `may_commit`, the caller writes one record at a time, and a write that wins may also commit.
+        """
 
     def check(self) -> None:
         """Raise `Escaped` if the handler has ended the transaction."""
 
     async def commit(self) -> None: ...
 
-    def closing(self) -> Session:
-        """For the write of a handler's one inbox record. If that wins, it may commit too."""
 
-
-class Database(Session, Protocol):
-    """Methods raise `Unavailable` when the fault is the database's, and anything else when it is the data's."""
+class Database(Protocol):
+    """Operations raise `Unavailable` when the database is at fault, and anything else when the data is."""
 
     async def open(self, *, migrate: bool = True) -> None: ...
 
     async def close(self) -> None: ...
 
+    def runs(self, namespace: str) -> RunStore: ...
+
+    def inbox(self, namespace: str) -> InboxStore: ...
+
+    def outbox(self, namespace: str) -> OutboxStore: ...
+
+    def admin(self, namespace: str) -> AdminStore: ...
+
     def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Transaction]:
-        """It rolls back unless committed. Exclusive transactions, which set up tables, run one at a time."""
+        """It rolls back unless it is committed. Exclusive transactions, which set up tables, run one at a time."""
 
-    def serial(self) -> AbstractAsyncContextManager[Session]:
-        """A transaction for the lock table. They run one at a time, and each commits when its block ends."""
-
-
-class Savepoint:
-    """What `ctx.tx.transaction()` returns, with the methods of asyncpg's own transactions."""
-
-    def __init__(self, execute: Callable[[str], Awaitable[object]], **options: object) -> None:
-        if given := [name for name, value in options.items() if value]:
-            raise ValueError(
-                f"ctx.tx.transaction() is a savepoint in a transaction that has begun, so it cannot take {given[0]}=. "
-                "Use row locks or conditional updates."
-            )
-        self._execute = execute
-
-    async def start(self) -> None:
-        await self._execute("SAVEPOINT handler")
-
-    async def commit(self) -> None:
-        await self._execute("RELEASE SAVEPOINT handler")
-
-    async def rollback(self) -> None:
-        await self._execute("ROLLBACK TO SAVEPOINT handler; RELEASE SAVEPOINT handler")
-
-    __aenter__ = start
-
-    async def __aexit__(self, kind: object, *_: object) -> None:
-        await (self.rollback() if kind else self.commit())
+    async def server_settings(self) -> ServerSettings | None:
+        """None if the database has no server."""
 
 
 class Escaped(Exception):
+    """A handler ended its own transaction."""
+
     def __init__(self) -> None:
         super().__init__(
             "the handler committed or rolled back ctx.tx itself, so what it wrote afterwards may stand. "
@@ -77,11 +75,4 @@ class Escaped(Exception):
 
 
 class Stale(Exception):
-    """A long transaction was lost. That counts against the handler, but it may have been committing."""
-
-
-def lost(began: float, outage: Unavailable) -> Exception:
-    """Whose fault it is that a handler's connection has gone. `began` is by the monotonic clock."""
-    if time.monotonic() - began < IDLE_TIMEOUT:
-        return outage
-    return Stale(f"the transaction was lost, probably because it was idle for {IDLE_TIMEOUT} s")
+    """A long transaction was lost. That counts as the handler's error, but the transaction may have committed."""

@@ -1,23 +1,20 @@
-"""Starts that are written in the caller's own transaction, and wait in that database to be published."""
+"""The operations on the outbox: messages that are committed, and stay until the broker has confirmed them.
+
+Rows are added by `RunStore.save`, with the change that owes them, and by `caller_outbox`, with a caller's own work.
+"""
 
 from collections.abc import Sequence
+from typing import Protocol
 
-from sagaflow.store.sql.statements import Session
-
-TAKEN_FOR = 10.0
-"""If a relay dies with starts in hand, another takes them after this long."""
+RESERVED_FOR = 5.0
+"""How long a row is left to the process that added it or last took it. After that, any relay publishes it again."""
 
 
-class OutboxStore:
-    def __init__(self, session: Session, namespace: str) -> None:
-        self._session = session
-        self._namespace = namespace
+class OutboxStore(Protocol):
+    async def take(self, sagas: Sequence[str] | None, now: float, limit: int, max_bytes: int) -> list[tuple[int, str]]:
+        """Reserve rows that nobody else has reserved, and return the id and body of each.
 
-    async def take(self, sagas: Sequence[str] | None, now: float, limit: int) -> list[tuple[int, str]]:
-        """The id and body of starts of these sagas, or of any, that no other relay has in hand."""
-        names = None if sagas is None else list(sagas)
-        rows = await self._session.fetch("take_outbox", self._namespace, names, now, now + TAKEN_FOR, limit)
-        return sorted((id, body) for id, body in rows)
+        They end at `limit` or just past `max_bytes`. With no sagas named, they are callers' starts of any saga.
+        """
 
-    async def remove(self, ids: list[int]) -> None:
-        await self._session.fetch("delete_outbox", ids)
+    async def remove(self, ids: Sequence[int]) -> None: ...

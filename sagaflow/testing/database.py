@@ -4,7 +4,7 @@ import sqlite3
 from typing import Any, ClassVar
 
 from sagaflow.store.database import Database
-from sagaflow.store.sql.statements import migrations
+from sagaflow.store.sql.schema import migrations
 from sagaflow.store.sqlite.database import Sqlite
 
 

@@ -97,8 +97,8 @@ class Harness(World, Client):
 
     async def _run_moment(self) -> None:
         """Messages come before timers, so a reply that is waiting is never late."""
-        for execution in self._dispatcher.untended():
-            await execution.tend()
+        for execution in self._dispatcher.to_keep_alive():
+            await execution.keep_alive()
         for _ in range(MOST_WAKES):
             while self._queue:
                 await self._deliver(self._queue.popleft())
@@ -111,7 +111,7 @@ class Harness(World, Client):
         await asyncio.wait([self._slow.spawn(super()._dispatch(command, post))], timeout=self._patience)
 
     def _on_answer(self, answer: Answer) -> None:
-        self._rpc.hear(answer)
+        self._rpc.on_answer(answer)
 
 
 class _HarnessRpcClient(RpcClient):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from sagaflow.core.engine.rules import Definitions
+from sagaflow.core.definition.app import Definitions
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.messages import Action, ChildCommand, Start, Verb
 from sagaflow.core.protocol.payload import Json

@@ -21,7 +21,6 @@ from sagaflow.core.protocol.messages import Action, Answer, Command, Envelope, E
 from sagaflow.core.protocol.plan import LOCAL, Kind
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import AT_REST, MOVING, Status
-from sagaflow.orchestrator.processor import RunProcessor
 from sagaflow.testing import faults
 from sagaflow.testing.faults import Fault
 from sagaflow.testing.lock_promises import overfull
@@ -125,7 +124,7 @@ class Trial(World):
                 return False
             polls += [f.wake_at or 0 for name, f in head.flights.items() if _kind(run, name) is Kind.CHILD]
         contracts = [contract for contract, _ in self._dispatcher.lanes]
-        if not polls or await self._inbox.due(contracts, sys.float_info.max, 1):
+        if not polls or await self._inbox.due(contracts, sys.float_info.max, 1, 1):
             return False
         if self._polled is None or self._polled[0] != len(self.story):
             self._polled = len(self.story), max(polls)
@@ -151,9 +150,7 @@ class Trial(World):
         id = envelope.id
         if post.woken or not (possible := faults.of_message(envelope, is_awaited=id in self.told)):
             return await self._try(post)
-        if post.redelivered:  # The broker holds it until it is acked, and events that are owed rest on that.
-            possible = [fault for fault in possible if fault is not Fault.LOSE]
-        elif id in self._overdue and isinstance(envelope, Command | Reply) and Fault.DEADLINE in possible:
+        if id in self._overdue and isinstance(envelope, Command | Reply) and Fault.DEADLINE in possible:
             return None
         if not self._queue and not self._delayed:
             possible.remove(Fault.DELAY)
@@ -195,8 +192,7 @@ class Trial(World):
             self._dying = "any"
         if self._dying:
             if self._dying == "orchestrator":
-                self._processor = RunProcessor(self._app, self._resources, self._publisher)
-                self._processor.locks_moved = True  # A new orchestrator polls for grants.
+                self._pipeline = self._new_pipeline()
             self._dying = None
             if not post.woken:
                 self._queue.appendleft(replace(post, redelivered=True))
@@ -213,9 +209,11 @@ class Trial(World):
         elif envelope.run:
             self.told[envelope.run.id].append(envelope.run.status)
 
-    async def _pass_on_locks(self) -> None:
-        if not self._dying:
-            await super()._pass_on_locks()
+    def _is_dying(self) -> bool:
+        return bool(self._dying)
+
+    async def _finish_orchestrating(self) -> None:
+        await super()._finish_orchestrating()
         if self._has_locks:
             self.broken += overfull((await self._load()).values())
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import secrets
+import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Iterable
@@ -12,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 from structlog.typing import FilteringBoundLogger
 
+from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.events import describe_event
 from sagaflow.core.definition.participant import Handler, Participant
@@ -19,24 +21,22 @@ from sagaflow.core.definition.run_view import Run
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.step import Signal, Step
 from sagaflow.core.definition.triggers import command_for
-from sagaflow.core.engine.rules import Redelivery
 from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.errors import DefinitionError, Failed, SagaflowError
 from sagaflow.core.protocol.messages import Answer, ChildCommand, Command, Envelope, Event, Pace, Start
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.state import RunState
 from sagaflow.logs import get_logger
-from sagaflow.orchestrator.processor import Addressed, RunProcessor
+from sagaflow.orchestrator.pipeline import Pipeline
 from sagaflow.process.backends import database_for_reading
 from sagaflow.process.environment import Resources
 from sagaflow.process.triggers import trigger
 from sagaflow.settings import Settings
-from sagaflow.store.inbox import InboxStore
-from sagaflow.store.runs import RunStore
 from sagaflow.testing.calls import Call, Ledger
 from sagaflow.testing.database import Db, Scratch
 from sagaflow.testing.roster import Roster
 from sagaflow.testing.stubs import Stub, call_real, intercept
+from sagaflow.transport.publisher import Publication
 from sagaflow.worker.dispatcher import Dispatcher
 
 E = TypeVar("E")
@@ -85,9 +85,10 @@ class World:
             log=self._log or get_logger(),
         )
         self._publisher = _Publisher(self)
-        self._inbox = InboxStore(database, self._resources.namespace)
-        self._runs = RunStore(database, self._resources.namespace)
-        self._processor = RunProcessor(self._app, self._resources, self._publisher)
+        self._inbox = database.inbox(self._resources.namespace)
+        self._runs = database.runs(self._resources.namespace)
+        self._tasks = Tasks()
+        self._pipeline = self._new_pipeline()
         self._dispatcher = self._new_dispatcher()
 
     @property
@@ -131,7 +132,7 @@ class World:
 
     def state(self, participant: Participant | str) -> Any:
         """What that participant's lifespan yielded."""
-        return self._dispatcher.services[participant if isinstance(participant, str) else participant.name].state
+        return self._dispatcher.participants[participant if isinstance(participant, str) else participant.name].state
 
     def stub(self, step: Step[Any, Any], answer: Any = None, *, compensation: Any = None) -> None:
         """Answer for a step: with a result, an exception such as `Failed(...)`, or a function like its handler.
@@ -176,6 +177,9 @@ class World:
         saga = self._app.sagas[state.origin.saga][state.origin.version]
         return Run(report(state), saga.input, saga.result)
 
+    def _new_pipeline(self) -> Pipeline:
+        return Pipeline(self._app, self._resources, self._publisher, self._tasks)
+
     def _new_dispatcher(self) -> Dispatcher:
         return Dispatcher(self._app, self._resources, self._inbox, self._publisher)
 
@@ -215,6 +219,9 @@ class World:
             if event.name in saga.triggers:
                 trigger(saga, [event], self._publisher)
 
+    def _is_dying(self) -> bool:
+        return False
+
     def _on_answer(self, answer: Answer) -> None:
         """A client's business."""
 
@@ -223,12 +230,11 @@ class World:
         if isinstance(envelope, Answer):
             self._on_answer(envelope)
         elif isinstance(envelope, Start) and envelope.choreographed:
-            await self._dispatcher.start(envelope)
+            await self._dispatcher.choreographer.start(envelope)
         elif not isinstance(envelope, Command):
             assert not isinstance(envelope, Event | Pace)
-            events: list[Addressed] = [(envelope.id, envelope)]
-            await self._processor.apply([*events, (envelope.id, Redelivery())] if post.redelivered else events)
-            await self._pass_on_locks()
+            await self._pipeline.receive([envelope])
+            await self._finish_orchestrating()
             if isinstance(envelope, Start | ChildCommand):
                 self._roster.members[envelope.id].has_begun = True
                 self._queue.extend(map(Post, self._roster.take_signals()))
@@ -249,38 +255,42 @@ class World:
     async def _wake(self) -> None:
         """Take up whatever is due now."""
         contracts = [contract for contract, urgent in self._dispatcher.lanes if urgent and contract not in self._silent]
-        parked = await self._inbox.due(contracts, self._time, _AT_ONCE)
-        self._queue.extend(
-            Post(command, woken=True) for command in parked if not self._dispatcher.is_under_way(command)
-        )
-        if events := await self._processor.due(_AT_ONCE):
-            await self._processor.apply(events)
-            await self._pass_on_locks()
+        parked = await self._inbox.due(contracts, self._time, _AT_ONCE, sys.maxsize)
+        self._queue.extend(Post(one, woken=True) for one, _ in parked if not self._dispatcher.originals_of(one))
+        while await self._pipeline.wake():
+            await self._tasks.wait()
+        await self._pipeline.relay.publish_due()
+        await self._finish_orchestrating()
 
-    async def _pass_on_locks(self) -> None:
-        while self._processor.locks_moved:
-            self._processor.locks_moved = False
-            await self._processor.apply(await self._processor.grants(_AT_ONCE))
+    async def _finish_orchestrating(self) -> None:
+        await asyncio.sleep(0)
+        await self._tasks.wait()
+        await asyncio.sleep(0)
+        await self._pipeline.relay.remove_confirmed()
 
     async def _next_wake(self, after: float) -> float | None:
-        ((at,),) = await self._resources.database.fetch("find_next_wake", self._resources.namespace, after)
-        return None if at is None else float(at)
+        return await self._resources.database.admin(self._resources.namespace).next_wake(after)
 
 
 class _Publisher:
     def __init__(self, world: World) -> None:
         self._world = world
 
-    def send(self, envelopes: Iterable[Envelope]) -> list[Awaitable[None]]:
-        for envelope in envelopes:
+    def send(self, envelopes: Iterable[Envelope]) -> list[Publication]:
+        publications = []
+        for position, envelope in enumerate(envelopes):
             (arrived,) = wire.decode(wire.encode(envelope))
             if isinstance(arrived, wire.Unreadable):
                 self.dead_letter(envelope, arrived.reason)
             else:
                 self._world._post(arrived)
-        return []
+            publications.append(Publication(asyncio.get_running_loop().create_future(), [position], 0))
+            publications[-1].confirmed.set_result(not self._world._is_dying())
+        return publications
 
-    def dead_letter(self, envelope: Envelope, reason: str, route: object = None) -> Awaitable[None]:
+    try_send = send
+
+    def dead_letter(self, envelope: Any, reason: str, route: object = None) -> Awaitable[None]:
         self._world.dead_letters.append((envelope, reason))
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         done.set_result(None)

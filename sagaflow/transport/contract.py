@@ -1,4 +1,4 @@
-"""What the runtime needs of a transport."""
+"""The contract of a transport."""
 
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
@@ -66,9 +66,11 @@ class Transport(Protocol):
         receive: Callable[[Delivery], None],
         *,
         prefetch: int,
+        prefetch_bytes: int | None = None,
         on_resume: Callable[[], None] | None = None,
     ) -> Consumer:
         """Declare routes that share one queue, and pass on its messages, at most `prefetch` of them unacked.
 
+        With `prefetch_bytes`, fewer are passed on while they are large, so that about that many bytes are unacked.
         `on_resume` is called whenever consuming has started again after a break.
         """

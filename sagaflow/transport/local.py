@@ -5,6 +5,7 @@ such as the command line, can send one. Consumers in the publishing process are 
 """
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
@@ -12,10 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from pydantic_core import from_json
-
-from sagaflow.concurrency.outage import retry_while_unavailable
+from sagaflow.concurrency.outage import retry_after_any_error
 from sagaflow.store.sqlite.database import Sqlite, is_running
+from sagaflow.store.sqlite.messages import Message, MessageStore
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.topology import Route
 
@@ -28,6 +28,11 @@ class _Consumer:
     receive: Callable[[Delivery], None]
     room: int
     """How many more unacked messages it may hold."""
+    room_bytes: float
+
+    @property
+    def has_room(self) -> bool:
+        return self.room > 0 and self.room_bytes > 0
 
     async def cancel(self) -> None:
         self.room = -(2**31)
@@ -41,33 +46,36 @@ class _Queue:
 
 
 class Local:
-    """A visitor opens the file for itself. Otherwise the database is open already, and shared with the store."""
+    """A visitor is a process that does not run the file, and opens it for itself. Others share the store's database."""
 
     def __init__(self, database: Sqlite, *, visitor: bool = False) -> None:
         self._database = database
+        self._store = MessageStore(database)
         self._visitor = visitor
+        self._is_failing = False
         self._queues: dict[str, _Queue] = {}
         self._declared: set[Route] = set()
         self._acked: list[int] = []
-        self._news = asyncio.Event()
-        self._bells = [self._news]
+        self._wake_pump = asyncio.Event()
+        self._wakers = [self._wake_pump]
+        """The `_wake_pump` of every connection in this process. A publish sets them all."""
         self._pump: asyncio.Task[None] | None = None
         self._inherited = self._newest = 0
 
     def sibling(self) -> "Local":
         """Another connection from this process."""
         sibling = Local(self._database)
-        sibling._bells = self._bells
-        self._bells.append(sibling._news)
+        sibling._wakers = self._wakers
+        self._wakers.append(sibling._wake_pump)
         return sibling
 
     async def open(self) -> None:
         if self._visitor:
             await self._database.open(migrate=False)
-        elif self._bells[0] is self._news:  # Not a sibling, so this process has just taken the file over.
-            await self._database.fetch("clear_consumed")
+        elif self._wakers[0] is self._wake_pump:  # Not a sibling, so this process has just taken the file over.
+            await self._store.clear_consumed()
         await self._look()
-        self._inherited = self._newest  # An earlier process may have been at work on any of these.
+        self._inherited = self._newest  # These count as redelivered: an earlier process may have begun them.
         self._pump = asyncio.create_task(self._run())
 
     async def close(self) -> None:
@@ -81,24 +89,22 @@ class Local:
 
     @property
     def is_consuming(self) -> bool:
-        return self._pump is not None
+        return self._pump is not None and not self._is_failing
 
     async def depth(self, queue: str) -> Depth | None:
         """Messages count as ready until they are acked."""
-        ((consumed, messages),) = await self._database.fetch("find_queue", queue)
-        path = self._database.path
-        return None if consumed is None else Depth(messages, int(bool(consumed and path and is_running(path))))
+        if (found := await self._store.depth(queue)) is None:
+            return None
+        (messages, consumed), path = found, self._database.path
+        return Depth(messages, int(bool(consumed and path and is_running(path))))
 
     async def browse(self, queue: str, limit: int | None) -> AsyncGenerator[Delivery, None]:
-        async def ack(id: int) -> None:
-            await self._database.fetch("delete_messages", [id], 0)
-
-        for id, exchange, key, body, headers in await self._database.fetch("read_messages", queue, 0, limit or -1):
-            yield Delivery(body, exchange, key, False, partial(ack, id), from_json(headers or "{}"))
+        for id, exchange, key, body, headers in await self._store.read(queue, 0, limit, math.inf):
+            yield Delivery(body, exchange, key, False, partial(self._store.delete, [id]), headers)
 
     async def declare(self, route: Route) -> None:
         if route.durable and route.queue and route not in self._declared:
-            await self._database.fetch("bind_queue", route.exchange, route.key, route.queue)
+            await self._store.bind(route.exchange, route.key, route.queue)
             self._declared.add(route)
 
     async def publish(
@@ -107,9 +113,9 @@ class Local:
         if declare:
             await self.declare(route)
         expires_at = None if route.durable else time.time() + TRANSIENT_FOR
-        await self._database.fetch("add_message", route.queue, route.exchange, route.key, expires_at, headers, body)
-        for bell in self._bells:
-            bell.set()
+        await self._store.add(route.queue, route.exchange, route.key, body, headers, expires_at)
+        for waker in self._wakers:
+            waker.set()
 
     async def consume(
         self,
@@ -117,56 +123,71 @@ class Local:
         receive: Callable[[Delivery], None],
         *,
         prefetch: int,
+        prefetch_bytes: int | None = None,
         on_resume: Callable[[], None] | None = None,
     ) -> _Consumer:
         for route in routes:
             await self.declare(route)
-        await self._database.fetch("mark_consumed", routes[0].queue)
-        consumer = _Consumer(receive, prefetch)
+        await self._store.mark_consumed(routes[0].queue)
+        consumer = _Consumer(receive, prefetch, prefetch_bytes or math.inf)
         self._queues.setdefault(routes[0].queue, _Queue()).consumers.append(consumer)
-        self._news.set()
+        self._wake_pump.set()
         return consumer
 
     async def _run(self) -> None:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(POLL):
-                    await self._news.wait()
-            self._news.clear()
-            await retry_while_unavailable(self._dispatch)
+                    await self._wake_pump.wait()
+            self._wake_pump.clear()
+            await retry_after_any_error(self._dispatch)
 
     async def _dispatch(self) -> None:
-        await self._look()
-        for name, queue in list(self._queues.items()):
-            room = sum(max(consumer.room, 0) for consumer in queue.consumers)
-            if queue.has_more and room:
-                rows = await self._database.fetch("read_messages", name, queue.cursor, room)
-                queue.has_more = len(rows) == room
-                for row in rows:
-                    self._deliver(queue, *row[:4])
-        await self._delete_acked()
+        try:
+            await self._look()
+            for name, queue in list(self._queues.items()):
+                await self._fill(name, queue)
+            await self._delete_acked()
+        except Exception:
+            self._is_failing = True
+            raise
+        self._is_failing = False
+
+    async def _fill(self, name: str, queue: _Queue) -> None:
+        """Give the queue's consumers as many of its messages as they have room for."""
+        if not queue.has_more or not (consumers := [one for one in queue.consumers if one.has_room]):
+            return
+        room, room_bytes = sum(one.room for one in consumers), sum(one.room_bytes for one in consumers)
+        messages = await self._store.read(name, queue.cursor, room, room_bytes)
+        for message in messages:
+            queue.consumers.rotate()
+            if (consumer := next((one for one in queue.consumers if one.has_room), None)) is None:
+                return  # A consumer has been cancelled meanwhile.
+            self._deliver(consumer, message)
+            queue.cursor = message.id
+        queue.has_more = len(messages) == room or sum(len(message.body) for message in messages) >= room_bytes
 
     async def _look(self) -> None:
-        for name, newest in await self._database.fetch("find_new_messages", self._newest):
+        for name, newest in (await self._store.newest(self._newest)).items():
             self._newest = max(self._newest, newest)
             if queue := self._queues.get(name):
                 queue.has_more = True
 
-    def _deliver(self, queue: _Queue, id: int, exchange: str, key: str, body: bytes) -> None:
-        queue.consumers.rotate()
-        if (consumer := next((c for c in queue.consumers if c.room > 0), None)) is None:
-            queue.has_more = True  # Its consumer was cancelled meanwhile.
-            return
-        queue.cursor = id
+    def _deliver(self, consumer: _Consumer, message: Message) -> None:
+        id, exchange, key, body, _ = message
+        consumer.receive(
+            Delivery(body, exchange, key, id <= self._inherited, partial(self._ack, consumer, id, len(body)), {})
+        )
         consumer.room -= 1
-        consumer.receive(Delivery(body, exchange, key, id <= self._inherited, partial(self._ack, consumer, id), {}))
+        consumer.room_bytes -= len(body)
 
-    async def _ack(self, consumer: _Consumer, id: int) -> None:
+    async def _ack(self, consumer: _Consumer, id: int, size: int) -> None:
         consumer.room += 1
+        consumer.room_bytes += size
         self._acked.append(id)
-        self._news.set()
+        self._wake_pump.set()
 
     async def _delete_acked(self) -> None:
         if ids := self._acked.copy():
-            await self._database.fetch("delete_messages", ids, time.time())
+            await self._store.delete(ids, expired_before=time.time())
             del self._acked[: len(ids)]

@@ -1,15 +1,18 @@
-"""Publishing envelopes, in packs where they are ready together."""
+"""Publishing envelopes. Those that are ready together for one route travel in packs, and no route waits for another."""
 
 import asyncio
+import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
+from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 from sagaflow.concurrency.batcher import Batcher
-from sagaflow.concurrency.outage import retry_while_unavailable
+from sagaflow.concurrency.outage import report_outage, retry_while_unavailable
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.core.protocol.limits import clip
 from sagaflow.core.protocol.messages import Command, Envelope, Pace, Reply
 from sagaflow.core.protocol.status import Direction
@@ -17,10 +20,46 @@ from sagaflow.logs import get_logger
 from sagaflow.transport.contract import Transport
 from sagaflow.transport.topology import Route, Topology
 
+CONFIRM_PATIENCE = 2.0
+"""How long `try_send` waits for a confirm."""
+PAUSE_AFTER_REFUSAL = 0.2
+"""For this long after the broker has refused a route's message, `try_send` does not try that route."""
+
+
+class Publication(NamedTuple):
+    """The envelopes of one call that take the same route."""
+
+    confirmed: asyncio.Future[bool]
+    positions: list[int]
+    """Where they were among the envelopes that were given."""
+    size: int
+    """In bytes."""
+
+    def when_over(self, callback: Callable[[bool], object]) -> None:
+        """Call it with whether the broker has confirmed them."""
+        self.confirmed.add_done_callback(lambda future: callback(not future.cancelled() and future.result()))
+
+
+class Publisher(Protocol):
+    """Each method starts its work at once, whether or not the result is awaited."""
+
+    def send(self, envelopes: Iterable[Envelope]) -> list[Publication]:
+        """Keep trying until the broker confirms. The caller must bound how much it has waiting."""
+
+    def try_send(self, envelopes: Iterable[Envelope]) -> list[Publication]:
+        """Try once, and give up within seconds. This is for messages that a timer can publish again."""
+
+    def dead_letter(
+        self, envelope: Envelope | wire.Unreadable, reason: str, route: Route | None = None
+    ) -> Awaitable[None]:
+        """Keep the envelope in dead letters. An event needs the route that it came by, which names the subscriber."""
+
+
+async def all_confirmed(publications: Iterable[Publication]) -> bool:
+    return all([await publication.confirmed for publication in publications])
+
 
 class BrokerPublisher:
-    """Its futures finish when the broker has confirmed. While the broker is down, they wait."""
-
     def __init__(
         self,
         transport: Transport,
@@ -28,29 +67,35 @@ class BrokerPublisher:
         tasks: Tasks,
         on_dead_letter: Callable[[str], None] = lambda queue: None,
     ) -> None:
-        self._on_dead_letter = on_dead_letter
         self._transport = transport
         self._topology = topology
         self._tasks = tasks
-        self._batchers: WeakValueDictionary[tuple[Route, bool], Batcher[list[bytes], None]] = WeakValueDictionary()
+        self._on_dead_letter = on_dead_letter
+        self._batchers: WeakValueDictionary[tuple[Route, bool, bool], Batcher[list[bytes], bool]]
+        self._batchers = WeakValueDictionary()
         self._quick: dict[tuple[str, Direction], bool] = {}
+        self._failing_until: dict[Route, float] = {}
 
-    def learn(self, reply: Reply | Pace) -> None:
-        """Commands are packed only while their participant says that they are quick, so slow work spreads out."""
-        self._quick[reply.contract, reply.direction] = reply.quick
+    def learn_pace(self, message: Reply | Pace) -> None:
+        """Commands are packed only while their participant says that they are quick, so that slow work spreads out."""
+        self._quick[message.contract, message.direction] = message.quick
 
-    def send(self, envelopes: Iterable[Envelope]) -> list[asyncio.Future[None]]:
-        groups: dict[tuple[Route, bool], list[bytes]] = defaultdict(list)
-        for envelope in envelopes:
-            groups[self._destination(envelope)].append(wire.encode(envelope))
-        return [self._submit(destination, bodies) for destination, bodies in groups.items()]
+    def send(self, envelopes: Iterable[Envelope]) -> list[Publication]:
+        return self._submit(envelopes, keep_trying=True)
 
-    def dead_letter(self, envelope: Envelope, reason: str, route: Route | None = None) -> asyncio.Future[None]:
+    def try_send(self, envelopes: Iterable[Envelope]) -> list[Publication]:
+        return self._submit(envelopes, keep_trying=False)
+
+    def dead_letter(
+        self, envelope: Envelope | wire.Unreadable, reason: str, route: Route | None = None
+    ) -> asyncio.Future[None]:
+        if isinstance(envelope, wire.Unreadable):
+            return self._tasks.spawn(self._dead_letter(envelope.body, route or self._topology.dead, reason))
         return self._tasks.spawn(
-            self.dead_letter_body(wire.encode(envelope), route or self._topology.route(envelope), reason)
+            self._dead_letter(wire.encode(envelope), route or self._topology.route(envelope), reason)
         )
 
-    async def dead_letter_body(self, body: bytes, route: Route, reason: str) -> None:
+    async def _dead_letter(self, body: bytes, route: Route, reason: str) -> None:
         """Keep a message in dead letters, with where it was going and why it could not be used."""
         get_logger().error("message moved to dead letters", queue=route.queue, reason=reason)
         self._on_dead_letter(route.queue)
@@ -62,22 +107,65 @@ class BrokerPublisher:
         }
         await retry_while_unavailable(partial(self._transport.publish, self._topology.dead, body, headers))
 
-    def _destination(self, envelope: Envelope) -> tuple[Route, bool]:
-        packed = not isinstance(envelope, Command) or self._quick.get((envelope.contract, envelope.direction), False)
-        return self._topology.route(envelope), packed
+    def _submit(self, envelopes: Iterable[Envelope], *, keep_trying: bool) -> list[Publication]:
+        groups: dict[tuple[Route, bool], dict[int, bytes]] = defaultdict(dict)
+        for position, envelope in enumerate(envelopes):
+            packed = not isinstance(envelope, Command) or self._quick.get((envelope.contract, envelope.direction))
+            groups[self._topology.route(envelope), bool(packed)][position] = wire.encode(envelope)
+        publications = []
+        for (route, packed), group in groups.items():
+            if (batcher := self._batchers.get((route, packed, keep_trying))) is None:
+                flush = partial(self._publish if keep_trying else self._try_publish, route, packed)
+                batcher = self._batchers[route, packed, keep_trying] = Batcher(self._tasks, flush, limit=1024)
+            bodies = list(group.values())
+            publications.append(Publication(batcher.submit(bodies, len(bodies)), list(group), sum(map(len, bodies))))
+        return publications
 
-    def _submit(self, destination: tuple[Route, bool], bodies: list[bytes]) -> asyncio.Future[None]:
-        if (batcher := self._batchers.get(destination)) is None:
-            flush = partial(self._publish, *destination)
-            batcher = self._batchers[destination] = Batcher(self._tasks, flush, limit=1024)
-        return batcher.submit(bodies, len(bodies))
-
-    async def _publish(self, route: Route, packed: bool, groups: Sequence[list[bytes]]) -> list[None]:
+    async def _publish(self, route: Route, packed: bool, groups: Sequence[list[bytes]]) -> list[bool]:
+        """If it raises, the confirmed bodies have been removed from the groups, so that a retry sends only the rest."""
         bodies = [body for group in groups for body in group]
-        if packed:
-            bodies = list(wire.pack(bodies))
-        # The first goes alone. It finds out whether the broker is there, and makes the route if need be.
-        await self._transport.publish(route, bodies[0])
-        if len(bodies) > 1:
-            await asyncio.gather(*(self._transport.publish(route, body) for body in bodies[1:]))
-        return [None] * len(groups)
+        messages = list(wire.split_into_packs(bodies)) if packed else [[body] for body in bodies]
+        confirmed: list[bytes] = []
+
+        async def publish(message: list[bytes]) -> None:
+            await self._transport.publish(route, wire.join(message))
+            confirmed.extend(message)
+
+        try:
+            # The first goes alone. It finds out whether the broker is there, and declares the route if need be.
+            for first in messages[:1]:
+                await publish(first)
+            if len(messages) > 1:
+                for result in await asyncio.gather(*map(publish, messages[1:]), return_exceptions=True):
+                    if result:
+                        raise result
+        except Unavailable:
+            sent = set(confirmed)
+            for group in groups:
+                group[:] = [body for body in group if body not in sent]
+            raise
+        return [True] * len(groups)
+
+    async def _try_publish(self, route: Route, packed: bool, groups: Sequence[list[bytes]]) -> list[bool]:
+        if time.monotonic() < self._failing_until.get(route, 0):
+            return [False] * len(groups)
+        attempt = self._tasks.spawn(self._attempt(route, packed, groups))
+        await asyncio.wait([attempt], timeout=CONFIRM_PATIENCE)
+        if attempt.done():
+            return attempt.result()
+        # The attempt goes on by itself. Until it ends, nothing more piles up behind it.
+        self._failing_until[route] = float("inf")
+        return [False] * len(groups)
+
+    async def _attempt(self, route: Route, packed: bool, groups: Sequence[list[bytes]]) -> list[bool]:
+        pause = 0.0
+        try:
+            return await self._publish(route, packed, groups)
+        except Unavailable as error:
+            report_outage(error)
+            pause = PAUSE_AFTER_REFUSAL
+            return [not group for group in groups]
+        finally:
+            self._failing_until.pop(route, None)
+            if pause:
+                self._failing_until[route] = time.monotonic() + pause

@@ -1,74 +1,42 @@
-"""Carrying out commands within bounds: a share of the worker for each step, and one job for each record."""
+"""The way of every command through a worker: wait for a slot, go through the inbox, and publish what is owed.
+
+The test kit runs it too, with another publisher and clock.
+"""
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
+from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core import inbox
-from sagaflow.core.choreography import hops
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.participant import Handler, Participant
-from sagaflow.core.engine import rules
-from sagaflow.core.inbox import Decision
-from sagaflow.core.protocol.errors import Conflict
+from sagaflow.core.inbox import Decision, leases
+from sagaflow.core.inbox.commands import RUN_ALONE_AFTER
 from sagaflow.core.protocol.limits import describe
-from sagaflow.core.protocol.messages import Command, Envelope, Pace, Start, key_of
+from sagaflow.core.protocol.messages import Command, Envelope, Reply, key_of
 from sagaflow.core.protocol.status import IN_DOUBT, NOT_DONE
-from sagaflow.process.environment import Publisher, Resources
-from sagaflow.process.triggers import defer_start
-from sagaflow.store.inbox import Write
+from sagaflow.process.environment import Resources
+from sagaflow.store.inbox import Records
+from sagaflow.transport.publisher import Publisher, all_confirmed
 from sagaflow.transport.topology import Topology, is_urgent
+from sagaflow.worker.choreography import Choreographer
 from sagaflow.worker.execution import Execution
-from sagaflow.worker.participant import Records, RunningParticipant
+from sagaflow.worker.lane import Lane
+from sagaflow.worker.participant import RunningParticipant
+from sagaflow.worker.reply_buffer import ReplyBuffer
 from sagaflow.worker.startup import check_sessions, live, set_up
 from sagaflow.worker.transactions import Transactions
-
-QUICK = 0.05
-"""Handlers that take less than this on average are sent their commands in packs."""
-PACE_EVERY = 10.0
-
-
-@dataclass
-class Lane:
-    """One queue's share of the worker, so that a slow step starves no other."""
-
-    service: RunningParticipant
-    size: int
-    slots: asyncio.Semaphore = field(init=False)
-    pace: float | None = None
-    """A moving average of the handler's time."""
-    waiting: int = 0
-    told: set[str] = field(default_factory=set)
-    """The neighbours in a choreography that have lately been told of the pace."""
-    told_of: tuple[bool, float] | None = None
-
-    def __post_init__(self) -> None:
-        self.slots = asyncio.Semaphore(self.size)
-
-    async def __aenter__(self) -> None:
-        self.waiting += 1
-        try:
-            await self.slots.acquire()
-        finally:
-            self.waiting -= 1
-
-    async def __aexit__(self, *_: object) -> None:
-        self.slots.release()
-
-    @property
-    def is_quick(self) -> bool:
-        return self.pace is not None and self.pace < QUICK
 
 
 class Dispatcher:
     def __init__(self, app: App, resources: Resources, records: Records, publisher: Publisher) -> None:
         self.lanes: dict[tuple[str, bool], Lane] = {}
-        """By contract, and whether it is the urgent one."""
-        self.services: dict[str, RunningParticipant] = {}
+        """By contract, and by whether it is for the urgent queue."""
+        self.participants: dict[str, RunningParticipant] = {}
+        self.choreographer = Choreographer(app, resources, records, publisher)
         self.draining = False
-        self.address: str | None = None
-        """Where neighbours in a choreography can send their pace."""
         self._app = app
         self._resources = resources
         self._records = records
@@ -77,42 +45,44 @@ class Dispatcher:
         # Lanes bound the threads in use. The rest are for handlers that hang, since a thread cannot be cancelled.
         self._threads = ThreadPoolExecutor(10_000, "sagaflow-handler")
         self._lifespans = AsyncExitStack()
-        self._transactions = Transactions()
+        self._tasks = Tasks()
+        self._transactions = Transactions(self._tasks)
+        self._buffer = ReplyBuffer(self._tasks, self._backlog)
         self._executions: dict[str, list[Execution]] = {}
-        self._suspects = asyncio.Lock()
+        """By the key of their record."""
+        self._run_alone = asyncio.Lock()
 
     async def open(self) -> None:
         for participant in self._app.participants.values():
             await self._open(participant)
 
     async def close(self) -> None:
-        await self._transactions.tasks.cancel()
+        await self._tasks.cancel()
         self._threads.shutdown(wait=False)
         await self._lifespans.aclose()
 
-    async def _open(self, participant: Participant) -> None:
+    async def _open(self, definition: Participant) -> None:
         resources = self._resources
         if resources.migrate:
-            await set_up(participant, resources.database)
-        await check_sessions(participant, resources.database)
-        state = await self._lifespans.enter_async_context(live(participant))
-        service = RunningParticipant(
-            participant,
+            await set_up(definition, resources.database)
+        await check_sessions(definition, resources.database, resources.namespace)
+        state = await self._lifespans.enter_async_context(live(definition))
+        participant = self.participants[definition.name] = RunningParticipant(
+            definition,
             state,
-            self._app.sagas,
             resources,
             self._records,
             self._publisher,
+            self.choreographer,
             self._threads,
             self._app.middleware,
         )
-        self.services[participant.name] = service
-        for step in participant.steps:
+        for step in definition.steps:
             for urgent in (False, True):
-                handler = participant.handlers.get((step.contract, "compensation" if urgent else "action"))
-                self.lanes[step.contract, urgent] = Lane(service, self._share(handler))
+                handler = definition.handlers.get((step.contract, "compensation" if urgent else "action"))
+                self.lanes[step.contract, urgent] = Lane(participant, self._lane_size(handler))
 
-    def _share(self, handler: Handler | None) -> int:
+    def _lane_size(self, handler: Handler | None) -> int:
         resources = self._resources
         if handler and handler.batch:
             return 2 * handler.batch  # The next batch gathers while one runs.
@@ -120,128 +90,103 @@ class Dispatcher:
             return min(resources.concurrency, max(1, resources.connections // 2))
         return resources.concurrency
 
-    def backlog(self) -> int:
-        """How many quick commands are waiting their turn."""
+    def _backlog(self) -> int:
+        """How many quick commands are waiting for a slot."""
         return sum(lane.waiting for lane in self.lanes.values() if lane.waiting and lane.is_quick)
 
-    def untended(self) -> list[Execution]:
-        """The jobs that have a heartbeat to pass on or a lease to renew."""
+    def to_keep_alive(self) -> list[Execution]:
+        """The executions that have a heartbeat to pass on or a lease to renew."""
         now = self._resources.clock()
-        return [
-            execution
-            for executions in self._executions.values()
-            for execution in executions
-            if execution.needs_tending(now)
-        ]
+        return [one for executions in self._executions.values() for one in executions if one.needs_keeping_alive(now)]
 
-    def is_under_way(self, command: Command) -> bool:
-        """Whether a job here will answer this command too."""
+    def originals_of(self, command: Command) -> list[Execution]:
+        """The executions in this process that will answer this command too."""
         executions = () if command.hold else self._executions.get(key_of(command), ())
-        return any(
-            not execution.command.hold and not inbox.supersedes(command, execution.command) for execution in executions
-        )
+        return [one for one in executions if not one.command.hold and not inbox.supersedes(command, one.command)]
 
     async def dispatch(self, command: Command, *, redelivered: bool = False, woken: bool = False) -> bool:
-        """Return once any reply is safe. Return False if the command was not started, because of draining."""
-        key, lane, execution = key_of(command), self.lanes[command.contract, is_urgent(command)], None
-        if key in self._executions and self.is_under_way(command):
-            return True
+        """Return True once the delivery can be acked, or False if the command was not begun because of draining.
+
+        `woken`: it is a parked command whose time has come, and so has no delivery.
+        """
+        key, lane = key_of(command), self.lanes[command.contract, is_urgent(command)]
+        if key in self._executions:
+            if woken and self.originals_of(command):
+                return True
+            await self._wait_for_originals(command)
+        execution = Execution(lane.participant, command, woken=woken)
+        self._executions.setdefault(key, []).append(execution)
         try:
-            found, handler = None, lane.service.handler(command)
-            if handler and not (redelivered or woken or command.settle):
-                if not handler.transactional:
-                    found = inbox.Record(), 0.0  # A claim is a compare-and-set, so it may assume that there is none.
-                elif lane.is_quick:
-                    (found,) = await self._records.read([key])  # Ahead of the slot, so that a pack shares one read.
-            async with lane:
-                if self.draining:
-                    return False
-                record, _ = found = found or (await self._records.read([key]))[0]
-                if key in self._executions and self.is_under_way(command):
-                    return True
-                execution = Execution(lane.service, command, found, woken=woken)
-                self._executions.setdefault(key, []).append(execution)
-                crashes = 0 if record.outcome else record.crashes + (record.lease_until is not None)
-                async with self._suspects if crashes >= inbox.RUN_ALONE_AFTER else nullcontext():
-                    decision = await execution.run(self._transactions.run, redelivered=redelivered)
-            if execution.took is not None:
-                lane.pace = execution.took if lane.pace is None else 0.9 * lane.pace + 0.1 * execution.took
-            if decision.reply:
-                await self._publish(lane, command, decision)
-                await execution.replied(decision.reply.outcome)
+            decision = await self._execute(execution, lane, is_repeat=redelivered or woken, redelivered=redelivered)
+            if decision and decision.reply:
+                await self._publish(execution, command, decision, decision.reply, lane)
+            return decision is not None
         except Exception as error:
             self._log.exception("inbox record cannot be read or written", run_id=command.id, step=command.step)
-            await self._reject(command, f"its inbox record cannot be read or written: {describe(error)}")
+            await self._dead_letter(command, f"its inbox record cannot be read or written: {describe(error)}")
             if woken:
-                await asyncio.sleep(inbox.LEASE)  # It is still due. Do not take it up again at once.
+                await asyncio.sleep(leases.LEASE)  # It is still due, and must not be taken up again at once.
+            return True
         finally:
-            if execution:
-                self._executions[key].remove(execution)
-                if not self._executions[key]:
-                    del self._executions[key]
-        return True
+            self._executions[key].remove(execution)
+            if not self._executions[key]:
+                del self._executions[key]
+            execution.writer.notify()
 
-    async def _publish(self, lane: Lane, command: Command, decision: Decision) -> None:
-        reply = decision.reply
-        assert reply
+    async def _wait_for_originals(self, duplicate: Command) -> None:
+        """A duplicate goes through the inbox like any command, but only once the inbox knows of its original.
+
+        Before that, the inbox would run the handler a second time. And the duplicate cannot simply be acked: it may be
+        the broker's only copy, and the original is only in memory.
+        """
+        while unstored := [one for one in self.originals_of(duplicate) if not one.has_stored_lease]:
+            await unstored[0].writer.changed()
+
+    async def _execute(
+        self, execution: Execution, lane: Lane, *, is_repeat: bool, redelivered: bool
+    ) -> Decision | None:
+        command, writer = execution.command, execution.writer
+        handler, must_read = lane.participant.handler(command), True
+        if handler and not (is_repeat or command.settle):
+            if not handler.transactional:
+                must_read = False  # Its claim is a compare-and-set, so it can assume that there is no record.
+            elif lane.is_quick:
+                await writer.read()  # This is ahead of the slot, so that the commands of a pack share one read.
+                must_read = False
+        async with lane:
+            if self.draining:
+                return None
+            if must_read:
+                await writer.read()
+            record = writer.record
+            crashes = 0 if record.outcome else record.crashes + (record.lease_until is not None)
+            async with self._run_alone if crashes >= RUN_ALONE_AFTER else nullcontext():
+                decision = await execution.run(self._transactions.run, redelivered=redelivered)
+        if execution.took is not None:
+            lane.observe(execution.took)
+        return decision
+
+    async def _publish(
+        self, execution: Execution, command: Command, decision: Decision, reply: Reply, lane: Lane
+    ) -> None:
+        """Publish what the decision owes. Then clear the record's timer, or set it if the broker did not confirm."""
         reply.quick = lane.is_quick
-        messages: list[Envelope]
-        if not command.event:
-            messages = hops.outgoing(decision, command.watcher, self.address)
-            messages += self._pace(lane, command)
-        elif reply.outcome in NOT_DONE or reply.outcome in IN_DOUBT:
-            why = f'"{command.contract}" gave up on it ({reply.outcome}): {reply.message or "no record"}'
-            return await self._reject(command, why)
-        else:
-            messages = [*decision.onward]
         if reply.code == "deferred" and not reply.attempts:
             self._log.warning("command deferred", run_id=command.id, step=command.step, reason=reply.message)
-        for publish in self._publisher.send(messages):
-            await publish
+        messages: list[Envelope] = [*decision.onward]
+        if not command.event:
+            messages = self.choreographer.complete(command, reply, [reply, *messages])
+        elif reply.outcome in NOT_DONE or reply.outcome in IN_DOUBT:  # No run is waiting for a subscriber's reply.
+            why = f'"{command.contract}" gave up on it ({reply.outcome}): {reply.message or "no record"}'
+            await self._dead_letter(command, why)
+        await self._buffer.wait_for_flush()
+        if not await all_confirmed(self._publisher.try_send(messages)):
+            await execution.writer.apply(lambda record, now: inbox.publish_later(record, command, reply, now))
+        elif execution.writer.record.parked:
+            await execution.writer.apply(lambda record, now: inbox.confirm_published(record, reply))
 
-    def _pace(self, lane: Lane, command: Command) -> list[Pace]:
-        if command.sender is None:
-            return []
-        if lane.told_of != (news := (lane.is_quick, self._resources.clock() // PACE_EVERY)):
-            lane.told_of, lane.told = news, set()
-        if command.sender in lane.told:
-            return []
-        lane.told.add(command.sender)
-        return [Pace(client=command.sender, contract=command.contract, direction=command.direction, quick=news[0])]
-
-    async def _reject(self, command: Command, reason: str) -> None:
+    async def _dead_letter(self, command: Command, reason: str) -> None:
         if (event := command.event) is None:
             return await self._publisher.dead_letter(command, reason)
         route = Topology(self._resources.namespace).subscription(command.contract.partition(".")[0], event.name)
         await self._publisher.dead_letter(replace(event, data=command.input, round=command.round + 1), reason, route)
-
-    async def start(self, start: Start) -> None:
-        """Record a choreographed run, as its first participant, and send its first command."""
-        try:
-            moved = await self._record(start)
-        except Conflict as error:
-            rules.refuse(moved := rules.TransitionResult(None), start, error)
-        except Exception as error:
-            self._log.exception("inbox record cannot be read or written", run_id=start.id, saga=start.saga)
-            return await self._publisher.dead_letter(
-                start, f"its inbox record cannot be read or written: {describe(error)}"
-            )
-        if start in moved.messages:
-            await defer_start(start, self._log)
-        for publish in [
-            *self._publisher.send(moved.messages),
-            *(self._publisher.dead_letter(*why) for why in moved.rejected),
-        ]:
-            await publish
-
-    async def _record(self, start: Start) -> rules.TransitionResult:
-        resources, sagas = self._resources, self._app.sagas
-        key = hops.start_key(resources.namespace, start.id)
-        record, moved = hops.record_start(sagas, start, now := resources.clock(), resources.mint())
-        is_new = record is not None and (await self._records.write([Write(key, "start", record, now)]))[0]
-        if not is_new:
-            ((record, _),) = await self._records.read([key])
-        if record and record.hop:
-            messages = hops.answer_start(sagas, record, start, self.address, repeat=not is_new)
-            return rules.TransitionResult(None, messages=messages)
-        return moved

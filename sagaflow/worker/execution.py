@@ -1,4 +1,4 @@
-"""One command's passage through the inbox: decide, claim, call the handler, record the outcome."""
+"""One command's way through the inbox: decide, claim, call the handler, and record the outcome."""
 
 import asyncio
 import time
@@ -8,145 +8,80 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from sagaflow.core import inbox
-from sagaflow.core.choreography import hops
 from sagaflow.core.definition.context import Context
 from sagaflow.core.definition.participant import Handler
-from sagaflow.core.inbox import Claim, Decision, Ending, Record, Verdict
-from sagaflow.core.protocol.messages import Command, key_of
-from sagaflow.core.protocol.status import Outcome
+from sagaflow.core.inbox import Claim, Decision, Ending, Purpose, Record, Verdict, leases
+from sagaflow.core.protocol.messages import Command
 from sagaflow.process import tracing
-from sagaflow.store.inbox import Write
 from sagaflow.worker.handlers import call, raised
-from sagaflow.worker.participant import Records, RunningParticipant
+from sagaflow.worker.participant import RunningParticipant
+from sagaflow.worker.record_writer import RecordWriter, Rule
 
 C = TypeVar("C", bound=Context[Any])
-Rule: TypeAlias = Callable[[Record, float], Decision]
 Transact: TypeAlias = Callable[["Execution", Handler], Awaitable[Ending | Decision]]
 
-RENEW_EVERY = inbox.LEASE / 4
-ABANDON_AFTER = 300.0
-"""A handler that is this far past its deadline is cancelled, so that hung calls cannot fill every slot."""
+RENEWALS_PER_LEASE = 4
 
 
 class Execution:
     claim: Claim
+    """Set once an attempt has begun."""
 
-    def __init__(
-        self, service: RunningParticipant, command: Command, found: tuple[Record, float], *, woken: bool
-    ) -> None:
-        self.service = service
+    def __init__(self, participant: RunningParticipant, command: Command, *, woken: bool) -> None:
+        self.participant = participant
         self.command = command
-        self.key = key_of(command)
-        self.record, self._pruned_before = found
-        """As last seen. Every write is a compare-and-set, so it may be out of date."""
+        self.writer = RecordWriter(participant, command, is_delivered=not woken)
         self.took: float | None = None
         """How long the handler ran."""
-        self.has_begun = False
-        """A transaction for it has been begun, and so may have been committed."""
-        self._clock = service.resources.clock
-        self._woken = woken
+        self.began_transaction = False
+        """If so, that transaction may have committed, even though its connection was lost."""
+        self._clock = participant.resources.clock
         self._task: asyncio.Task[Any] | None = None
-        self._beat_at = self._told_at = self._renewed_at = 0.0
-        self._working = self._abandoned = self._tending = False
+        self._heartbeat_at = self._heartbeat_sent_at = self._renewed_at = 0.0
+        self._is_attempting = self._is_abandoned = self._is_keeping_alive = False
+
+    @property
+    def has_stored_lease(self) -> bool:
+        """Whether the database holds the command under a live lease, and so would bring it back if this worker died."""
+        record = self.writer.record
+        return record.revision > 0 and record.lease_until is not None and self._clock() < record.lease_until
 
     async def run(self, transact: Transact, *, redelivered: bool) -> Decision:
-        service, command = self.service, self.command
-        handler, token = service.handler(command), next(service.tokens)
-
-        def decide(record: Record, now: float) -> Decision:
-            return inbox.decide(
-                record,
-                command,
-                now,
-                token=token,
-                transactional=handler is None or handler.transactional,
-                can_reconcile=service.reconciler(command) is not None,
-                pruned_before=self._pruned_before,
-                lacking=partial(hops.lacking, service.sagas),
-            )
-
-        # A transaction needs no claim to be safe, so a first try saves that write. A repeat makes it, because a
-        # command that kills its process is found by the claims that it leaves behind.
-        skips_claim = handler and handler.transactional and not self.record.revision and not redelivered
-        if skips_claim and (decision := decide(self.record, self._clock())).claim and decision.record:
-            self.record = decision.record
+        """Return the last decision, whose record is committed and whose messages are still to be published."""
+        handler, writer = self.participant.handler(self.command), self.writer
+        decide = partial(self._decide, next(self.participant.tokens), handler is None or handler.transactional)
+        # A transaction is safe with no claim, so a first try saves that write. On redelivery, write a claim first, so
+        # that crashes are counted.
+        skips_claim = handler and handler.transactional and not writer.record.revision and not redelivered
+        if skips_claim and (decision := decide(writer.record, self._clock())).claim and decision.record:
+            writer.record = decision.record
         else:
-            decision = await self._apply(decide)
-        while decision.claim:
-            decision = await self._work(decision.claim, transact)
+            decision = await writer.apply(decide)
+        while decision.claim:  # A second claim is for `reconcile`.
+            decision = await self._attempt(decision.claim, transact)
         return decision
 
-    async def replied(self, outcome: Outcome) -> None:
-        if self.record.outcome and self.record.parked:
-            # A late "done" may have been recorded meanwhile, whose reply is still owed.
-            await self._apply(lambda record, now: inbox.replied(record) if record.outcome is outcome else Decision())
+    def _decide(self, token: str, transactional: bool, record: Record, now: float) -> Decision:
+        participant, command, pruned_before = self.participant, self.command, self.writer.pruned_before
+        if command.hold:
+            return participant.choreographer.hold(record, command, pruned_before)
+        return inbox.decide(
+            record,
+            command,
+            now,
+            token=token,
+            transactional=transactional,
+            can_reconcile=participant.reconciler(command) is not None,
+            pruned_before=pruned_before,
+            why_defer=participant.choreographer.why_defer,
+        )
 
-    def finishing(self, ending: Ending) -> Rule:
-        claim = self.claim
-        return lambda record, now: inbox.finish(record, claim, ending, now)
-
-    def context(self, kind: type[C]) -> C:
-        service, claim = self.service, self.claim
-        attempt = max(self.record.attempts + (claim.purpose is inbox.Purpose.RUN), 1)
-        log = service.resources.log
-        return kind(claim.command, claim.failed_round, attempt, service.state, log, self._beat, self._clock)
-
-    async def call(self, handler: Handler, ctx: Context[Any]) -> Ending:
-        (ending,) = await observed(handler, [self], partial(self._call, handler, ctx))
-        return ending
-
-    async def _call(self, handler: Handler, ctx: Context[Any]) -> list[Ending]:
-        self._task = asyncio.current_task()
-        try:
-            return [await call(handler, self.command, ctx, self.service.threads, self.service.middleware)]
-        except asyncio.CancelledError:
-            if not (self._abandoned and self._task and self._task.uncancel() == 0):
-                raise
-            return [raised(TimeoutError(f"the handler was {ABANDON_AFTER:g} s past its deadline"), ctx)]
-        finally:
-            self._task, self._abandoned = None, False
-
-    async def _apply(self, rule: Rule) -> Decision:
-        records, record = self.service.records, self.record
-        decision = self._propose(rule, record)
-        if new := decision.record:
-            (won,) = await records.write([self._write(new)])
-            decision, record = (decision, new) if won else await self._try_again(records, rule, decision)
-        if record.revision >= self.record.revision:
-            self.record = record
-        return decision
-
-    def _write(self, record: Record) -> Write:
-        return Write(self.key, self.command.contract, record, self.command.sent_at)
-
-    async def _try_again(self, records: Records, rule: Rule, lost: Decision) -> tuple[Decision, Record]:
-        """After a write that lost, read the record and ask the rule again, until a write wins or none is needed."""
-        while True:
-            ((record, self._pruned_before),) = await records.read([self.key])
-            if lost.claim and record == lost.record:
-                return lost, record  # The write went through, and the connection was lost before we heard.
-            lost = decision = self._propose(rule, record)
-            if decision.record is None or (await records.write([self._write(decision.record)]))[0]:
-                return decision, decision.record or record
-
-    def _propose(self, rule: Rule, record: Record) -> Decision:
-        decision = rule(record, now := self._clock())
-        if (new := decision.record) is None:
-            return decision
-        if new.outcome and new.parked and new.parked.hop:
-            decision = hops.extend(self.service.sagas, record, decision, now)
-        if new.outcome and not self._woken:
-            decision.record = new = (
-                inbox.replied(new).record or new
-            )  # The unacked delivery stands in for the parked copy.
-        new.revision = record.revision + 1
-        return decision
-
-    async def _work(self, claim: Claim, transact: Transact) -> Decision:
-        service, command = self.service, claim.command
-        handler = service.reconciler(command) if claim.purpose is inbox.Purpose.RECONCILE else service.handler(command)
-        self.command, self.claim, self._working = command, claim, True
-        self._beat_at = self._told_at = self._renewed_at = self._clock()
+    async def _attempt(self, claim: Claim, transact: Transact) -> Decision:
+        participant, command = self.participant, claim.command
+        handler = (participant.reconciler if claim.purpose is Purpose.RECONCILE else participant.handler)(command)
+        self.command = self.writer.command = command
+        self.claim, self._is_attempting = claim, True
+        self._heartbeat_at = self._heartbeat_sent_at = self._renewed_at = self._clock()
         try:
             if handler is None:
                 lacks = "action" if command.direction == "do" else "compensation"
@@ -156,42 +91,68 @@ class Execution:
                 ending = await transact(self, handler)
             else:
                 ending = await self.call(handler, self.context(Context))
-            return ending if isinstance(ending, Decision) else await self._apply(self.finishing(ending))
+            return ending if isinstance(ending, Decision) else await self.writer.apply(self.finish_rule(ending))
         finally:
-            self._working = False
+            self._is_attempting = False
+
+    def finish_rule(self, ending: Ending) -> Rule:
+        claim = self.claim
+        return lambda record, now: inbox.finish(record, claim, ending, now)
+
+    def context(self, kind: type[C]) -> C:
+        participant, claim = self.participant, self.claim
+        attempt = max(self.writer.record.attempts + (claim.purpose is Purpose.RUN), 1)
+        log = participant.resources.log
+        return kind(claim.command, claim.failed_round, attempt, participant.state, log, self._heartbeat, self._clock)
+
+    async def call(self, handler: Handler, ctx: Context[Any]) -> Ending:
+        (ending,) = await observed(handler, [self], partial(self._call, handler, ctx))
+        return ending
+
+    async def _call(self, handler: Handler, ctx: Context[Any]) -> list[Ending]:
+        self._task = asyncio.current_task()
+        try:
+            return [await call(handler, self.command, ctx, self.participant.threads, self.participant.middleware)]
+        except asyncio.CancelledError:
+            if not (self._is_abandoned and self._task and self._task.uncancel() == 0):
+                raise
+            return [raised(TimeoutError(f"the handler was {leases.ABANDON_AFTER:g} s past its deadline"), ctx)]
+        finally:
+            self._task, self._is_abandoned = None, False
 
     # While the handler runs
 
-    def _beat(self) -> None:
-        self._beat_at = self._clock()
+    def _heartbeat(self) -> None:
+        self._heartbeat_at = self._clock()
 
-    def needs_tending(self, now: float) -> bool:
-        due = now >= self._renewed_at + min(RENEW_EVERY, self.command.deadline)
-        return self._working and not self._tending and (due or self._has_news(now))
+    def needs_keeping_alive(self, now: float) -> bool:
+        is_due = now >= self._renewed_at + min(leases.LEASE / RENEWALS_PER_LEASE, self.command.deadline)
+        return self._is_attempting and not self._is_keeping_alive and (is_due or self._has_heartbeat_to_send(now))
 
-    def _has_news(self, now: float) -> bool:
-        return self._beat_at > self._told_at and now >= self._told_at + min(self.command.deadline / 4, 5)
+    def _has_heartbeat_to_send(self, now: float) -> bool:
+        sent_at = self._heartbeat_sent_at
+        return self._heartbeat_at > sent_at and now >= sent_at + min(self.command.deadline / 4, 5)
 
-    async def tend(self) -> None:
-        """Pass on heartbeats and renew the lease."""
-        if not self._working or self._tending:
+    async def keep_alive(self) -> None:
+        """Pass on the handler's heartbeat, renew its lease, and cancel it if it is long past its deadline."""
+        if not self._is_attempting or self._is_keeping_alive:
             return
         claim, command, now = self.claim, self.command, self._clock()
-        if self._has_news(now):
-            self._told_at = now
+        if self._has_heartbeat_to_send(now):
+            self._heartbeat_sent_at = now
             if not command.event:
-                self.service.publisher.send([inbox.reply_from(Record(round=command.round), command)])
-        late = now - self._beat_at - command.deadline
-        if late > ABANDON_AFTER and self._task and not self._abandoned:
-            self._abandoned = True
+                self.participant.publisher.try_send([inbox.reply_from(Record(round=command.round), command)])
+        late = now - self._heartbeat_at - command.deadline
+        if late > leases.ABANDON_AFTER and self._task and not self._is_abandoned:
+            self._is_abandoned = True
             self._task.cancel()
         # No run waits on an event, so nobody would send it again. Its lease lasts as long as its handler.
         overdue = late >= 0 and not command.event
-        self._tending, self._renewed_at = True, now
+        self._is_keeping_alive, self._renewed_at = True, now
         try:
-            await self._apply(lambda record, now: inbox.renew(record, claim, now, overdue=overdue))
+            await self.writer.apply(lambda record, now: inbox.renew(record, claim, now, overdue=overdue))
         finally:
-            self._tending = False
+            self._is_keeping_alive = False
 
 
 async def observed(
@@ -204,32 +165,15 @@ async def observed(
     else:
         with ExitStack() as stack:
             spans = [
-                stack.enter_context(tracing.handling(handler.role, execution.command, execution.record.attempts + 1))
-                for execution in executions
+                stack.enter_context(tracing.handling(handler.role, one.command, one.writer.record.attempts + 1))
+                for one in executions
             ]
             endings = await work()
             for span, ending in zip(spans, endings, strict=True):
                 if ending.verdict is not Verdict.DONE:
                     tracing.fail(span, ending.message or "")
-    took = (time.monotonic() - began) / len(executions)
+    took, observer = (time.monotonic() - began) / len(executions), executions[0].participant.resources.observer
     for execution, ending in zip(executions, endings, strict=True):
         execution.took = took
-        execution.service.resources.observer.handler_ended(
-            handler.step.contract, handler.role, ending.verdict.name, took
-        )
+        observer.handler_ended(handler.step.contract, handler.role, ending.verdict.name, took)
     return endings
-
-
-async def write_all(records: Records, changes: Sequence[tuple[Execution, Rule]]) -> list[tuple[Decision, Record]]:
-    """Apply each rule to its job's record by compare-and-set, all in one write unless some lose."""
-    decisions = [execution._propose(rule, execution.record) for execution, rule in changes]
-    writes = [
-        execution._write(new.record) for (execution, _), new in zip(changes, decisions, strict=True) if new.record
-    ]
-    wins = iter(await records.write(writes) if writes else ())
-    return [
-        (decision, decision.record or execution.record)
-        if not decision.record or next(wins)
-        else await execution._try_again(records, rule, decision)
-        for (execution, rule), decision in zip(changes, decisions, strict=True)
-    ]

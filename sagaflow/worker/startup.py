@@ -17,13 +17,13 @@ async def set_up(participant: Participant, database: Database) -> None:
             await transaction.commit()
 
 
-async def check_sessions(participant: Participant, database: Database) -> None:
+async def check_sessions(participant: Participant, database: Database, namespace: str) -> None:
     """The worker keeps claims and retries through its own connections, so both must lead to one inbox."""
     if participant.db is None:
         return
     async with participant.db.transaction() as transaction:
         try:
-            is_same = (await transaction.fetch("identify"))[0][0] == (await database.fetch("identify"))[0][0]
+            is_same = await transaction.inbox(namespace).identity() == await database.inbox(namespace).identity()
         except Unavailable:
             raise
         except Exception:  # One of them has no such table.

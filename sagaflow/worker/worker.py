@@ -1,38 +1,40 @@
-"""The worker: feed the performer from each step's queues and from the commands parked in the inbox."""
+"""The worker's process role. It connects the dispatcher to each step's queues, and polls for parked commands."""
 
 import asyncio
-import secrets
 from collections.abc import Sequence
 from functools import partial
 
 from sagaflow.concurrency.batcher import Batcher
 from sagaflow.concurrency.tasks import Tasks
-from sagaflow.core import inbox
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.participant import Subscription
 from sagaflow.core.definition.triggers import command_for
+from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.messages import Command, Event, Pace, Start, key_of
 from sagaflow.process.environment import Environment
 from sagaflow.process.queues import participant_queues
 from sagaflow.process.retention import Pruner
 from sagaflow.process.role import ProcessRole
-from sagaflow.store.inbox import InboxStore, Write
+from sagaflow.store.inbox import Records, Write
 from sagaflow.transport.receiver import OnEnvelopes
 from sagaflow.transport.topology import QueueSpec
 from sagaflow.worker.dispatcher import Dispatcher
-from sagaflow.worker.reply_buffer import ReplyBuffer
 
-TEND_EVERY = 0.05
+KEEP_ALIVE_EVERY = 0.05
+COMMAND_PREFETCH_BYTES = 64 << 20
+"""For each queue. It leaves room for the default concurrency at the largest payload."""
 WAKE_BATCH = 256
+WAKE_BYTES = 8 << 20
+"""Both are for each step. More of its parked commands are read when fewer than half of this are left."""
 
 
-class _Batched:
-    """Each job reads and writes its own record, and those that do so at the same time share a round trip."""
+class _BatchedRecords:
+    """Each command reads and writes its own record. Those that do so at the same time share a round trip."""
 
-    def __init__(self, tasks: Tasks, store: InboxStore) -> None:
+    def __init__(self, tasks: Tasks, store: Records) -> None:
         self._read, self._write = Batcher(tasks, store.read).submit, Batcher(tasks, store.write).submit
 
-    async def read(self, keys: Sequence[str]) -> list[tuple[inbox.Record, float]]:
+    async def read(self, keys: Sequence[str]) -> list[tuple[Record, float]]:
         return [await self._read(keys[0])] if len(keys) == 1 else await asyncio.gather(*map(self._read, keys))
 
     async def write(self, writes: Sequence[Write]) -> list[bool]:
@@ -42,36 +44,31 @@ class _Batched:
 class Worker(ProcessRole):
     def __init__(self, app: App, environment: Environment) -> None:
         super().__init__(app, environment)
-        self._store = InboxStore(environment.database, environment.namespace)
-        publisher = ReplyBuffer(self.publisher, self.work, lambda: self._dispatcher.backlog())
-        self._dispatcher: Dispatcher = Dispatcher(app, environment, _Batched(self.work, self._store), publisher)
-        self._woken: dict[str, set[str]] = {}
-        """For each step, the records that were found due and are being dealt with."""
+        self._store = environment.database.inbox(environment.namespace)
+        self._dispatcher = Dispatcher(app, environment, _BatchedRecords(self.work, self._store), self.publisher)
+        self._woken: dict[str, dict[str, int]] = {}
+        """For each step, the key and size of each parked command that is being dispatched."""
 
     def queues(self) -> list[QueueSpec]:
         participants = self.app.participants.values()
-        return [
-            spec for participant in participants for spec in participant_queues(self.app, participant, self.topology)
-        ]
+        return [spec for one in participants for spec in participant_queues(self.app, one, self.topology)]
 
     async def start(self) -> None:
         await self._dispatcher.open()
-        self._woken = {contract: set() for contract, _ in self._dispatcher.lanes}
-        self.duties.every(TEND_EVERY, self._tend)
-        chains = [saga for saga in self.app.all_sagas() if saga.plan.choreographed]
-        if any(step.contract in self._woken for saga in chains for step in saga.plan.steps):
-            address = self._dispatcher.address = secrets.token_hex(8)
-            await self.receiver.listen([self.topology.answers(address)], self._learn, prefetch=100)
+        self._woken = {contract: {} for contract, _ in self._dispatcher.lanes}
+        self.duties.every(KEEP_ALIVE_EVERY, self._keep_alive)
+        if address := self._dispatcher.choreographer.open_address():
+            await self.receiver.listen([self.topology.answers(address)], self._receive_paces, prefetch=16)
         await super().start()
 
     async def listen(self, spec: QueueSpec) -> None:
         if spec.kind == "starts":
             return await self.receiver.listen(spec.routes, self._receive_starts, prefetch=32)
         lane = self._dispatcher.lanes[spec.subject, spec.kind == "undo"]
-        subscription = lane.service.participant.subscriptions.get(spec.subject)
+        subscription = lane.participant.definition.subscriptions.get(spec.subject)
         on_envelopes: OnEnvelopes = partial(self._receive_events, subscription) if subscription else self._receive
-        # No more than it can start at once, so that a worker does not hoard slow work.
-        await self.receiver.listen(spec.routes, on_envelopes, prefetch=lane.size)
+        # It takes no more than it can start at once, so that slow work is left for other workers.
+        await self.receiver.listen(spec.routes, on_envelopes, prefetch=lane.size, prefetch_bytes=COMMAND_PREFETCH_BYTES)
 
     async def prune(self, pruner: Pruner) -> bool:
         return await pruner.prune_inbox()
@@ -94,20 +91,24 @@ class Worker(ProcessRole):
         return await self._receive([command_for(subscription, event) for event in events], redelivered)
 
     async def _receive_starts(self, starts: list[Start], redelivered: bool) -> bool:
-        await asyncio.gather(*map(self._dispatcher.start, starts))
+        await asyncio.gather(*map(self._dispatcher.choreographer.start, starts))
         return True
 
-    async def _learn(self, paces: list[Pace], redelivered: bool) -> bool:
+    async def _receive_paces(self, paces: list[Pace], redelivered: bool) -> bool:
         for pace in paces:
             if isinstance(pace, Pace):
-                self.publisher.learn(pace)
+                self.publisher.learn_pace(pace)
         return True
 
     async def wake(self) -> bool:
-        hungry = [contract for contract, keys in self._woken.items() if len(keys) < WAKE_BATCH // 2]
-        for command in await self._store.due(hungry, self.environment.clock(), WAKE_BATCH):
+        with_room = [
+            contract
+            for contract, sizes in self._woken.items()
+            if len(sizes) < WAKE_BATCH // 2 and sum(sizes.values()) < WAKE_BYTES // 2
+        ]
+        for command, size in await self._store.due(with_room, self.environment.clock(), WAKE_BATCH, WAKE_BYTES):
             if (key := key_of(command)) not in self._woken[command.contract]:
-                self._woken[command.contract].add(key)
+                self._woken[command.contract][key] = size
                 self.work.spawn(self._dispatch_woken(key, command))
         return False
 
@@ -115,8 +116,8 @@ class Worker(ProcessRole):
         try:
             await self._dispatcher.dispatch(command, woken=True)
         finally:
-            self._woken[command.contract].discard(key)
+            del self._woken[command.contract][key]
 
-    async def _tend(self) -> None:
-        for execution in self._dispatcher.untended():
-            self.work.spawn(execution.tend())
+    async def _keep_alive(self) -> None:
+        for execution in self._dispatcher.to_keep_alive():
+            self.work.spawn(execution.keep_alive())

@@ -6,10 +6,10 @@ import pytest
 from aio_pika.exceptions import ChannelPreconditionFailed
 
 from sagaflow.client import rpc
-from sagaflow.core import inbox
+from sagaflow.core.inbox import commands
 from sagaflow.core.protocol.messages import Pace
 from sagaflow.transport import declaring
-from sagaflow.worker import dispatcher
+from sagaflow.worker import lane
 from tests.choreography.support import Tap, X, depot_for, is_progress, runs_step, takeovers
 from tests.site import A, B, C, Order, Shop, blank, saga, until
 
@@ -41,7 +41,7 @@ async def test_waiting_client_recovers_a_lost_hop_with_no_orchestrator(site, mon
 
 @pytest.mark.parametrize("has", [[], [1]], ids=["no definition", "older version"])
 async def test_participant_that_lacks_the_version_says_so_and_goes_on_once_it_is_deployed(site, has, monkeypatch):
-    monkeypatch.setattr(inbox, "DEFER_FOR", 0.2)
+    monkeypatch.setattr(commands, "DEFER_FOR", 0.2)
     shop, order = Shop(), saga(steps=[A, X, C], version=2)
     await site.run(order, shop)
     outdated = await site.run(*(saga(steps=[A, X], version=v) for v in has), depot_for(shop), orchestrates=False)
@@ -61,7 +61,7 @@ async def test_participant_that_lacks_the_version_says_so_and_goes_on_once_it_is
 
 @pytest.mark.parametrize("quick", [True, False])
 async def test_hops_travel_in_packs_only_once_the_neighbour_says_that_it_is_quick(site, quick, monkeypatch):
-    monkeypatch.setattr(dispatcher, "QUICK", 0.5)  # A busy machine does not make a handler slow.
+    monkeypatch.setattr(lane, "QUICK", 0.5)  # A busy machine does not make a handler slow.
     shop, order, tap = Shop(), saga(steps=[A, X]), Tap()
     if not quick:
         shop.on["x"] = lambda cmd, ctx: asyncio.sleep(0.55)

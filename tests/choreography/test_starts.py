@@ -9,7 +9,7 @@ from sagaflow import Conflict, InvalidInput, Saga
 from sagaflow.client import handle as handles
 from sagaflow.client import rpc
 from sagaflow.core.protocol.messages import Start
-from sagaflow.worker import dispatcher
+from sagaflow.process import triggers
 from tests.choreography.support import Tap, deliver, is_chained_reply, recorded
 from tests.site import A, B, Order, Shop, always, blank, raises, saga, until
 
@@ -79,7 +79,7 @@ async def test_start_whose_record_cannot_be_read_is_a_dead_letter_and_holds_up_n
 
 @pytest.mark.parametrize("holder", ["worker", "orchestrator"])
 async def test_start_that_is_too_new_waits_for_its_version_without_spinning(site, holder, monkeypatch):
-    monkeypatch.setattr(dispatcher, "DEFER_START_FOR", 0.2)
+    monkeypatch.setattr(triggers, "DEFER_START_FOR", 0.2)
     shop, tap, newest = Shop(), Tap(), saga(version=3)
     parts = [shop] if holder == "worker" else [saga(version=2, mode="orchestrated")]
     outdated = await site.run(saga(), *parts, orchestrates=holder != "worker", prepare=tap)

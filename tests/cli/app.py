@@ -10,10 +10,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sagaflow import App, Failed, Participant, Retry, Saga, Step
-from sagaflow.core import inbox
+from sagaflow.core.inbox import leases
 
 # Work that a worker leaves behind waits for its lease to end.
-inbox.LEASE = float(os.environ.get("LEASE", inbox.LEASE))
+leases.LEASE = float(os.environ.get("LEASE", leases.LEASE))
 
 
 class Script(BaseModel):

@@ -8,7 +8,10 @@ from pydantic import BaseModel, TypeAdapter
 
 from sagaflow import Run, Saga, Signal, Step
 from sagaflow.core import inbox
+from sagaflow.core.choreography.following import Following
 from sagaflow.core.engine import rules
+from sagaflow.core.engine.outgoing import needs_outbox
+from sagaflow.core.engine.transition import FIRST_RESEND
 from sagaflow.core.inbox import Ending, Record, Verdict
 from sagaflow.core.protocol import messages, wire
 from sagaflow.core.protocol.head import Head
@@ -109,7 +112,7 @@ class Inbox:
         return self.write(inbox.renew(self.record, claim, self.now, overdue=overdue))
 
     def replied(self):
-        return self.write(inbox.replied(self.record))
+        return self.write(inbox.confirm_published(self.record, inbox.reply_from(self.record, self.record.parked)))
 
     def wake(self):
         self.now = max(self.now, self.record.wake_at)
@@ -143,13 +146,15 @@ class Driver:
 
     def apply(self, *events):
         before = repr(self.run)
-        transition = rules.apply(self.definitions, self.run, events, self.now, self.uid)
+        transition = rules.apply(self.definitions, self.run, events, self.now, self.uid, Following())
         assert repr(self.run) == before
         self.run = transition.run
         self.entries += [stored(transition.entry)] if transition.entry else []
         if self.run:
             assert restore(stored(self.run.head), self.run.revision, self.entries) == self.run
         self.rejected += transition.rejected
+        if transition.changed:
+            self.outbox = [message for message in transition.messages if needs_outbox(message, self.run.head)]
         self.sent += map(over_the_wire, transition.messages)
         return transition.messages
 
@@ -188,6 +193,11 @@ class Driver:
             assert self.run.head.wake_at is None or self.run.head.wake_at > self.now
         self.now = end
         return sent
+
+    def recover(self):
+        """What timers publish if the orchestrator dies right after its last commit."""
+        self.sent += (outbox := self.outbox)
+        return outbox + self.wait(FIRST_RESEND)
 
     def all_sent(self, kind):
         return [message for message in self.sent if isinstance(message, kind)]

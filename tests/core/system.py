@@ -6,7 +6,8 @@ from hypothesis import event, note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from sagaflow.core.inbox import LEASE, replied
+from sagaflow.core.inbox import confirm_published, reply_from
+from sagaflow.core.inbox.leases import LEASE
 from sagaflow.core.protocol.keys import idempotency_key, record_key
 from sagaflow.core.protocol.messages import Action, Command, Reply, Verb
 from sagaflow.core.protocol.plan import Kind
@@ -117,7 +118,9 @@ class System(RuleBasedStateMachine):
         """Its write may have lost a race, so the record may be newer than the reply."""
         message = choose(self.world.past, index)
         if isinstance(message, Command) and self.world.listening:
-            self.world.carry_out(message, replied(self.world.truth(message).record))
+            record = self.world.truth(message).record
+            if record.outcome:
+                self.world.carry_out(message, confirm_published(record, reply_from(record, message)))
 
     # Time
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from sagaflow.core import inbox
-from sagaflow.core.choreography import hops
+from sagaflow.core.choreography import hops, starts
 from sagaflow.core.inbox import Claim, Ending, Purpose, Record, Verdict
 from sagaflow.core.protocol.status import Direction, Outcome
 from tests.core.driver import RESULT, key_of, over_the_wire
@@ -49,17 +49,17 @@ class Workers:
 
     def begin_chain(self, start, *, crash=False):
         if not (repeat := self._start is not None):
-            self._start, _ = hops.record_start(self.definitions, start, self.now, "uid0")
+            self._start, _ = starts.record_start(self.definitions, start, self.now, "uid0")
             self.hop = self._start.hop
         if not crash:
-            self.network += hops.answer_start(self.definitions, self._start, start, None, repeat=repeat)
+            self.network += starts.answer_start(self.definitions, self._start, start, None, repeat=repeat)
 
     def look(self, command, *, crash=False):
         record = self.truth(command).record
         transactional = (command.contract, command.direction) in self.transactional
         can_reconcile = command.direction is Direction.DO and command.contract in self.reconciling
         options = {"token": f"t{next(self._tokens)}", "transactional": transactional, "can_reconcile": can_reconcile}
-        decision = inbox.decide(record, command, self.now, **options)
+        decision = hops.hold(record, command, 0) if command.hold else inbox.decide(record, command, self.now, **options)
         if decision.claim and transactional and not record.revision:
             self.work += [] if crash else [Work(decision.claim, decision.record)]
         else:
@@ -68,7 +68,7 @@ class Workers:
     def carry_out(self, command, decision, *, crash=False, before=None):
         truth = self.truth(command)
         if decision.record:
-            decision = hops.extend(self.definitions, before or truth.record, decision, self.now)
+            decision = hops.add_hop(self.definitions, before or truth.record, decision, self.now)
             assert decision.record.revision == truth.record.revision
             truth.record = replace(decision.record, revision=truth.record.revision + 1)
             if truth.record.outcome is Outcome.FAILED:
@@ -82,10 +82,13 @@ class Workers:
             assert claim.purpose is Purpose.RECONCILE or truth.record.attempts < (command.retry.attempts or 10**9)
             self.work.append(Work(claim, None))
         if reply := decision.reply:
-            self.network += map(over_the_wire, hops.outgoing(decision, None, None))
+            messages = [reply, *decision.onward]
+            self.network += map(
+                over_the_wire, hops.with_hop(reply.hop, messages, None, None) if reply.hop else messages
+            )
             if reply.outcome is not Outcome.RETRYING:
                 assert (reply.outcome, reply.round) == (truth.record.outcome, truth.record.round)
-                self.carry_out(command, inbox.replied(truth.record))
+                self.carry_out(command, inbox.confirm_published(truth.record, reply))
 
     def call_handler(self, work, behaviour):
         """Run user code. It is honest, but knows only what the outside service tells it."""

@@ -7,7 +7,9 @@ from collections import defaultdict
 from copy import copy
 
 from sagaflow import App
+from sagaflow.core.choreography.following import Following
 from sagaflow.core.engine import rules
+from sagaflow.core.engine.outgoing import needs_outbox
 from sagaflow.core.engine.transition import LONGEST_RESEND
 from sagaflow.core.protocol.messages import Answer, Command, Event, Reply, Start
 from sagaflow.core.protocol.state import restore
@@ -42,7 +44,7 @@ class World(Workers):
             return
         old = self.runs.get(id)
         before = old and (stored(old.head), copy(old.inputs), {key: copy(call) for key, call in old.calls.items()})
-        moved = rules.apply(self.definitions, old, events, self.now, f"uid{len(self.runs)}")
+        moved = rules.apply(self.definitions, old, events, self.now, f"uid{len(self.runs)}", Following())
         assert not moved.rejected
         assert not old or before == (old.head, old.inputs, old.calls), "the rules changed their argument"
         if run := moved.run:
@@ -57,7 +59,7 @@ class World(Workers):
             if isinstance(message, Command) and message.direction is Direction.UNDO:
                 assert run.is_done(message.step)
                 assert message.result == run.calls[message.step, Direction.DO].result
-            self.network += [] if crash else [message]
+            self.network += [] if crash and not (moved.changed and needs_outbox(message, run.head)) else [message]
 
     def listen(self):
         self.listening, self.network, self.backlog = True, self.backlog + self.network, []
@@ -81,7 +83,7 @@ class World(Workers):
             self.begin_chain(message, crash=crash)
         else:
             id, event = message if isinstance(message, tuple) else (message.id, message)
-            self.orchestrate(id, event, *[rules.Redelivery()] * again, crash=crash)
+            self.orchestrate(id, event, crash=crash)
 
     def take(self, kind):
         taken = [message for message in self.network if isinstance(message, kind)]

@@ -6,7 +6,7 @@ from pydantic import BaseModel, SecretStr
 from chaos.proxy import Proxy
 from sagaflow import Failed, Participant, Saga, Step
 from sagaflow.dashboard import search
-from sagaflow.store.admin import AdminStore
+from sagaflow.store.sql.admin import SqlAdminStore
 from tests.dashboard.support import STOPS, look, shows, stop_runs, visitor
 from tests.site import A, B, C, Order, Shop, always, blank, saga
 
@@ -24,8 +24,8 @@ async def test_overview_says_what_is_stuck_and_why(site, web):
 
 async def test_visitors_share_the_overviews_queries(site, monkeypatch):
     await stop_runs(site)
-    calls, standing = [], AdminStore.standing
-    monkeypatch.setattr(AdminStore, "standing", lambda store: calls.append(store) or standing(store))
+    calls, standing = [], SqlAdminStore.standing
+    monkeypatch.setattr(SqlAdminStore, "standing", lambda store: calls.append(store) or standing(store))
     web = await visitor(site)
     pages = [*await asyncio.gather(*(look(web, "/") for _ in range(5))), await look(web, "/")]
     assert ({page.code for page in pages}, len(calls)) == ({200}, 1)

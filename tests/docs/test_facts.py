@@ -10,21 +10,21 @@ from pydantic import ValidationError
 import sagaflow
 from sagaflow import Participant, Saga, SagaflowError, Step, testing
 from sagaflow.client import client
-from sagaflow.core import inbox
 from sagaflow.core.choreography import hops
 from sagaflow.core.engine import timers, transition
+from sagaflow.core.inbox import commands, leases
 from sagaflow.core.protocol import limits, validation, wire
 from sagaflow.core.protocol.messages import Envelope
 from sagaflow.core.protocol.status import Outcome
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
 from sagaflow.settings import Settings
-from sagaflow.store import database
-from sagaflow.store.sqlite import database
+from sagaflow.store.sql import transactions
+from sagaflow.store.sqlite import database as sqlite
 from sagaflow.testing.trial import Fault
 from sagaflow.transport import declaring
 from sagaflow.transport.rabbitmq import acks
 from sagaflow.transport.topology import Topology
-from sagaflow.worker import dispatcher, execution, reply_buffer
+from sagaflow.worker import lane, reply_buffer
 from tests.docs.pages import read, table
 
 UNITS = {"MiB": 1 << 20, "years": 365 * 86400}
@@ -76,15 +76,15 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
     ("page", "phrase"),
     [
         ("guarantees", f"answers within {client.RECORD_TIMEOUT:g} s"),
-        ("guarantees", f"lease lasts {inbox.LEASE:g} s"),
-        ("guarantees", f"{execution.ABANDON_AFTER:g} s past its deadline"),
-        ("guarantees", f"After {inbox.RUN_ALONE_AFTER} lost leases"),
-        ("guarantees", f"After {inbox.MAX_CRASHES}, the step ends"),
-        ("guarantees", f"idle for {database.IDLE_TIMEOUT:g} s"),
-        ("architecture", f"idle for {database.IDLE_TIMEOUT:g} s"),
+        ("guarantees", f"lease lasts {leases.LEASE:g} s"),
+        ("guarantees", f"{leases.ABANDON_AFTER:g} s past its deadline"),
+        ("guarantees", f"After {commands.RUN_ALONE_AFTER} lost leases"),
+        ("guarantees", f"After {commands.MAX_CRASHES}, the step ends"),
+        ("guarantees", f"idle for {transactions.IDLE_TIMEOUT:g} s"),
+        ("architecture", f"idle for {sqlite.IDLE_TIMEOUT:g} s"),
         ("architecture", f"sent again after {transition.FIRST_RESEND:g} s"),
         ("architecture", f"more than {timers.LATE:g} s late"),
-        ("architecture", f"under {dispatcher.QUICK * 1000:g} ms"),
+        ("architecture", f"under {lane.QUICK * 1000:g} ms"),
         ("architecture", f"replies for up to {reply_buffer.LINGER * 1000:g} ms"),
         ("architecture", f"gathered for up to {acks.GATHER_FOR * 1000:g} ms"),
         ("choreography", f"holds {declaring.BOUNDED_BYTES >> 30} GiB"),

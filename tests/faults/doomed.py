@@ -4,11 +4,10 @@ import os
 import signal
 
 from sagaflow import App
-from sagaflow.core import inbox
+from sagaflow.core.inbox import leases
 from sagaflow.store.postgres.database import Postgres
 from sagaflow.transport.rabbitmq.broker import RabbitMQ
 from sagaflow.transport.receiver import Receiver
-from sagaflow.worker import execution
 from tests.site import Shop, saga
 
 POISON = 3
@@ -32,7 +31,7 @@ def doom_its_ack(route, handle, delivery):
 
 
 if point := os.environ.get("DIE_AT"):
-    inbox.LEASE, execution.RENEW_EVERY = 1.0, 0.25
+    leases.LEASE = 1.0
     match point:
         case "commit":
             die_before(Postgres, "write", lambda name, namespace, rows: name == "save_runs" and "shop.b" in rows[0])

@@ -6,8 +6,7 @@ import time
 from pathlib import Path
 
 from sagaflow import App, Retry
-from sagaflow.core import inbox
-from sagaflow.worker import execution
+from sagaflow.core.inbox import leases
 from tests.site import A, B, C, Receipt, Shop, saga
 
 sagas = [
@@ -35,4 +34,4 @@ async def stall(cmd, ctx):
 
 shop.on.update(a=stall, b=stall)
 if "RESUME" in os.environ:
-    inbox.LEASE, execution.RENEW_EVERY = 1.0, 0.25
+    leases.LEASE = 1.0

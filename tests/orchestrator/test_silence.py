@@ -6,7 +6,7 @@ import time
 import pytest
 
 from sagaflow import Refused, Retry
-from sagaflow.worker import execution
+from sagaflow.core.inbox import leases
 from tests.site import A, B, C, Order, Shop, always, blank, raises, saga, until
 
 pytestmark = [pytest.mark.embedded_too, pytest.mark.both_modes]
@@ -165,7 +165,7 @@ async def test_late_reply_that_contradicts_a_person_flags_even_a_final_run(site)
 
 
 async def test_hung_handler_gives_up_its_slot_long_after_its_deadline(site, monkeypatch):
-    monkeypatch.setattr(execution, "ABANDON_AFTER", 0.5)
+    monkeypatch.setattr(leases, "ABANDON_AFTER", 0.5)
     shop, order = Shop(), impatient(retry=Retry(attempts=1))
     shop.hold("b")
     await site.run(order, shop, concurrency=1)

@@ -13,8 +13,8 @@ from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.messages import Start
 from sagaflow.process.backends import connect
 from sagaflow.store.database import Escaped
-from sagaflow.store.inbox import InboxStore, Write
-from sagaflow.store.runs import Change, Filter, RunStore
+from sagaflow.store.inbox import Write
+from sagaflow.store.runs import Change, Filter
 from tests.core.driver import Driver, reply_to, three_steps
 from tests.site import until
 
@@ -35,7 +35,7 @@ def started(id, at=1000, uid=None, **labels):
 
 
 async def test_run_is_saved_only_over_the_revision_before_it_and_loads_equal(site):
-    store = RunStore((await opened(site)).database, "one")
+    store = (await opened(site)).database.runs("one")
     first, rival = started("1"), started("1", uid="other")
     done, failed = (
         rules.apply(DEFINITIONS, first.run, [reply_to(first.messages[0], o)], 1001, "") for o in ("done", "failed")
@@ -48,16 +48,17 @@ async def test_run_is_saved_only_over_the_revision_before_it_and_loads_equal(sit
 
 async def test_runs_are_found_by_wake_up_version_label_and_namespace(site):
     database = (await opened(site)).database
-    store, turns = RunStore(database, "one"), [started("1", 1002, a="x"), started("2", 1001, a="x", b="'y\"")]
+    store, turns = database.runs("one"), [started("1", 1002, a="x"), started("2", 1001, a="x", b="'y\"")]
     await store.save([Change(turn.run, turn.entry) for turn in [*turns, started("3", 5000)]])
-    assert await store.due([("order", 1)], 2000, 10) == ["2", "1"]
-    assert await store.due([("order", 1)], 2000, 1) == ["2"]
+    assert await store.due([("order", 1)], 2000, 10) == [("order", "2"), ("order", "1")]
+    assert await store.due([("order", 1)], 2000, 1) == [("order", "2")]
+    assert await store.due([("order", 1)], 2000, 1, skip=["2"]) == [("order", "1")]
     assert await store.due([("order", 2)], 2000, 10) == []
     assert await store.find(Filter(), 10) == ["3", "1", "2"]
     assert await store.find(Filter(labels={"a": "x"}, status="running", step="shop.reserve"), 10) == ["1", "2"]
     assert await store.find(Filter(labels={"a": "x", "b": "'y\""}), 10) == ["2"]
     assert await store.find(Filter(started_after=1001.5, started_before=2000, live=True), 10) == ["1"]
-    assert await store.find(Filter(reason="failed"), 10) == await RunStore(database, "two").find(Filter(), 10) == []
+    assert await store.find(Filter(reason="failed"), 10) == await database.runs("two").find(Filter(), 10) == []
 
 
 async def test_record_has_one_winner_for_each_revision_and_wakes_when_due(site):
@@ -65,7 +66,7 @@ async def test_record_has_one_winner_for_each_revision_and_wakes_when_due(site):
 
 
 async def check_inbox(session):
-    store, command = InboxStore(session, "one"), Driver().command
+    store, command = session.inbox("one"), Driver().command
     mine, yours = (Record(revision=1, claim=name, parked=command, wake_at=5, message="\0") for name in ("me", "you"))
     won = await store.write([Write("k", "shop.a", mine), Write("k", "shop.a", yours)])
     assert sorted(won) == [False, True]
@@ -74,8 +75,13 @@ async def check_inbox(session):
         True,
     ]
     assert await store.read(["none", "k"]) == [(Record(), 0), (mine if won[0] else yours, 0)]
-    due = [await store.due(*query) for query in [(["shop.a"], 4, 9), (["shop.a"], 9, 1), (["shop.a", "shop.b"], 9, 9)]]
-    assert due == [[], [command], [command, command]]
+    due = [
+        await store.due(*query, 10**6)
+        for query in [(["shop.a"], 4, 9), (["shop.a"], 9, 1), (["shop.a", "shop.b"], 9, 9)]
+    ]
+    assert [[parked.command for parked in found] for found in due] == [[], [command], [command, command]]
+    size = due[1][0].size
+    assert [len(await store.due(["shop.a"], 9, 9, max_bytes)) for max_bytes in (1, size, size + 1)] == [1, 1, 2]
 
 
 async def test_transaction_has_the_same_query_methods_and_keeps_only_what_is_committed(site):
@@ -106,12 +112,12 @@ async def test_transaction_that_a_handler_has_spoilt_cannot_be_committed(site, m
     database = (await opened(site)).database
     with pytest.raises((Escaped, asyncpg.PostgresError, sqlite3.Error)):
         async with database.transaction() as transaction:
-            await InboxStore(transaction, "one").write([Write("k", "shop.a", Record(revision=1))])
+            await transaction.inbox("one").write([Write("k", "shop.a", Record(revision=1))])
             with suppress(Exception):
                 await transaction.connection.execute(mistake)
             transaction.check()
             await transaction.commit()
-    assert await InboxStore(database, "one").read(["k"]) == [(Record(), 0)]
+    assert await database.inbox("one").read(["k"]) == [(Record(), 0)]
 
 
 async def test_messages_wait_in_order_within_the_prefetch_and_return_unless_acked(site):

@@ -6,9 +6,8 @@ import pytest
 
 from sagaflow import Failed, Participant, Retry, RunCompleted, Saga
 from sagaflow.core import inbox
-from sagaflow.core.choreography import hops
-from sagaflow.core.choreography.following import follow
-from sagaflow.core.engine import rules
+from sagaflow.core.choreography import following, starts
+from sagaflow.core.choreography.following import _follow as follow
 from sagaflow.testing import explore
 from sagaflow.testing.trial import Trial
 from sagaflow.worker import handlers
@@ -66,13 +65,13 @@ async def test_orchestrator_that_takes_a_run_over_without_asking_is_found(monkey
         else:
             follow(turn, hop)
 
-    monkeypatch.setattr(rules, "follow", grab)
+    monkeypatch.setattr(following, "_follow", grab)
     assert (await violation("promise is broken in run-1", app_of(chained().step(A).step(B)))).faults == ["cancel"]
 
 
 async def test_first_participant_that_forgets_a_start_is_found(monkeypatch):
     keys = (f"start/{number}" for number in range(10**6))
-    monkeypatch.setattr(hops, "start_key", lambda namespace, id: next(keys))
+    monkeypatch.setattr(starts, "start_key", lambda namespace, id: next(keys))
     assert (await violation("shop.a took effect twice", app_of(chained().step(A)))).faults == ["repeat"]
 
 

@@ -151,7 +151,7 @@ async def test_lock_that_too_many_runs_hold_at_once_is_found(limit, monkeypatch)
 
 
 async def test_lock_that_is_never_released_is_found(monkeypatch):
-    monkeypatch.setattr(Transition, "_keep_locks", lambda turn, exclusive: None)
+    monkeypatch.setattr(Transition, "_release_locks", lambda transition, keep_exclusive: None)
     await violation(
         'run-1 is completed, and has not released the lock "key"', app_of(job.lock(lambda _: "key").step(A))
     )
@@ -162,12 +162,12 @@ async def test_run_may_be_cancelled_in_its_sleep_and_a_sleep_that_is_cut_short_i
     assert await endings(app) == {"completed: a b", "compensated:", "compensated: a -a", "compensated: a b -b -a"}
     launch = Transition._launch
 
-    def skips_claim(turn, call, *, settle):
+    def hasty(turn, call, *, settle):
         launch(turn, call, settle=settle)
         if call.step == "sleep":
             turn.head.flights["sleep"].deadline_at = turn.head.flights["sleep"].wake_at = turn.now + 1
 
-    monkeypatch.setattr(Transition, "_launch", skips_claim)
+    monkeypatch.setattr(Transition, "_launch", hasty)
     await violation("shop.b took effect before sleep was over", app)
 
 

@@ -4,7 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from sagaflow import Failed, Participant, RunCompensated, RunCompleted, RunStopped
-from sagaflow.core import inbox
+from sagaflow.core.inbox import leases
 from sagaflow.core.protocol import wire
 from tests.faults.test_recovery import Trap
 from tests.site import FAST, A, B, Order, Shop, always, blank, raises, saga, until
@@ -112,7 +112,7 @@ async def test_event_that_cannot_be_handled_is_a_dead_letter_that_can_be_replaye
 async def test_event_is_published_though_its_worker_is_killed_between_commit_and_publish(
     site, transactional, parked_first, monkeypatch
 ):
-    monkeypatch.setattr(inbox, "LEASE", 1.0)
+    monkeypatch.setattr(leases, "LEASE", 1.0)
     shop, order, (books, booked) = Shop(transactional=transactional), saga(steps=[A]), listener("books", Paid)
     shop.on["a"] = lambda cmd, ctx: 1 / 0 if parked_first and ctx.attempt == 1 else ctx.emit(Paid(n=1))
     trap = Trap("transport", "publish", lambda route, body: route.key == "Paid")

@@ -124,10 +124,9 @@ async def audit(connection: ConnectionOptions, limit: int, as_json: bool) -> Non
     from sagaflow.cli.common import output
     from sagaflow.cli.common.output import local
     from sagaflow.ops.runs import moment
-    from sagaflow.store.admin import AdminStore
 
     async with connection.database() as database:
-        entries = await AdminStore(database, connection.settings.namespace).audits(limit)
+        entries = await database.admin(connection.settings.namespace).audits(limit)
     if as_json:
         return output.print_json([{**entry._asdict(), "at": moment(entry.at)} for entry in entries])
     header = [(title, "bold") for title in ("ID", "AT", "BY", "WHAT", "OUTCOME", "WHY")]

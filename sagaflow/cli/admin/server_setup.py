@@ -30,8 +30,9 @@ async def migrate(
       sagaflow migrate --sql --grant orders | psql "$ADMIN_URL"
     """
     from sagaflow.cli.common.app_loader import load_app
-    from sagaflow.store.postgres.database import Postgres, upgrade_script
-    from sagaflow.store.sql.statements import migrations
+    from sagaflow.store.postgres.database import Postgres
+    from sagaflow.store.postgres.schema import upgrade_script
+    from sagaflow.store.sql.schema import migrations
     from sagaflow.worker.startup import set_up
 
     if sql and targets:

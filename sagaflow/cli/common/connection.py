@@ -56,10 +56,9 @@ class ConnectionOptions:
 
     @asynccontextmanager
     async def store(self) -> AsyncIterator["RunStore"]:
-        from sagaflow.store.runs import RunStore
 
         async with self.database() as database:
-            yield RunStore(database, self.settings.namespace)
+            yield database.runs(self.settings.namespace)
 
     def console(self) -> AbstractAsyncContextManager["Console"]:
         from sagaflow.ops.console import open_console

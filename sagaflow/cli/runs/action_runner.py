@@ -29,7 +29,7 @@ async def act(
         raise click.UsageError(f"Say what to {verb}: a run's ID, or filters such as --status stopped, but not both.")
     if not dry_run:
         return await _act_on_one(verb, id=id, **arguments)
-    async with arguments["site"].store() as store:
+    async with arguments["connection"].store() as store:
         tell(f'This would {verb} run "{id}", which is {(await load_run(store, id)).run.head.status}.')
     return Exit.OK
 

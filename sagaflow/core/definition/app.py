@@ -1,6 +1,6 @@
 """What one process runs, and the checks that need to see all of it."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from sagaflow.core.definition.checks import check_whole, compensable
@@ -9,8 +9,16 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.step import Step
 from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.state import Origin
 
 Middleware: TypeAlias = Callable[[Any, Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+Definitions: TypeAlias = Mapping[str, Mapping[int, Saga[Any]]]
+"""Sagas by name and version, as in `App.sagas`."""
+
+
+def find_saga(definitions: Definitions, origin: Origin) -> Saga[Any] | None:
+    """The definition of a run, if this process has it."""
+    return definitions.get(origin.saga, {}).get(origin.version)
 
 
 class App:

@@ -1,24 +1,22 @@
 """Refusing a saga that cannot keep the promises, at the moment that it is written."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sagaflow.core.definition.saga_parts import SagaParts
 from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.limits import MAX_STEPS, check_name
 from sagaflow.core.protocol.plan import Kind, PlannedStep
 
-if TYPE_CHECKING:
-    from sagaflow.core.definition.saga import Saga
-
 _SECOND_USE = {Kind.WAIT: "Declare a second Signal with another name", Kind.SLEEP: "Give one sleep another name="}
 
 
-def refusal(saga: "Saga[Any]", problem: str) -> DefinitionError:
+def refusal(saga: SagaParts, problem: str) -> DefinitionError:
     return DefinitionError(f'Saga "{saga.name}": {problem}')
 
 
-def check_place(saga: "Saga[Any]", step: PlannedStep, *, pivot: bool) -> None:
-    """Whether the step may come next."""
+def check_place(saga: SagaParts, step: PlannedStep, *, pivot: bool) -> None:
+    """Refuse a step that may not come next."""
     plan, name = saga.plan, step.name
     last = plan.steps[-1] if plan.steps else None
     if name in saga.stages:
@@ -54,7 +52,7 @@ def check_place(saga: "Saga[Any]", step: PlannedStep, *, pivot: bool) -> None:
         raise refusal(saga, f'step "{name}" asks for a rollback after the pivot, where there is none. Move it earlier.')
 
 
-def check_child(parent: "Saga[Any]", child: "Saga[Any]", options: Mapping[str, Any]) -> None:
+def check_child(parent: SagaParts, child: SagaParts, options: Mapping[str, Any]) -> None:
     check_whole(child)
     if policy := options.keys() - {"keep", "parallel", "on_failure"}:
         raise refusal(parent, f'child "{child.name}" has deadlines and retries of its own. Remove {min(policy)}=.')
@@ -64,8 +62,8 @@ def check_child(parent: "Saga[Any]", child: "Saga[Any]", options: Mapping[str, A
         raise refusal(parent, f'child "{child.name}" is choreographed. A child must be orchestrated.')
 
 
-def check_mode(saga: "Saga[Any]") -> None:
-    """A chain has one message under way at a time, and no process that holds timers or locks for it."""
+def check_mode(saga: SagaParts) -> None:
+    """A choreography has one message under way at a time, and no process to keep its timers or locks."""
     if not saga.plan.choreographed:
         return
     step = saga.plan.steps[-1] if saga.plan.steps else None
@@ -80,15 +78,15 @@ def check_mode(saga: "Saga[Any]") -> None:
     raise refusal(saga, f'a choreographed saga cannot {what}. Use mode="orchestrated".')
 
 
-def check_whole(saga: "Saga[Any]") -> None:
-    """What can be told only when nothing more will be added."""
+def check_whole(saga: SagaParts) -> None:
+    """The checks that can be made only once the saga is complete."""
     if not saga.stages:
         raise DefinitionError(f'Saga "{saga.name}" has no steps. Each .step() returns a new saga: keep the last one.')
     if saga.result.model is not None and saga.make_output is None:
         raise refusal(saga, "it has an output model but nothing makes the output. Add .returns(lambda run: ...).")
 
 
-def compensable(saga: "Saga[Any]") -> Iterator[str]:
+def compensable(saga: SagaParts) -> Iterator[str]:
     """The contracts whose compensation some rollback of this saga could ask for."""
     for step in saga.plan.steps:
         optional = saga.stages[step.name].when or step.fan_out or step.parallel or step.on_failure == "continue"

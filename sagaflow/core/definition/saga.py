@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, Unpack, overload
 
@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from sagaflow.core.definition import checks
 from sagaflow.core.definition.events import describe_event
 from sagaflow.core.definition.run_view import RunData
+from sagaflow.core.definition.saga_parts import LockRule, SagaParts, Stage, Trigger
 from sagaflow.core.definition.step import Signal, Step, check_reason
 from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.limits import MAX_CONCURRENCY, Duration, check_name, seconds
@@ -47,33 +48,7 @@ class StepOptions(PivotOptions, total=False):
     """Default: as many attempts as the step has, counted afresh."""
 
 
-@dataclass(frozen=True)
-class Stage:
-    """The code behind one planned step."""
-
-    source: "Step[Any, Any] | Saga[Any, Any] | Signal[Any] | None"
-    build: Builder[Any, Any] | None = None
-    """None: the saga's input."""
-    when: When[Any] = None
-    require: Callable[[Any], object] | None = None
-
-
-@dataclass(frozen=True)
-class LockRule:
-    keys: Callable[[Any], str | Iterable[str] | None]
-    limit: int | None
-    timeout: float | None
-
-
-@dataclass(frozen=True)
-class Trigger:
-    codec: Codec[Any]
-    build: Callable[[Any], Any]
-    when: Callable[[Any], object] | None
-    id: Callable[[Any], str] | None
-
-
-class Saga(Generic[In, Output]):
+class Saga(SagaParts, Generic[In, Output]):
     """A list of steps. Each method returns a new saga, so keep the result of the whole chain.
 
     output: the model of what `returns` gives.
@@ -110,11 +85,11 @@ class Saga(Generic[In, Output]):
         self.result: Codec[Output] = Codec(output, f'The output of saga "{name}"')
         self.plan = Plan((), on_failure, on_error, on_deadline, self._timeout(timeout), mode == "choreographed" or None)
         self.plan = _with_secrets(self.plan, self.input, self.result)
-        self.stages: dict[str, Stage] = {}
-        self.locks: tuple[LockRule, ...] = ()
-        self.triggers: dict[str, Trigger] = {}
-        self.make_output: Builder[In, Output] | None = None
-        self.pivot_name: str | None = None
+        self.stages = {}
+        self.locks = ()
+        self.triggers = {}
+        self.make_output = None
+        self.pivot_name = None
         self._defaults = self._policy(deadline, retry or Retry())
 
     @overload

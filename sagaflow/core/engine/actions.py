@@ -6,6 +6,7 @@
 from sagaflow.core.engine.advance import advance, cancel, resume_if_nobody_is_needed
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.errors import InvalidInput, Refused
+from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.messages import Action, Verb
 from sagaflow.core.protocol.payload import Json
 from sagaflow.core.protocol.plan import Kind
@@ -15,11 +16,21 @@ from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Cancel, Direction, Fa
 
 
 def act(transition: Transition, action: Action) -> None:
+    """Apply an action or a signal once, however often its message is delivered."""
     head = transition.head
-    if action.verb is Verb.SIGNAL:
-        return _signal(transition, action)
-    if action.request == head.last_request != "0":
+    # A client that names no request gets the default "0", and its actions cannot be told from one another.
+    request = None if action.request == "0" else f"{action.client or ''}/{action.request}"
+    if request and (request in transition.run.requests or action.request == head.last_request):
         return
+    notes = len(transition.entry.notes)
+    if action.verb is not Verb.SIGNAL:
+        _check_applies(head, action)
+    _VERBS[action.verb](transition, action)
+    if request and len(transition.entry.notes) > notes:
+        transition.record_request(request)
+
+
+def _check_applies(head: Head, action: Action) -> None:
     stopped = head.status is Status.STOPPED
     if action.stop is not None and not (stopped and action.stop == head.stops):
         raise Refused(
@@ -34,11 +45,9 @@ def act(transition: Transition, action: Action) -> None:
             if stopped
             else f'Run "{action.id}" is {head.status}, not stopped. There is nothing to {action.verb}.'
         )
-    _VERBS[action.verb](transition, action)
-    head.last_request = action.request
 
 
-def _record(transition: Transition, action: Action) -> None:
+def _note_action(transition: Transition, action: Action) -> None:
     transition.note(action.verb.value, text=action.why, by=action.by)
 
 
@@ -47,7 +56,7 @@ def _commands_in_flight(transition: Transition) -> list[str]:
 
 
 def _retry(transition: Transition, action: Action) -> None:
-    _record(transition, action)
+    _note_action(transition, action)
     transition.resume(retry=True)
     advance(transition)
 
@@ -58,11 +67,11 @@ def _settle(transition: Transition, action: Action) -> None:
     calls_in_doubt = [call for call in ended if call.outcome in IN_DOUBT]
     if not silent and not calls_in_doubt:
         raise Refused(f'Run "{action.id}" has no step in doubt, so there is nothing to settle.')
-    _record(transition, action)
+    _note_action(transition, action)
     for name in silent:
         transition.settle(name)
     for call in calls_in_doubt:
-        transition.send_again(
+        transition.send_new_round(
             call, settle=True
         )  # "unknown" closed its round. In a new one, `reconcile` is asked again.
 
@@ -74,7 +83,7 @@ def _cancel(transition: Transition, action: Action) -> None:
     asked = all(flight.settling for flight in head.flights.values())
     if head.cancel is Cancel.REQUESTED and (head.status in FINAL or (asked and head.flights)):
         return
-    _record(transition, action)
+    _note_action(transition, action)
     if head.status in FINAL and not transition.run.point_of_no_return():
         return transition.refuse_cancel(f"the run is {head.status}")
     step = transition.run.step
@@ -89,10 +98,10 @@ def _resolve(transition: Transition, action: Action) -> None:
     if action.done and call.direction is Direction.DO:
         call.result = _checked(transition, call.step, action.result, needed=True)
     call.resolved_by, call.code, call.message = action.by, None, None
-    _record(transition, action)
+    _note_action(transition, action)
     transition.note("resolved", transition.record_call(call), "done" if action.done else "not done", action.by)
     transition.head.stops += 1  # An action that was decided before this one no longer applies.
-    transition.head.following = None
+    transition.mode.after_outcome(transition, call)
     if transition.head.cause and call.direction is Direction.DO:
         resume_if_nobody_is_needed(transition)
 
@@ -130,9 +139,9 @@ def _checked(transition: Transition, name: str, value: Json, *, needed: bool) ->
 
 
 def _abandon(transition: Transition, action: Action) -> None:
-    _record(transition, action)
+    _note_action(transition, action)
     for name in _commands_in_flight(transition):
-        transition.settle(name)  # Sent once, so that a command that is still queued does not run long afterwards.
+        transition.settle(name)  # This blocks a command that is still queued from running long afterwards.
     steps = report(transition.run).steps
     stand = ", ".join(step.name for step in steps if step.status in STANDS) or "none"
     may = ", ".join(step.name for step in steps if step.status in MAY_STAND) or "none"
@@ -140,7 +149,7 @@ def _abandon(transition: Transition, action: Action) -> None:
 
 
 def _signal(transition: Transition, action: Action) -> None:
-    """An early signal is kept, and the first wins."""
+    """A signal that comes before its wait is kept. If several come, the first one counts."""
     run, name = transition.run, action.step or ""
     waits = [step.name for step in run.origin.plan.steps if step.kind is Kind.WAIT]
     if name not in waits:
@@ -153,19 +162,16 @@ def _signal(transition: Transition, action: Action) -> None:
         call and call.code == "rejected" and transition.head.status is not Status.STOPPED
     ):
         return
-    if action.request == transition.head.last_request != "0":
-        return
     passed = call and call.outcome and name not in transition.head.ended
     if transition.head.status in FINAL or transition.head.direction is Direction.UNDO or passed:
         raise Refused(f'Run "{action.id}" is {transition.head.status}, and no longer waits for signal "{name}".')
     transition.freeze_input(name, [value])
     transition.note("signal", StepCall(name, Direction.DO, transition.now), action.why, action.by)
-    transition.head.last_request = action.request
     advance(transition)
 
 
 def _has_signal(transition: Transition, name: str) -> bool:
-    """One that was taken unchecked, and proves not to fit its model, does not count as the first."""
+    """An orchestrator without the saga's version stores a signal unchecked. If it proves invalid, it does not count."""
     if signal := transition.run.inputs.get(name):
         try:
             _checked(transition, name, signal[0], needed=False)
@@ -180,4 +186,5 @@ _VERBS = {
     Verb.CANCEL: _cancel,
     Verb.RESOLVE: _resolve,
     Verb.ABANDON: _abandon,
+    Verb.SIGNAL: _signal,
 }

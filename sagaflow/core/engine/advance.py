@@ -11,16 +11,14 @@ from sagaflow.core.engine.failure_policy import (
     calls_in_doubt,
     cause_for_rollback,
     resend_or_stop,
-    rolls_back,
     stopped_child,
 )
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.plan import Kind, PlannedStep
 from sagaflow.core.protocol.status import MOVING, Cancel, Direction, Failure, Reason, Status
 
-__all__ = ["CODE_RECHECK", "advance", "cancel", "resume_if_nobody_is_needed", "rolls_back"]
-
 CODE_RECHECK = 1.0
+"""How soon a run is offered again to the orchestrators that have its version, when this one lacks it."""
 
 
 def advance(transition: Transition) -> None:
@@ -35,7 +33,7 @@ def advance(transition: Transition) -> None:
             if not _forward(transition):
                 return
     except user_code.NoCode:
-        head.check_at = transition.now + CODE_RECHECK  # An orchestrator that has the code takes it from here.
+        head.check_at = transition.now + CODE_RECHECK
     except user_code.Fault as fault:
         transition.stop(Reason.DEFINITION_ERROR, fault.failure)
     else:
@@ -56,7 +54,7 @@ def _must_roll_back(transition: Transition) -> bool:
 
 
 def _forward(transition: Transition) -> bool:
-    """Take the group under way as far as it can go. Returns whether to look again."""
+    """Send what the present group of steps needs, or move to the next group. Return whether to call it again."""
     head, plan = transition.head, transition.run.origin.plan
     if not plan.steps:
         raise user_code.NoCode
@@ -84,7 +82,7 @@ def _forward(transition: Transition) -> bool:
 
 
 def _is_admitted(transition: Transition, step: PlannedStep) -> bool:
-    """Take the run's locks, and then start its clock."""
+    """Take the run's locks, and then start the saga's `timeout`. Return False while it waits for a lock."""
     head, plan = transition.head, transition.run.origin.plan
     if step.kind is Kind.ROLLBACK:
         return True  # A leading `on_rollback` also covers a run that never gets its locks.
@@ -127,17 +125,17 @@ def _refuse_cancel(transition: Transition, step: PlannedStep) -> None:
 
 
 def resume_if_nobody_is_needed(transition: Transition) -> None:
-    """Act on news. A run that is not moving goes on only if this is all that it was waiting for."""
+    """Advance after a new outcome. A stopped run resumes only if it was waiting for that outcome and not a person."""
     head = transition.head
     if head.status is Status.STOPPED and not calls_in_doubt(transition):
         _reconsider_stop(transition)
     elif head.status is Status.PENDING and cause_for_rollback(transition):
-        transition.resume()  # A rollback needs no slot.
+        transition.resume()  # A run that will only roll back does not need its place under a `limit`.
     advance(transition)
 
 
 def _reconsider_stop(transition: Transition) -> None:
-    """A stop ends by itself if it is for a child, before a rollback, or for a settle of the run's own."""
+    """Three kinds of stop end with no person: for a child, before a rollback, and under on_deadline="settle"."""
     head, failure = transition.head, transition.head.failure
     if failure and failure.code == CHILD_STOPPED and transition.planned(failure.step).kind is Kind.CHILD:
         if child := stopped_child(transition):

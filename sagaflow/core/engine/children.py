@@ -1,21 +1,19 @@
-"""Child sagas. A child is a run of its own that stands in for a participant: it is commanded, settled and undone.
+"""Child sagas. A child is a run of its own, which its parent commands, settles and undoes as it would a participant.
 
-It answers with its state and a revision, so that reports may be lost, repeated or reordered. The revision rises
-only when the child stops or moves again: it is even while the child is stopped, and odd otherwise.
+A child reports its status with a revision, so that reports may be lost, repeated or reordered. The revision rises
+only when the child stops or resumes: it is even while the child is stopped, and odd otherwise.
 """
 
-from typing import Any
-
-from sagaflow.core.definition.saga import Saga
+from sagaflow.core.definition.app import Definitions, find_saga
 from sagaflow.core.engine import rollback
 from sagaflow.core.engine.advance import advance, cancel, resume_if_nobody_is_needed
 from sagaflow.core.engine.replies import on_outcome
 from sagaflow.core.engine.starts import begin, create
-from sagaflow.core.engine.transition import Transition
+from sagaflow.core.engine.transition import Mode, Transition
 from sagaflow.core.protocol.limits import clip
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Reply
 from sagaflow.core.protocol.plan import Kind, Plan
-from sagaflow.core.protocol.state import OUTPUT, Origin, RunState, clone
+from sagaflow.core.protocol.state import Origin, clone
 from sagaflow.core.protocol.status import AT_REST, FINAL, Direction, Failure, Outcome, Status
 
 _BY_PARENT = "parent_rolls_back"
@@ -24,12 +22,12 @@ _BY_PARENT = "parent_rolls_back"
 # The child's side
 
 
-def create_child(saga: Saga[Any] | None, command: ChildCommand, now: float, uid: str) -> Transition:
-    """Even a settle makes the run, so that the start which it has overtaken finds it rolled back."""
+def create_child(definitions: Definitions, command: ChildCommand, now: float, uid: str, mode: Mode) -> Transition:
+    """A settle creates the run too. If it has overtaken the command, that command then finds the run rolled back."""
     origin = Origin(command.id, uid, command.saga, command.version, now, command.labels, Plan(), command.input)
     origin.parent, origin.correlation_id, origin.trace = command.parent, command.correlation_id, command.trace
     origin.context = command.context
-    transition = create(saga, origin, now)
+    transition = create(find_saga(definitions, origin), origin, now, mode)
     transition.head.parent_round = (command.direction, command.round)
     if command.direction is Direction.UNDO:
         transition.end(Status.ABANDONED, "it was asked to roll back, and there is no record of what it did")
@@ -42,7 +40,7 @@ def on_child_command(transition: Transition, command: ChildCommand) -> None:
     head, order = transition.head, (command.direction, command.round)
     if transition.run.origin.parent != command.parent or head.parent_round is None:
         return
-    transition.parent_is_owed |= head.status in AT_REST or head.stops > 0
+    transition.reports_to_parent |= head.status in AT_REST or head.stops > 0
     if order < head.parent_round:  # "do" sorts before "undo".
         return
     is_retry = order > head.parent_round and command.direction is head.parent_round[0]
@@ -59,23 +57,6 @@ def on_child_command(transition: Transition, command: ChildCommand) -> None:
     if command.settle and head.direction is Direction.DO and head.status not in FINAL and not head.cancel:
         transition.note("cancel", by="its parent")
         cancel(transition, cause)
-
-
-def report_to_parent(run: RunState) -> ChildReport | None:
-    if (parent := run.origin.parent) is None:
-        return None
-    return ChildReport(
-        saga=parent.saga,
-        id=parent.id,
-        uid=parent.uid,
-        step=parent.step,
-        child=run.origin.id,
-        revision=2 * run.head.stops + (run.head.status is not Status.STOPPED),
-        status=run.head.status,
-        reason=run.head.reason,
-        failure=run.head.failure or run.head.cause,
-        output=run.inputs.get(OUTPUT),
-    )
 
 
 # The parent's side
@@ -121,7 +102,7 @@ def on_child_report(transition: Transition, report: ChildReport) -> None:
         transition.note("child", transition.record_call(call), said)
         resume_if_nobody_is_needed(transition)
     elif call != old:
-        transition.record_call(call)  # Its revision fences off the report of a stop that it has overtaken.
+        transition.record_call(call)  # Keep the new revision, so that a late report of an earlier stop is ignored.
 
 
 def _outcome(report: ChildReport, direction: Direction) -> Outcome | None:

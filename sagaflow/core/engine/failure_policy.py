@@ -75,7 +75,7 @@ def stop_if_blocked(transition: Transition, calls: list[StepCall]) -> bool:
 
 
 def resend_or_stop(transition: Transition) -> bool:
-    """Send again what a retry covers or a settle blocked. If anything else is in the way, stop and return False."""
+    """Resend the calls that a retry covers or a settle blocked. For any other bad outcome, stop and return False."""
     if transition.finish_resuming():
         _retry(transition)
     blocking = _blocking_calls(transition)
@@ -85,16 +85,15 @@ def resend_or_stop(transition: Transition) -> bool:
         ):
             return False
         for call in blocking:
-            transition.send_again(call)
+            transition.send_new_round(call)
     return True
 
 
 def _retry(transition: Transition) -> None:
-    # A new round could run a step again whose failure the chain has already acted on. So ask first.
-    ask_first = bool(transition.head.following)
+    ask_first = transition.mode.settles_before_retry(transition.head)
     for name, flight in list(transition.head.flights.items()):
-        # A child is retried only from a stop that the person has seen.
+        # A child is retried only if it is known to be stopped.
         if flight.stuck or transition.planned(name).kind in (Kind.STEP, Kind.ROLLBACK):
-            transition.settle(name) if ask_first else transition.send_again(transition.call(name))
+            transition.settle(name) if ask_first else transition.send_new_round(transition.call(name))
     for call in _blocking_calls(transition):
-        transition.send_again(call, settle=ask_first)
+        transition.send_new_round(call, settle=ask_first)

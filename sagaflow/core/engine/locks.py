@@ -1,8 +1,8 @@
 """A run's side of locks. The store keeps a line for each key, and says when a run is at the front of all of its own.
 
 A run joins the lines of all its exclusive locks at one moment, and when it has those, the lines of all its
-`limit` slots at one moment. So lines agree on who came first, nobody who has a slot waits for an exclusive lock,
-and there is no deadlock. It also means that runs queued behind a stopped run take up no slots.
+`limit` slots at one moment. So all lines agree on who came first, and no run that has a slot waits for an
+exclusive lock. That rules out deadlock. It also means that runs queued behind a stopped run take up no slots.
 """
 
 from dataclasses import replace
@@ -24,15 +24,16 @@ _KEYS = TypeAdapter(list[Line])
 
 
 def take(transition: Transition) -> bool:
-    """Whether the run has all its locks. If not, it is now pending."""
+    """Return True if the run has all its locks. Otherwise put it in line for them, as pending."""
     head = transition.head
     held = head.locks or ()
     for exclusive in (True, False):
         needed = [lock for lock in head.wanted or () if (lock.limit is None) == exclusive]
         if needed and not any((lock.limit is None) == exclusive for lock in held):
-            # No two turns have one revision, and within a turn the stops tell one request from the next.
+            # Each transition has its own revision, and within one a run queues again only after a stop.
             epoch = head.queued = 2 * (transition.run.revision + head.stops) + exclusive
-            head.status, head.locks = Status.PENDING, (*held, *(replace(lock, epoch=epoch) for lock in needed))
+            head.locks = (*held, *(replace(lock, epoch=epoch) for lock in needed))
+            transition.set_status(Status.PENDING)
             timeout = None if _has_begun(transition) else _least(*(lock.timeout for lock in needed))
             head.lock_until = timeout and transition.now + timeout
             transition.note("queued", text=f"for {names(needed)}")
@@ -41,7 +42,7 @@ def take(transition: Transition) -> bool:
 
 
 def _has_begun(transition: Transition) -> bool:
-    """A run that queues again after a stop has done work, which a long line is no reason to undo."""
+    """Whether the run has done any work. If it has, a long wait for its locks must not roll it back."""
     return any(transition.planned(name).kind is not Kind.ROLLBACK for name, _ in transition.run.calls)
 
 
@@ -50,13 +51,13 @@ def _least(*numbers: Number | None) -> Number | None:
 
 
 def on_grant(transition: Transition, epoch: int) -> bool:
-    """Whether this is the grant that the run is waiting for."""
+    """Resume the run and return True, if this is the grant that it is waiting for."""
     head = transition.head
     if head.queued != epoch:
         return False
     transition.note("locked", text=names([lock for lock in head.locks or () if lock.epoch == epoch]))
     head.queued = head.lock_until = None
-    head.resuming = head.resuming or "onward"  # The timers of anything in flight stood still in the line.
+    head.resuming = head.resuming or "onward"  # This restarts the timers of any calls in flight.
     transition.resume()
     return True
 

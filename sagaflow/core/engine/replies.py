@@ -14,6 +14,7 @@ from sagaflow.core.protocol.status import FINAL, IN_DOUBT, MOVING, NOT_DONE, Can
 
 
 def on_reply(transition: Transition, reply: Reply) -> None:
+    """Pass the reply on as an outcome or as progress, unless it answers nothing that the run has sent."""
     call = transition.run.calls.get((reply.step, reply.direction))
     if call is None or reply.round > call.round or Outcome.SKIPPED in (reply.outcome, call.outcome):
         return
@@ -29,36 +30,36 @@ def on_reply(transition: Transition, reply: Reply) -> None:
 
 
 def _on_progress(transition: Transition, call: StepCall, reply: Reply) -> None:
+    """A heartbeat or a scheduled retry starts the deadline afresh."""
     flight, wait = transition.head.flights[call.step], reply.wait or 0
     if reply.code == "deferred" and not reply.attempts:
         if call.message != reply.message:
-            transition.note("deferred", _record(transition, call, reply), reply.message)
+            transition.note("deferred", _record_details(transition, call, reply), reply.message)
     elif reply.outcome is Outcome.RETRYING and reply.attempts > call.attempts:
         # The history takes each of the first attempts, then fewer, so that endless retries do not fill it.
         sampled = reply.attempts <= 20 or reply.attempts.bit_length() > call.attempts.bit_length()
         if sampled:
             text = f"attempt {reply.attempts}, next in {wait:.3g} s: {reply.message or reply.code}"
-            transition.note("retrying", _record(transition, call, reply), text)
+            transition.note("retrying", _record_details(transition, call, reply), text)
     if transition.head.status in MOVING:
         flight.deadline_at = max(flight.deadline_at or 0, transition.now + wait + transition.policy(call.step).deadline)
         if not flight.settling:
-            transition.wait_for_reply(call.step, after=wait)
+            transition.set_resend_timer(call.step, after=wait)
 
 
 def on_outcome(transition: Transition, old: StepCall, reply: Reply) -> None:
+    """Record how a call ended, and move the run on. `advance` sends the next command."""
     head = transition.head
-    if (call := _learn(transition, old, reply)) is None or call.direction is not head.direction:
+    if (call := _record_outcome(transition, old, reply)) is None or call.direction is not head.direction:
         return
     flight = head.flights.get(call.step)
     if flight:
         transition.mark_ended(call.step)
     if call.step not in head.ended or head.status in FINAL:
         return
-    if head.following and call.outcome is not Outcome.FORGOTTEN:
-        # The participant has closed the call and stored no hop, so the chain ends here.
-        head.following = None
-        transition.note("taken_over", call)
+    transition.mode.after_outcome(transition, call)
     if call.outcome in IN_DOUBT:
+        # With on_error="compensate", the run stops now and rolls back as soon as the outcome is known.
         unasked = head.status in MOVING and flight and not flight.settling
         if unasked and not head.cancel and not head.cause and rolls_back(transition.run, call):
             head.cancel, head.cause = Cancel.REQUESTED, failure_of(call)
@@ -67,7 +68,7 @@ def on_outcome(transition: Transition, old: StepCall, reply: Reply) -> None:
     resume_if_nobody_is_needed(transition)
 
 
-def _learn(transition: Transition, call: StepCall, reply: Reply) -> StepCall | None:
+def _record_outcome(transition: Transition, call: StepCall, reply: Reply) -> StepCall | None:
     """Record the outcome if it is news, and flag the run if it contradicts what the run was told before."""
     if call.outcome is Outcome.DONE:
         if call.resolved_by and reply.outcome in NOT_DONE:
@@ -87,24 +88,24 @@ def _learn(transition: Transition, call: StepCall, reply: Reply) -> StepCall | N
         _flag(transition, call, f"{said}, but then answered done")
     elif call.outcome in IN_DOUBT and reply.outcome in IN_DOUBT:
         return None
-    call = _record(transition, call, reply)
+    call = _record_details(transition, call, reply)
     call.outcome, call.resolved_by = reply.outcome, None
     if reply.outcome is Outcome.DONE:
         call.result = reply.result
     elif reply.outcome is Outcome.FAILED and transition.planned(call.step).kind is not Kind.CHILD:
-        call.failed_round = call.round  # For a child it would change the id, which must still find the failed run.
+        call.failed_round = call.round  # Not for a child, whose id is derived from this.
     transition.note(reply.outcome.value, call, reply.message)
     return call
 
 
 def _confirm(transition: Transition, call: StepCall, reply: Reply) -> None:
     """The participant agrees with the person, so the outcome can no longer be resolved the other way."""
-    call = _record(transition, call, reply)
+    call = _record_details(transition, call, reply)
     call.resolved_by = None
     transition.note(reply.outcome.value, call, reply.message)
 
 
-def _record(transition: Transition, call: StepCall, reply: Reply) -> StepCall:
+def _record_details(transition: Transition, call: StepCall, reply: Reply) -> StepCall:
     call = clone(call)
     call.key, call.attempts = reply.key or call.key, reply.attempts
     call.code, call.message = reply.code, reply.message

@@ -16,11 +16,11 @@ def prepare(transition: Transition) -> bool:
     head, retrying = transition.head, transition.finish_resuming()
     for name, flight in list(head.flights.items()):
         if retrying and flight.stuck:
-            transition.send_again(transition.call(name), settle=True)  # The new round retries the child.
+            transition.send_new_round(transition.call(name), settle=True)  # The new round retries the child.
         elif retrying or not (flight.settling or flight.insisted):
             transition.settle(name)
     for call in calls_in_doubt(transition) if retrying else ():
-        transition.send_again(call, settle=bool(head.following))
+        transition.send_new_round(call, settle=transition.mode.settles_before_retry(head))
         head.flights[call.step].insisted = True
     return not stop_if_blocked(transition, calls_in_doubt(transition)) and not head.flights
 
@@ -29,11 +29,13 @@ def begin(transition: Transition) -> None:
     head = transition.head
     group = transition.run.origin.plan.groups.get(head.position, ())
     head.position, head.cursors, head.ended = head.position + len(group) - 1, {}, ()
-    head.status, head.direction = Status.COMPENSATING, Direction.UNDO
+    head.direction = Direction.UNDO
+    transition.set_status(Status.COMPENSATING)
     transition.note("rolling_back")
 
 
 def undo_next(transition: Transition) -> None:
+    """Send the compensation of the last step that is done and not yet undone, or else end the run."""
     head, run = transition.head, transition.run
     if not resend_or_stop(transition) or head.flights:
         return

@@ -1,4 +1,4 @@
-"""How a run comes to be, and how a repeated start is told from a conflict."""
+"""How a run is created, and how a repeated start is told from a conflict."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.engine.advance import CODE_RECHECK, advance
-from sagaflow.core.engine.transition import Transition
+from sagaflow.core.engine.transition import Mode, Transition
 from sagaflow.core.protocol.errors import Conflict, InvalidInput
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.limits import describe
@@ -42,21 +42,22 @@ def _with_plan(origin: Origin, saga: Saga[Any]) -> Origin:
     return origin
 
 
-def create(saga: Saga[Any] | None, origin: Origin, now: float) -> Transition:
-    """The run, recorded and not yet moved."""
-    transition = Transition(saga, RunState(origin, Head(Status.PENDING, now)), now)
+def create(saga: Saga[Any] | None, origin: Origin, now: float, mode: Mode) -> Transition:
+    """The first transition of a new run, which is pending."""
+    transition = Transition(saga, RunState(origin, Head(Status.PENDING, now)), now, mode)
     transition.entry.origin = origin
     transition.note("started", text=f'by run "{origin.parent.id}"' if origin.parent else None)
     return transition
 
 
 def begin(transition: Transition) -> None:
+    """Set a new run going, or leave it pending if this process lacks its version."""
     origin, saga = transition.run.origin, transition.saga
     if saga is None:
         transition.head.check_at = transition.now + CODE_RECHECK
         return
     transition.resume()
-    if not origin.plan.steps:  # Its input has not been through its model yet.
+    if not origin.plan.steps:  # It was recorded with no version, so its input has not been validated yet.
         try:
             transition.run.origin = transition.entry.origin = _with_plan(origin, saga)
         except InvalidInput as error:
@@ -75,7 +76,7 @@ def check_repeat(saga: Saga[Any] | None, origin: Origin, start: Start) -> None:
 
 def _has_same_input(saga: Saga[Any] | None, origin: Origin, start: Start) -> bool:
     if start.causation_id and start.causation_id == origin.causation_id:
-        return True  # The same event, whatever was built from it this time.
+        return True  # The same event started both, even if another input was built from it this time.
     if start.input == origin.input or (start.input is not None and start.input == origin.sent_input):
         return True
     try:

@@ -1,7 +1,16 @@
 """What time does to a run: resends, deadlines, time-outs and the ends of sleeps.
 
-A deadline measures the participant's silence, not the orchestrator's. So a timer fires only when a marker has
-come back from behind the messages that were waiting, and time in which no orchestrator was looking is given back.
+A timer is a time in the head, and it fires in three stages:
+
+1. `schedule` copies the earliest timer to `head.wake_at`. The orchestrator polls the store for runs that are due.
+2. `on_wake` resends unanswered commands. For any other timer it sends a marker: a message from the run to itself,
+   through the queue in which a reply or a signal might still be waiting.
+3. `on_marker` acts on the timer, if nothing that was ahead of the marker has made that unnecessary.
+
+So a deadline measures the participant's silence, and not the orchestrator's backlog.
+
+To add a timer of the whole run, give it a field in `head.Timers`, list it in `_run_timers`, and act on it in
+`_fire_run_timers`. A timer of one call belongs in `InFlightCall`, and in `on_wake` and `_fire_call_timers`.
 """
 
 from typing import Literal
@@ -13,34 +22,34 @@ from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.messages import Marker
 from sagaflow.core.protocol.plan import LOCAL, Kind
-from sagaflow.core.protocol.status import AT_REST, FINAL, MOVING, Direction, Failure, Outcome, Reason
+from sagaflow.core.protocol.status import FINAL, MOVING, Direction, Failure, Outcome, Reason
 
 LATE = 2.0
-"""A wake-up or a marker that is this late shows that orchestrators, or a server, were away."""
+"""A wake-up or a marker that is this late shows that the orchestrators, or a server, were down."""
 GRACE = 10.0
+"""After such an outage, a participant has at least this long to answer."""
 MARKER_RESEND = 10.0
 
 
 def schedule(transition: Transition) -> None:
     """Set `wake_at` to the earliest timer."""
     head = transition.head
-    times = [*_own_timers(head), *(head.flights[name].wake_at for name in _timed(transition))]
+    times = [*_run_timers(head), *(head.flights[name].wake_at for name in _timed_calls(transition))]
     earliest = min((time for time in times if time is not None), default=None)
     head.wake_at = earliest and max(earliest, head.marked_until or 0)
 
 
-def _own_timers(head: Head) -> tuple[float | None, ...]:
-    if head.status in FINAL:
-        return (head.announce_at,)
-    return head.announce_at, head.check_at, head.lock_until, _expiry(head)
+def _run_timers(head: Head) -> tuple[float | None, ...]:
+    return () if head.status in FINAL else (head.check_at, head.lock_until, _expiry(head))
 
 
 def _expiry(head: Head) -> float | None:
+    """The saga's `timeout` does not apply once the run is rolling back, or has been asked to."""
     return None if head.cancel or head.cause or head.direction is Direction.UNDO else head.expires_at
 
 
-def _timed(transition: Transition) -> list[str]:
-    """A run that is not moving keeps asking only what it needs to learn: of settles, and of children."""
+def _timed_calls(transition: Transition) -> list[str]:
+    """The calls whose timers are running. In a stopped or pending run, those are only settles and children."""
     head = transition.head
     if head.status in MOVING:
         return list(head.flights)
@@ -51,82 +60,85 @@ def _timed(transition: Transition) -> list[str]:
     ]
 
 
-def announce_again(transition: Transition) -> None:
-    """For a run that a lock's grant has brought to rest. The repeat waits for a marker, which is a message."""
-    if transition.head.status in AT_REST:
-        transition.head.announce_at = transition.now + MARKER_RESEND
+def _is_due(time: float | None, now: float) -> bool:
+    return time is not None and time <= now
 
 
 def on_wake(transition: Transition) -> None:
     head, now = transition.head, transition.now
     if head.wake_at is None or now < head.wake_at:
         return
-    lanes: dict[Literal["replies", "hops", "requests"], None] = {}
-    if any(time is not None and time <= now for time in _own_timers(head)):
-        lanes[_reply_lane(head)] = None
-    for name in _timed(transition):
+    reply_queue = transition.mode.reply_queue(head)
+    marker_queues: dict[Literal["replies", "hops", "requests"], None] = {}
+    if any(_is_due(time, now) for time in _run_timers(head)):
+        marker_queues[reply_queue] = None
+    for name in _timed_calls(transition):
         flight, kind = head.flights[name], transition.planned(name).kind
         has_deadline = kind not in LOCAL and flight.deadline_at is not None and head.status in MOVING
         if has_deadline and now - head.wake_at > LATE:
-            _give_time(transition, name, (flight.deadline_at or 0) - head.wake_at)
-        elif flight.wake_at is None or now < flight.wake_at:
+            # The time in which no orchestrator was looking does not count against the participant.
+            _extend_and_resend(transition, name, (flight.deadline_at or 0) - head.wake_at)
+        elif not _is_due(flight.wake_at, now):
             continue
-        elif kind in LOCAL or (has_deadline and now >= (flight.deadline_at or 0)):
-            lanes["requests" if kind is Kind.WAIT else _reply_lane(head)] = None
+        elif kind is Kind.WAIT:
+            marker_queues["requests"] = None
+        elif kind is Kind.SLEEP or (has_deadline and _is_due(flight.deadline_at, now)):
+            marker_queues[reply_queue] = None
         else:
             transition.send(name)
     origin = transition.run.origin
-    transition.messages += [
-        Marker(saga=origin.saga, id=origin.id, uid=origin.uid, at=now, behind=lane) for lane in lanes
-    ]
-    head.marked_until = now + MARKER_RESEND if lanes else None
-
-
-def _reply_lane(head: Head) -> Literal["replies", "hops"]:
-    return "hops" if head.following else "replies"
+    for queue in marker_queues:
+        transition.messages.append(Marker(saga=origin.saga, id=origin.id, uid=origin.uid, at=now, behind=queue))
+    head.marked_until = now + MARKER_RESEND if marker_queues else None
 
 
 def on_marker(transition: Transition, marker: Marker) -> None:
-    head = transition.head
-    head.marked_until = None
-
-    def is_due(time: float | None) -> bool:
-        return time is not None and time <= marker.at
-
-    if is_due(head.announce_at):
-        head.announce_at = None
-        if head.status in AT_REST:
-            transition.announce_rest()
-    if head.status in FINAL:
+    """Fire the timers that were due when the marker was sent, and still are."""
+    transition.head.marked_until = None
+    if transition.head.status in FINAL:
         return
-    if is_due(head.lock_until):
+    _fire_run_timers(transition, marker.at)
+    if silent := _fire_call_timers(transition, marker):
+        _stop_for_silence(transition, silent)
+    else:
+        advance(transition)
+
+
+def _fire_run_timers(transition: Transition, at: float) -> None:
+    head, plan = transition.head, transition.run.origin.plan
+    if _is_due(head.lock_until, at):
         waited_for = locks.names([lock for lock in head.locks or () if lock.epoch == head.queued])
         head.cause = Failure("", "lock_timeout", f"it waited too long for {waited_for}")
         transition.resume()
-    elif is_due(_expiry(head)):
+    elif _is_due(_expiry(head), at):
         transition.note("timed_out")
-        cancel(transition, Failure("", "timeout", f"the run took more than {transition.run.origin.plan.timeout:g} s"))
-    elif is_due(head.check_at) and not transition.run.origin.plan.steps:
-        return begin(transition)
-    silent = []
+        cancel(transition, Failure("", "timeout", f"the run took more than {plan.timeout:g} s"))
+    elif _is_due(head.check_at, at) and not plan.steps:
+        begin(transition)
+
+
+def _fire_call_timers(transition: Transition, marker: Marker) -> list[str]:
+    """End the sleeps and waits that are over. Return the commands that have passed their deadline."""
+    head, silent = transition.head, []
     for name, flight in list(head.flights.items()) if head.status in MOVING else ():
         step = transition.planned(name)
-        if not is_due(flight.deadline_at) or (marker.behind == "requests") != (step.kind is Kind.WAIT):
+        came_by_its_queue = (marker.behind == "requests") == (step.kind is Kind.WAIT)
+        if not (came_by_its_queue and _is_due(flight.deadline_at, marker.at)):
             continue
         if step.kind is Kind.SLEEP:
             transition.end_local_call(name, Outcome.DONE)
         elif step.kind is Kind.WAIT:
             if not transition.run.inputs.get(name):
-                transition.end_local_call(
-                    name, Outcome.FAILED, code="timeout", message=f"no signal within {step.timeout:g} s"
-                )
+                message = f"no signal within {step.timeout:g} s"
+                transition.end_local_call(name, Outcome.FAILED, code="timeout", message=message)
         elif transition.now - marker.at > LATE and not flight.excused:
-            # The broker was away, and workers may not be back yet. Only once: the queue may just be long.
+            # The broker may have been down, and the workers may not be back yet. This is allowed only once, because
+            # a long queue makes a marker late too.
             flight.excused = True
-            _give_time(transition, name)
+            _extend_and_resend(transition, name)
         else:
             silent.append(name)
-    _stop_for_silence(transition, silent) if silent else advance(transition)
+    return silent
 
 
 def _stop_for_silence(transition: Transition, names: list[str]) -> None:
@@ -134,30 +146,15 @@ def _stop_for_silence(transition: Transition, names: list[str]) -> None:
     transition.stop(Reason.DEADLINE, Failure(names[0], Reason.DEADLINE.value, silence))
     for name in names:
         if (flight := transition.head.flights[name]).settling:
-            transition.wait_for_reply(name, flight.resend_in)
+            transition.set_resend_timer(name, flight.resend_in)
         elif transition.run.origin.plan.on_deadline == "settle":
             transition.settle(name)
-        elif transition.head.following:
-            transition.hold(name)
+        else:
+            transition.mode.after_deadline(transition, name)
 
 
-def on_redelivery(transition: Transition) -> None:
-    """An orchestrator died, perhaps between its commit and its publish. Send again what it owed."""
-    head = transition.head
-    transition.parent_is_owed = True
-    if head.status in AT_REST:
-        transition.announce_rest()
-    just_sent = {call.step for call in transition.entry.calls}
-    for name in _timed(transition):
-        # The chain, not the orchestrator, sends the commands of a run that it is following.
-        ours = head.flights[name].settling or not head.following
-        if ours and name not in just_sent and transition.planned(name).kind not in LOCAL:
-            _give_time(transition, name)
-
-
-def _give_time(transition: Transition, name: str, left: float = 0) -> None:
+def _extend_and_resend(transition: Transition, name: str, time_left: float = 0) -> None:
     flight = transition.head.flights[name]
-    if flight.deadline_at is not None:
-        least = min(transition.policy(name).deadline, GRACE)
-        flight.deadline_at = max(flight.deadline_at, transition.now + max(left, least))
+    least = min(transition.policy(name).deadline, GRACE)
+    flight.deadline_at = max(flight.deadline_at or 0, transition.now + max(time_left, least))
     transition.send(name)

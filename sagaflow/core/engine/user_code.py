@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
-from sagaflow.core.definition.saga import Saga, Stage
+from sagaflow.core.definition.saga import Saga
+from sagaflow.core.definition.saga_parts import Stage
 from sagaflow.core.definition.step import Step
 from sagaflow.core.engine import locks
 from sagaflow.core.engine.transition import Transition

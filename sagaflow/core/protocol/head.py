@@ -1,15 +1,86 @@
-"""Where a run stands now. The head is replaced on each change, while the journal only grows."""
+"""Where a run stands now. The head is replaced on each change, while the journal only grows.
+
+Each subject has a class of its own here. `Head` joins them into one flat record, because that is how it is stored
+and sent. So the names of the fields are part of the storage and wire formats.
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sagaflow.core.protocol.status import (
-    Cancel,
-    Direction,
-    Failure,
-    Reason,
-    Status,
-)
+from sagaflow.core.protocol.status import Cancel, Direction, Failure, Reason, Status
+
+
+@dataclass
+class InFlightCall:
+    """A call that has been sent and has no outcome yet."""
+
+    deadline_at: float | None = None
+    """None for a child run, which has deadlines of its own, and for a wait with no time-out."""
+    wake_at: float | None = None
+    """When to send it again, or its deadline if that is sooner."""
+    resend_in: float = 0
+    """The length of the present wait for a reply. The next wait is three times as long."""
+    settling: bool = False
+    """What was last sent is a settle, not a command."""
+    insisted: bool = False
+    """A person retried it to learn its outcome, so a rollback that is waiting to begin does not settle it."""
+    excused: bool = False
+    """Its deadline has been extended once already, because of an outage."""
+    stuck: Reason | None = None
+    """Why its child run is stopped, if it is."""
+
+
+@dataclass(kw_only=True)
+class Progress:
+    """How far the run has got through its plan."""
+
+    direction: Direction = Direction.DO
+    position: int = 0
+    """An index into the plan's steps. Going forward, it is the first step of the group that is under way."""
+    cursors: dict[str, int] = field(default_factory=dict)
+    """For each step under way, how many of its items have been sent. In a rollback, how many are left."""
+    flights: dict[str, InFlightCall] = field(default_factory=dict)
+    """The calls in flight, by name."""
+    ended: tuple[str, ...] = ()
+    """The calls that have an outcome which the run has not acted on yet."""
+
+
+@dataclass(kw_only=True)
+class Interruptions:
+    """What has stopped the run or turned it back, and what people have done about that."""
+
+    reason: Reason | None = None
+    failure: Failure | None = None
+    """What stopped the run."""
+    cause: Failure | None = None
+    """Why the run rolls back, or will as soon as it knows the outcome of everything that it has sent."""
+    cancel: Cancel | None = None
+    stops: int = 0
+    """Numbers the stops, so that an action can name the one that it answers."""
+    stop_event: str | None = None
+    """The part of its event's id that tells the present stop from others."""
+    resuming: Literal["retry", "onward"] | None = None
+    """Set from when a stop or a wait for locks ends until the run has its locks and restarts its timers."""
+    flags: tuple[str, ...] = ()
+    """Late replies that contradict what the run acted on."""
+    last_request: str | None = None
+    """The last action, in a run that schema 1 stored. It is only read: the journal now lists every action."""
+
+
+@dataclass(kw_only=True)
+class Timers:
+    """The timers of the whole run. Those of one call are in its `InFlightCall`. All are seconds since 1970."""
+
+    wake_at: float | None = None
+    """The earliest of all the timers. The store finds the runs that are due by this."""
+    check_at: float | None = None
+    """When to look again for an orchestrator that has the run's version of the saga."""
+    expires_at: float | None = None
+    """When the saga's `timeout` runs out."""
+    lock_until: float | None = None
+    """When to give up waiting for locks."""
+    marked_until: float | None = None
+    """A marker is on its way. No timer fires until it arrives, or until this time, when another is sent."""
 
 
 @dataclass(frozen=True)
@@ -19,75 +90,47 @@ class Lock:
     """None for an exclusive lock."""
     timeout: float | None = None
     epoch: int = 0
-    """Tells one time in the line for a lock from the next."""
+    """Differs each time that the run joins the line, so that a grant for an earlier time is ignored."""
+
+
+@dataclass(kw_only=True)
+class Locks:
+    wanted: tuple[Lock, ...] | None = None
+    """The locks that the saga's key functions ask for. None until they have been called."""
+    locks: tuple[Lock, ...] | None = None
+    """Those that the run holds or is in line for. The store keeps its lock table equal to this."""
+    queued: int | None = None
+    """The epoch of the locks that the run is in line for."""
+
+
+@dataclass(kw_only=True)
+class Listeners:
+    """Who is told when the run comes to rest."""
+
+    watchers: tuple[tuple[str, str], ...] = ()
+    """The client and request of everyone who is waiting for it."""
+    parent_round: tuple[Direction, int] | None = None
+    """In a child run: the direction and round of the latest command from its parent."""
+
+
+@dataclass(kw_only=True)
+class Choreography:
+    """The state of `core.choreography`. It is empty in an orchestrated run."""
+
+    hops: int | None = None
+    """The length of the history in the furthest hop that has been seen."""
+    following: bool | None = None
+    """The participants move this run, and the orchestrator only records it."""
 
 
 @dataclass
-class InFlightCall:
-    """The timers of a call whose outcome is awaited."""
-
-    deadline_at: float | None = None
-    """None for a child run, which has deadlines of its own, and for a wait with no time-out."""
-    wake_at: float | None = None
-    resend_in: float = 0
-    settling: bool = False
-    """What was last sent is a settle, not a command."""
-    insisted: bool = False
-    """A person has had it run again, to learn its outcome, so a pending rollback leaves it be."""
-    excused: bool = False
-    stuck: Reason | None = None
-    """Its child run is stopped."""
-
-
-@dataclass
-class Head:
-    """Where a run stands. Its size does not grow with the number of steps or items."""
+class Head(Choreography, Listeners, Locks, Timers, Interruptions, Progress):
+    """Its size does not grow with the number of steps or items."""
 
     status: Status
     updated_at: float
-    direction: Direction = Direction.DO
-    position: int = 0
-    """In the plan: going forward, the first step of the group under way."""
-    cursors: dict[str, int] = field(default_factory=dict)
-    """For each step under way, how many of its items have been sent; or, in a rollback, are left."""
-    flights: dict[str, InFlightCall] = field(default_factory=dict)
-    ended: tuple[str, ...] = ()
-    """Calls whose outcome the run has yet to act on."""
-    reason: Reason | None = None
-    failure: Failure | None = None
-    """Why the run is stopped."""
-    cause: Failure | None = None
-    """Why it rolls back, or will once it knows the outcome of everything that it has sent."""
-    cancel: Cancel | None = None
-    stops: int = 0
-    """Numbers the stops, so that an action can name the one that it answers."""
-    resuming: Literal["retry", "onward"] | None = None
-    last_request: str | None = None
-    watchers: tuple[tuple[str, str], ...] = ()
-    """The client and request of everyone who waits for the run to come to rest."""
-    flags: tuple[str, ...] = ()
-    stop_event: str | None = None
-    """Tells the event for this stop from those for others, however often it is published."""
 
-    wake_at: float | None = None
-    """The earliest of its timers."""
-    check_at: float | None = None
-    """It waits for an orchestrator that has its code."""
-    expires_at: float | None = None
-    announce_at: float | None = None
-    """It came to rest on no message, so no redelivery would make up for a crash before it was announced."""
-    marked_until: float | None = None
-    """Timers rest until then, or until the marker comes back."""
-
-    wanted: tuple[Lock, ...] | None = None
-    locks: tuple[Lock, ...] | None = None
-    """Those that it holds or is in line for. The store keeps its lock table equal to this."""
-    queued: int | None = None
-    """The epoch of the locks that it is in line for."""
-    lock_until: float | None = None
-
-    parent_round: tuple[Direction, int] | None = None
-    hops: int | None = None
-    """In a choreographed run: the length of the history in the last hop seen."""
-    following: bool | None = None
-    """The participants move this run, and the orchestrator only records it."""
+    def name_stop(self) -> None:
+        """Count a new stop, and give it a name that differs from those of the stops that participants have made."""
+        self.stops += 1
+        self.stop_event = f"stop-{self.hops or 0:x}-{self.stops:x}"

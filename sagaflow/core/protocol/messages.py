@@ -93,7 +93,7 @@ class Command(_AboutCall):
     hop: Hop | None = None
     """From a participant in a choreography: the run, for the receiver to move on."""
     watcher: tuple[Name, Name] | None = None
-    """With `hop`: the client and request of the start that set the chain going, or going again."""
+    """With `hop`: the client and request of the start that set the run going, or going again."""
     sender: Name | None = None
     """With `hop`: where to send a `Pace`."""
 

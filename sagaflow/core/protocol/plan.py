@@ -88,6 +88,9 @@ class PlannedStep:
     version: int | None = None
     """Of a child saga."""
 
+    def policy(self, *, undo: bool) -> StepPolicy:
+        return self.undo if undo and self.undo else self.do
+
     def item(self, index: int) -> str:
         return f"{self.name}[{index}]" if self.fan_out else self.name
 

@@ -1,5 +1,10 @@
-"""What is known about a run. The rules never change these values in place: they change clones."""
+"""What is known about a run. The rules never change these values in place: they change copies.
 
+The names of the fields are part of the storage and wire formats.
+"""
+
+from collections import ChainMap
+from collections.abc import MutableMapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -14,6 +19,7 @@ from sagaflow.core.protocol.status import (
 )
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,10 @@ class StepCall:
     step: str
     direction: Direction
     sent_at: float
-    """Nothing sent before this time can have had an effect."""
+    """When the earliest command that may have had an effect was sent. Participants compare it with their watermark."""
     round: int = 1
     failed_round: int = 0
+    """The last round that ended in `Failed`. The idempotency key is derived from it."""
     outcome: Outcome | None = None
     """None while it is in flight."""
     result: Json = None
@@ -67,7 +74,7 @@ class StepCall:
     code: str | None = None
     message: str | None = None
     resolved_by: str | None = None
-    """Set while the outcome rests on a person's word."""
+    """Who resolved it, until its participant confirms the outcome."""
     child_revision: int | None = None
     """Reports from its child run that have a lower revision are stale."""
 
@@ -85,7 +92,7 @@ class Note:
 
 
 OUTPUT = "[output]"
-"""The name under which `inputs` keeps what the run returns."""
+"""The name under which a run's `inputs` keep its output."""
 
 
 @dataclass
@@ -96,6 +103,8 @@ class Entry:
     inputs: dict[str, Json] = field(default_factory=dict)
     calls: list[StepCall] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    requests: list[str] | None = None
+    """The actions and signals that were applied."""
 
 
 @dataclass
@@ -110,13 +119,20 @@ class Hop:
 class RunState:
     origin: Origin
     head: Head
-    inputs: dict[str, Json] = field(default_factory=dict)
-    """By step, frozen when it is reached: its input, its list of items, or the end of its sleep.
+    inputs: MutableMapping[str, Json] = field(default_factory=dict)
+    """For each step that has been reached: its input, its list of items, or the time at which its sleep ends.
 
     For a wait, it is a list that holds the signal's value from when that arrives until it is rejected.
     """
-    calls: dict[tuple[str, Direction], StepCall] = field(default_factory=dict)
+    calls: MutableMapping[tuple[str, Direction], StepCall] = field(default_factory=dict)
     revision: int = 0
+    requests: MutableMapping[str, None] = field(default_factory=dict)
+    """Every action and signal that has been applied, so that a repeat of its message can be ignored."""
+
+    def copy_with(self, head: Head) -> "RunState":
+        """A copy that can be added to without changing this one."""
+        inputs, calls, requests = _cheap_copy(self.inputs), _cheap_copy(self.calls), _cheap_copy(self.requests)
+        return RunState(self.origin, head, inputs, calls, self.revision, requests)
 
     @property
     def call(self) -> StepCall | None:
@@ -136,7 +152,7 @@ class RunState:
         return plan.steps[head.position] if 0 <= head.position < len(plan.steps) else None
 
     def names(self, step: PlannedStep) -> list[str]:
-        """Of the step's calls: its own, or one for each item."""
+        """The names of the step's calls: its own, or one for each item."""
         return [step.item(index) for index in range(self.size(step))] or [step.name]
 
     def size(self, step: PlannedStep) -> int:
@@ -156,12 +172,25 @@ class RunState:
         return next((s for s in steps if s.irreversible and any(map(self.is_done, self.names(s)))), None)
 
 
-def restore(head: Head, revision: int, entries: list[Entry]) -> RunState:
-    run = RunState(next(e.origin for e in reversed(entries) if e.origin), head, revision=revision)
+def restore(head: Head, revision: int, entries: list[Entry], earlier: RunState | None = None) -> RunState:
+    """Rebuild a run from its journal, or from an earlier state of it and the entries that were added since."""
+    origins = [*([earlier.origin] if earlier else ()), *(entry.origin for entry in entries if entry.origin)]
+    run = earlier.copy_with(head) if earlier else RunState(origins[-1], head)
+    run.origin, run.revision = origins[-1], revision
     for entry in entries:
         run.inputs.update(entry.inputs)
         run.calls.update({(call.step, call.direction): call for call in entry.calls})
+        run.requests.update(dict.fromkeys(entry.requests or ()))
     return run
+
+
+def _cheap_copy(mapping: MutableMapping[K, T]) -> MutableMapping[K, T]:
+    """A large mapping shares its older part with the copy, so that each step of a long run does not copy it all."""
+    if type(mapping) is dict:
+        return mapping.copy() if len(mapping) < 1000 else ChainMap({}, mapping)
+    assert isinstance(mapping, ChainMap)
+    recent, older = mapping.maps
+    return mapping.copy() if len(recent) ** 2 < len(older) else ChainMap({}, {**older, **recent})
 
 
 def clone(value: T) -> T:

@@ -72,3 +72,25 @@ class Failure:
     step: str
     code: str
     message: str
+
+
+STATUS_CHANGES: dict[tuple[Status, Status], str] = {
+    (Status.PENDING, Status.RUNNING): "it has its version and its locks, or must roll back",
+    (Status.PENDING, Status.ABANDONED): "abandon",
+    (Status.RUNNING, Status.PENDING): "it joins the line for a lock",
+    (Status.RUNNING, Status.COMPLETED): "the last step is done",
+    (Status.RUNNING, Status.COMPENSATING): "a failure, a cancel or a time limit",
+    (Status.RUNNING, Status.STOPPED): "it needs a person",
+    (Status.RUNNING, Status.ABANDONED): "abandon",
+    (Status.COMPENSATING, Status.COMPENSATED): "the last compensation is done",
+    (Status.COMPENSATING, Status.STOPPED): "it needs a person",
+    (Status.COMPENSATING, Status.ABANDONED): "abandon",
+    (Status.STOPPED, Status.RUNNING): "retry, cancel, or the awaited outcome",
+    (Status.STOPPED, Status.COMPENSATING): "retry, or the awaited outcome",
+    (Status.STOPPED, Status.ABANDONED): "abandon",
+    (Status.COMPLETED, Status.COMPENSATING): "its parent rolls back",
+}
+"""Every way in which a run's status can change, with what causes it. A run is created as pending.
+
+`Transition.set_status` allows no other change, and the diagram in docs/guarantees.md is drawn from this table.
+"""

@@ -12,7 +12,7 @@ from sagaflow.core.protocol.payload import Payload, check_json
 from sagaflow.core.protocol.plan import Kind, PlannedStep, StepPolicy
 from sagaflow.core.protocol.report import Report, StepReport
 from sagaflow.core.protocol.state import Origin, Parent, StepCall
-from sagaflow.core.protocol.status import Direction, Outcome
+from sagaflow.core.protocol.status import Direction, Outcome, Status
 
 MAX_PACK_SIZE = 1000
 
@@ -70,6 +70,12 @@ def _retyped(field: dict[str, Any], kind: Any) -> dict[str, Any]:
     return field | {"schema": old | {"schema": new} if old["type"] == "default" else new}
 
 
+_HOP_STATUSES = {
+    *((Direction.DO, status) for status in (Status.RUNNING, Status.STOPPED, Status.COMPLETED)),
+    *((Direction.UNDO, status) for status in (Status.COMPENSATING, Status.STOPPED, Status.COMPENSATED)),
+}
+
+
 def _check_hop(envelope: Envelope) -> Envelope:
     """A hop whose parts disagree would make the rules raise, in a worker only after its handler has run."""
     if not isinstance(envelope, Command | Reply) or (hop := envelope.hop) is None:
@@ -83,6 +89,7 @@ def _check_hop(envelope: Envelope) -> Envelope:
     if not (
         0 < len(steps) == len(origin.plan.steps)
         and (0 if head.direction is Direction.DO else -1) <= head.position < len(steps)
+        and (head.direction, head.status) in _HOP_STATUSES
         and all(s.kind in (Kind.STEP, Kind.ROLLBACK) and not (s.fan_out or s.parallel) for s in steps.values())
         and all(name in steps and (name, Direction.DO) in calls for name, _ in calls)
         and all(name in entry.inputs or call.outcome is Outcome.SKIPPED for (name, _), call in calls.items())

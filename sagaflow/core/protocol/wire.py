@@ -37,19 +37,23 @@ def encode(envelope: Envelope) -> bytes:
 
 def pack(bodies: Iterable[bytes]) -> Iterator[bytes]:
     """Join encoded envelopes into as few messages as the limits allow."""
+    return map(join, split_into_packs(bodies))
+
+
+def split_into_packs(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
     group: list[bytes] = []
     size = 0
     for body in bodies:
         if group and (len(group) == PACK_SIZE or size + len(body) > PACK_BYTES):
-            yield _join(group)
+            yield group
             group, size = [], 0
         group.append(body)
         size += len(body)
     if group:
-        yield _join(group)
+        yield group
 
 
-def _join(group: list[bytes]) -> bytes:
+def join(group: list[bytes]) -> bytes:
     return group[0] if len(group) == 1 else b"[" + b",".join(group) + b"]"
 
 

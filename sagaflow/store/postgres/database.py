@@ -11,8 +11,13 @@ import asyncpg
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.core.protocol.limits import describe
 from sagaflow.settings import address
-from sagaflow.store.database import Escaped, Savepoint, Stale, lost
-from sagaflow.store.sql.statements import Row, check_schema, migrations, statement
+from sagaflow.store.database import ServerSettings, Stale
+from sagaflow.store.postgres import schema
+from sagaflow.store.postgres.transaction import STATEMENT_TIMEOUT, PostgresTransaction
+from sagaflow.store.sql.schema import check_schema, migrations
+from sagaflow.store.sql.statements import Row, statement
+from sagaflow.store.sql.stores import SqlStores
+from sagaflow.store.sql.transactions import Savepoint, lost
 
 if TYPE_CHECKING:
     _BaseConnection = asyncpg.Connection[asyncpg.Record]
@@ -20,7 +25,6 @@ else:
     _BaseConnection = asyncpg.Connection
 
 CONNECT_TIMEOUT = 10
-STATEMENT_TIMEOUT = 30
 _PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
 """Planning costs more than these queries do. A plan that is made while a table is empty must still use its index."""
 _DATA_FAULTS = ("22", "23", "54", "P0")
@@ -32,64 +36,7 @@ class _HandlerConnection(_BaseConnection):
         return Savepoint(self.execute, **options)
 
 
-class _Transaction:
-    def __init__(self, connection: Any) -> None:
-        self.connection = connection
-        self.committed = False
-
-    async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
-        rows: Sequence[Row] = await self.connection.fetch(statement("postgres", name), *args, timeout=STATEMENT_TIMEOUT)
-        return rows
-
-    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
-        return {row[0] for row in await self.fetch(name, namespace, *zip(*rows, strict=True))}
-
-    def check(self) -> None:
-        if not self.connection.is_in_transaction():
-            raise Escaped
-
-    def closing(self) -> "_Closing":
-        return _Closing(self)
-
-    async def commit(self, first: str = "") -> None:
-        try:
-            await self.connection.execute(first + statement("postgres", "commit_handler"), timeout=STATEMENT_TIMEOUT)
-        except asyncpg.InvalidCursorNameError:
-            raise Escaped from None
-        except TimeoutError:
-            self.connection.terminate()  # It may have committed, so it must not pass for the handler's fault.
-            raise
-        self.committed = True
-
-
-class _Closing:
-    """Saves a round trip. Several statements in one message can take no parameters, so the values are quoted."""
-
-    def __init__(self, transaction: _Transaction) -> None:
-        self._transaction = transaction
-        self.fetch = transaction.fetch
-
-    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
-        (row,) = rows
-        try:
-            await self._transaction.commit(
-                statement("postgres", "write_last_record").format(*map(_literal, (namespace, *row)))
-            )
-        except asyncpg.DivisionByZeroError:
-            if not self._transaction.connection.is_in_transaction():
-                raise  # From a deferred trigger of the handler's.
-            await self._transaction.connection.execute("ROLLBACK TO sagaflow_last", timeout=STATEMENT_TIMEOUT)
-            return set()
-        return {row[0]}
-
-
-def _literal(value: str | float | None) -> str:
-    if isinstance(value, str):
-        return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
-    return "NULL" if value is None else repr(value)
-
-
-class Postgres:
+class Postgres(SqlStores):
     """Handlers have a pool of their own, so that they cannot starve the writes that keep leases alive."""
 
     _own: "asyncpg.Pool[asyncpg.Record]"
@@ -124,9 +71,9 @@ class Postgres:
             try:
                 # A pooler such as PgBouncer gives out a process id of its own, and may lose prepared statements.
                 is_direct = connection.get_server_pid() == await connection.fetchval("SELECT pg_backend_pid()")
-                version = await self._version(connection)
-                if version < len(scripts) and migrate:
-                    version = await self._migrate(connection)
+                version = await schema.read_version(connection)
+                if version.current < len(scripts) and migrate:
+                    version = await schema.upgrade(connection)
             except asyncpg.InsufficientPrivilegeError as error:
                 raise ConfigurationError(
                     f"This user may not set up or read sagaflow's tables at {address(self._url)}: {error}. "
@@ -141,19 +88,6 @@ class Postgres:
         self._pools += [self._own, self._handlers]
         check_schema(address(self._url), version, len(scripts))
 
-    async def _version(self, connection: Any) -> int:
-        if not await connection.fetchval(statement("postgres", "find_schema")):
-            return 0
-        return int(await connection.fetchval("SELECT max(version) FROM sagaflow.migrations"))
-
-    async def _migrate(self, connection: Any) -> int:
-        async with connection.transaction(isolation="read_committed"):
-            await connection.execute(statement("postgres", "lock_schema"))
-            version = await self._version(connection)
-            if script := upgrade_script(version):
-                await connection.execute(script)
-        return max(version, len(migrations("postgres")))
-
     async def close(self) -> None:
         for pool in self._pools:
             with suppress(TimeoutError, asyncpg.InterfaceError):
@@ -162,26 +96,29 @@ class Postgres:
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
         async with self._connection(self._own) as connection:
             with self._faults():
-                return await _Transaction(connection).fetch(name, *args)
+                return await PostgresTransaction(connection).fetch(name, *args)
+
+    async def server_settings(self) -> ServerSettings:
+        return ServerSettings(*(await self.fetch("read_settings"))[0])
 
     async def run_script(self, script: str) -> None:
         async with self._connection(self._own) as connection:
             with self._faults():
                 await connection.execute(script)
 
-    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
+    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> Sequence[Row]:
         async with self._connection(self._own) as connection:
             with self._faults():
-                return await _Transaction(connection).write(name, namespace, rows)
+                return await PostgresTransaction(connection).write(name, namespace, rows)
 
     @asynccontextmanager
-    async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[_Transaction]:
+    async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[PostgresTransaction]:
         async with self._connection(self._handlers) as connection:
             with self._faults():
                 await connection.execute(statement("postgres", "begin_handler"), timeout=STATEMENT_TIMEOUT)
                 if exclusive:
                     await connection.execute(f"SET LOCAL lock_timeout = 0; {statement('postgres', 'lock_schema')}")
-            transaction, began = _Transaction(connection), time.monotonic()
+            transaction, began = PostgresTransaction(connection), time.monotonic()
             try:
                 yield transaction
             except Exception:
@@ -191,19 +128,19 @@ class Postgres:
                 await self._roll_back(connection, began)
 
     @asynccontextmanager
-    async def serial(self) -> AsyncIterator[_Transaction]:
+    async def serial(self) -> AsyncIterator[PostgresTransaction]:
         async with self._connection(self._own) as connection:
             with self._faults():
                 await connection.execute(statement("postgres", "begin_serial"), timeout=STATEMENT_TIMEOUT)
                 try:
-                    yield _Transaction(connection)
+                    yield PostgresTransaction(connection)
                 except asyncpg.PostgresError:
                     await connection.execute("ROLLBACK", timeout=STATEMENT_TIMEOUT)
                     raise
                 await connection.execute("COMMIT", timeout=STATEMENT_TIMEOUT)
 
     async def _roll_back(self, connection: Any, began: float) -> None:
-        """If this works, whatever went wrong was the handler's doing. If not, it was the database's."""
+        """If the rollback works, the handler caused whatever went wrong. If it fails, the database did."""
         try:
             with self._faults():
                 await connection.execute("ROLLBACK", timeout=STATEMENT_TIMEOUT)
@@ -237,13 +174,3 @@ class Postgres:
                 f"The database at {address(self._url)} cannot be used: {describe(error)}. "
                 "Check that it is running, and that the URL and its user's rights are right."
             ) from None
-
-
-def upgrade_script(version: int, grant: Sequence[str] = ()) -> str:
-    """The SQL that brings a schema of that version up to date, and lets these roles use it."""
-    steps = [
-        f"{script}\nINSERT INTO sagaflow.migrations (version) VALUES ({number});\n"
-        for number, script in enumerate(migrations("postgres")[version:], version + 1)
-    ]
-    roles = ['"' + role.replace('"', '""') + '"' for role in grant]
-    return "\n".join([*steps, *(statement("postgres", "grant_use").format(role=role) for role in roles)])

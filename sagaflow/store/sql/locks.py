@@ -2,7 +2,7 @@
 
 from sagaflow.core.protocol.head import Head, Lock
 from sagaflow.core.protocol.state import RunState
-from sagaflow.store.sql.statements import Row, Session
+from sagaflow.store.sql.statements import Row, Statements
 
 
 def line_of(lock: Lock) -> str:
@@ -27,9 +27,9 @@ class LockChanges:
         version = f"{run.origin.saga}/{run.origin.version}"
         self._joined += [(id, lock.epoch, line_of(lock), lock.limit or 1, version) for lock in new if lock not in old]
 
-    async def write(self, session: Session, namespace: str) -> None:
+    async def write(self, statements: Statements, namespace: str) -> None:
         moved: list[Row] = [(key,) for key in dict.fromkeys(row[2] for row in (*self._left, *self._joined))]
         steps = {"leave_lines": self._left, "hold_locks": self._held, "join_lines": self._joined, "grant_locks": moved}
         for name, rows in steps.items():
             if rows:
-                await session.write(name, namespace, rows)
+                await statements.write(name, namespace, rows)

@@ -1,4 +1,4 @@
-"""SQLite, for embedded mode and tests. One connection serves the process, and its users take turns."""
+"""SQLite, for embedded mode and tests. The process has one connection, and one task uses it at a time."""
 
 import asyncio
 import sqlite3
@@ -10,7 +10,11 @@ from typing import Any, TypeVar
 
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.store.database import Escaped, Stale
-from sagaflow.store.sql.statements import Row, check_schema, migrations, statement
+from sagaflow.store.inbox import InboxStore
+from sagaflow.store.sql.inbox import SqlInboxStore
+from sagaflow.store.sql.schema import SchemaVersion, check_schema, migrations
+from sagaflow.store.sql.statements import Row, statement
+from sagaflow.store.sql.stores import SqlStores
 from sagaflow.store.sqlite.queries import Queries, Record, bind, split
 
 T = TypeVar("T")
@@ -19,12 +23,12 @@ IDLE_TIMEOUT = 10.0
 """Short, because everything else in the process waits for an open transaction."""
 
 
-class Sqlite:
-    """With no path it lives in memory and uses no thread. Only one process may run a file; others may visit it."""
+class Sqlite(SqlStores):
+    """With no path it is in memory and uses no thread. Only one process may run a file, but others may open it."""
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path and path.resolve()
-        self.turn = asyncio.Lock()
+        self.lock = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "sagaflow-sqlite") if path else None
         self._connection: sqlite3.Connection | None = None
         self._claim: sqlite3.Connection | None = None
@@ -38,7 +42,7 @@ class Sqlite:
                 f"Cannot use {self.path} as sagaflow's SQLite file: {error}. "
                 + ("Choose another file." if migrate else "Start `sagaflow dev` on it first.")
             ) from None
-        check_schema(str(self.path), version, len(migrations("sqlite")))
+        check_schema(str(self.path), SchemaVersion(version, version), len(migrations("sqlite")))
 
     def _open(self, migrate: bool) -> int:
         if self.path and migrate:
@@ -63,6 +67,9 @@ class Sqlite:
             version += 1
             connection.executescript(f"BEGIN; {script} INSERT INTO sagaflow_migrations VALUES ({version}); COMMIT;")
         return version
+
+    async def server_settings(self) -> None:
+        return None
 
     async def close(self) -> None:
         await self.run(lambda _: self._close())
@@ -89,17 +96,17 @@ class Sqlite:
         self._thread.submit(work) if self._thread else work()
 
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
-        async with self.turn:
+        async with self.lock:
             with self.faults():
                 return await self.run(lambda connection: _fetch(connection, name, args))
 
-    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
-        def work(connection: sqlite3.Connection) -> set[str]:
+    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> Sequence[Row]:
+        def work(connection: sqlite3.Connection) -> Sequence[Row]:
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 return _write(connection, name, namespace, rows)
 
-        async with self.turn:
+        async with self.lock:
             with self.faults():
                 return await self.run(work)
 
@@ -127,14 +134,14 @@ class Sqlite:
 
 
 class _Transaction:
-    """It takes its turn at its first statement, so a handler that is slow before that holds nobody up."""
+    """It takes the connection at its first statement, so a handler that is slow before that blocks nobody."""
 
     def __init__(self, database: Sqlite) -> None:
         self.connection = Queries(self._query)
         self.committed = False
         self._database = database
         self._busy = asyncio.Lock()
-        self._has_turn = False
+        self._has_lock = False
         self._idle: asyncio.TimerHandle | None = None
         self._ended: Exception | None = None
         self._aborted = False
@@ -142,15 +149,15 @@ class _Transaction:
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
         return await self._run(lambda connection: _fetch(connection, name, args))
 
-    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
+    async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> Sequence[Row]:
         return await self._run(lambda connection: _write(connection, name, namespace, rows))
 
     def check(self) -> None:
         if self._ended:
             raise self._ended
 
-    def closing(self) -> "_Transaction":
-        return self
+    def inbox(self, namespace: str, *, may_commit: bool = False) -> InboxStore:
+        return SqlInboxStore(self, namespace)
 
     async def commit(self) -> None:
         await self._run(lambda connection: connection.commit())
@@ -161,10 +168,10 @@ class _Transaction:
         self._ended = self._ended or why
         if self._idle:
             self._idle.cancel()
-        if self._has_turn:
-            self._has_turn = False
+        if self._has_lock:
+            self._has_lock = False
             self._database.roll_back()
-            self._database.turn.release()
+            self._database.lock.release()
 
     async def _query(self, keyword: str, work: Callable[[sqlite3.Connection], T]) -> T:
         if keyword in ("COMMIT", "END", "ROLLBACK"):
@@ -181,7 +188,7 @@ class _Transaction:
             if self._idle:
                 self._idle.cancel()
             try:
-                if not self._has_turn:
+                if not self._has_lock:
                     await self._begin()
                 return await self._database.run(work)
             except sqlite3.Error:
@@ -192,8 +199,8 @@ class _Transaction:
                 self._idle = asyncio.get_running_loop().call_later(IDLE_TIMEOUT, self.end, stale)
 
     async def _begin(self) -> None:
-        await self._database.turn.acquire()
-        self._has_turn = True
+        await self._database.lock.acquire()
+        self._has_lock = True
         if self._ended:
             self.end(self._ended)
             self.check()
@@ -209,17 +216,17 @@ def _fetch(connection: sqlite3.Connection, name: str, args: Sequence[Any]) -> Se
     return connection.execute(statement("sqlite", name), bind(args)).fetchall()
 
 
-def _write(connection: sqlite3.Connection, name: str, namespace: str, rows: Sequence[Row]) -> set[str]:
-    """The file's first statement is the compare-and-set. The others run for the rows that win it."""
+def _write(connection: sqlite3.Connection, name: str, namespace: str, rows: Sequence[Row]) -> Sequence[Row]:
+    """For each row, run the file's first statement, and the others only if that one returns something."""
     first, *others = split(statement("sqlite", name))
-    won = set()
+    returned: list[Row] = []
     for row in rows:
         values = bind((namespace, *row))
-        if connection.execute(first, values).rowcount:
-            won.add(row[0])
+        if won := connection.execute(first, values).fetchall():
+            returned += won
             for other in others:
-                connection.execute(other, values)
-    return won
+                returned += connection.execute(other, values).fetchall()
+    return returned
 
 
 def _claim(path: Path) -> sqlite3.Connection | None:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from pydantic_core import to_json, to_jsonable_python
 
-from sagaflow.store.database import Savepoint
+from sagaflow.store.sql.transactions import Savepoint
 
 _Run: TypeAlias = Callable[[str, Callable[[sqlite3.Connection], Any]], Awaitable[Any]]
 _KEYWORD = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*+(ROLLBACK\s+(?:TRANSACTION\s+)?TO\b|\w*)", re.IGNORECASE | re.DOTALL)

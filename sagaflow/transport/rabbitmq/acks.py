@@ -1,36 +1,39 @@
-"""Acks, gathered for a moment. Each costs a quorum queue a write to disk, which the next message would wait behind."""
+"""Sending acks in batches. Each ack costs a quorum queue a write to disk, which the next message waits behind."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from aiormq import Channel
 
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.transport.rabbitmq.link import Link
+from sagaflow.transport.rabbitmq.prefetch import Prefetch
 
 GATHER_FOR = 0.1
 
 
 class Acks:
-    def __init__(self, link: Link, channel: Channel, prefetch: int) -> None:
+    def __init__(self, link: Link, channel: Channel, prefetch: Prefetch) -> None:
         self._ack = partial(ack, link, channel)
-        self._room = prefetch // 2
+        self._prefetch = prefetch
         self._open: set[int] = set()
         self._done: list[int] = []
         self._timer: asyncio.Task[None] | None = None
         self._sending = asyncio.Lock()
 
-    def expect(self, tag: int) -> Callable[[], Coroutine[Any, Any, None]]:
-        self._open.add(tag)
-        return partial(self._finish, tag)
+    @property
+    def unfinished(self) -> int:
+        """How many deliveries are still being handled."""
+        return len(self._open)
 
-    async def _finish(self, tag: int) -> None:
+    def expect(self, tag: int) -> None:
+        self._open.add(tag)
+
+    async def finish(self, tag: int) -> None:
         self._open.remove(tag)
         self._done.append(tag)
-        if len(self._open) + len(self._done) > self._room:  # The broker may be holding messages back.
+        if len(self._open) + len(self._done) > self._prefetch.count // 2:  # The broker may be holding messages back.
             await self.flush()
         elif self._timer is None:
             self._timer = asyncio.create_task(self._flush_later())

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from weakref import WeakValueDictionary
 
 from aiormq import Channel, exceptions, spec
 
@@ -18,6 +19,7 @@ from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
 from sagaflow.transport.rabbitmq.acks import ack
 from sagaflow.transport.rabbitmq.consumer import Consumer, delivery
 from sagaflow.transport.rabbitmq.link import Link, quietly
+from sagaflow.transport.rabbitmq.prefetch import Prefetch
 from sagaflow.transport.topology import Route
 
 BROWSE_WAIT = 15
@@ -26,7 +28,7 @@ CONFIRM_TIMEOUT = 30
 
 
 class RabbitMQ:
-    """A broker under an alarm stops reading from publishers, so consumers and their acks have their own connection."""
+    """Consumers and their acks have their own connection, because a broker under an alarm stops reading publishers."""
 
     def __init__(self, urls: Sequence[str], dead: Route, name: str = "sagaflow") -> None:
         self._dead = dead
@@ -34,7 +36,8 @@ class RabbitMQ:
         self._in = Link(urls, f"{name} consumer")
         self._channel: Channel | None = None
         self._declared: set[Route | str] = set()
-        self._preparing = asyncio.Lock()
+        self._opening = asyncio.Lock()
+        self._declaring: WeakValueDictionary[Route | str, asyncio.Lock] = WeakValueDictionary()
         self._browsing = asyncio.Lock()
         self._consumers: list[Consumer] = []
         self._message_ids = map(str, itertools.count())
@@ -100,18 +103,22 @@ class RabbitMQ:
             raise
 
     async def _prepare(self, route: Route, needs: Route | str | None) -> Channel:
-        async with self._preparing:
+        """Return the channel for publishing, once what the route `needs` is declared. Other routes do not wait."""
+        async with self._opening:
             if self._channel is None or self._channel.is_closed:
                 self._declared.clear()
                 self._channel = await self._out.channel(confirms=True)
-            if needs and needs not in self._declared:
-                await self._out.insist(partial(self._declare, self._out, [route]))
-                self._declared.add(needs)
-            return self._channel
+            channel = self._channel
+        if needs:
+            async with self._declaring.setdefault(needs, asyncio.Lock()):
+                if needs not in self._declared:
+                    await self._out.insist(partial(self._declare, self._out, [route]))
+                    self._declared.add(needs)
+        return channel
 
     @asynccontextmanager
     async def _scratch_channel(self, link: Link) -> AsyncIterator[Channel]:
-        """A refusal closes its channel, which must not be one that others use."""
+        """A channel for one request. The broker closes a channel when it refuses a request, so it cannot be shared."""
         channel = await link.channel()
         try:
             with link.faults():
@@ -120,7 +127,7 @@ class RabbitMQ:
             await quietly(channel.close())
 
     async def _declare(self, link: Link, routes: Sequence[Route]) -> None:
-        """A queue that another channel is just making is reported as not found."""
+        """Try again on "not found", which the broker answers while another channel is declaring the same queue."""
         while True:
             try:
                 return await self._make(link, routes)
@@ -148,9 +155,12 @@ class RabbitMQ:
         receive: Callable[[Delivery], None],
         *,
         prefetch: int,
+        prefetch_bytes: int | None = None,
         on_resume: Callable[[], None] | None = None,
     ) -> Consumer:
-        consumer = Consumer(self._in, routes[0], partial(self._declare, self._in, routes), receive, prefetch)
+        consumer = Consumer(
+            self._in, routes[0], partial(self._declare, self._in, routes), receive, Prefetch(prefetch, prefetch_bytes)
+        )
         self._consumers.append(consumer)
         await consumer.start(on_resume)
         return consumer
@@ -180,7 +190,7 @@ class RabbitMQ:
 
     @asynccontextmanager
     async def _alone(self, queue: str) -> AsyncIterator[None]:
-        """What one browser holds, another cannot see. So they take turns, by an exclusive queue."""
+        """One process cannot see the messages that another is browsing. So they take turns, by an exclusive queue."""
         lock = f"{queue}.lock"
         for _ in range(BROWSE_WAIT * 10):
             async with self._scratch_channel(self._in) as channel:

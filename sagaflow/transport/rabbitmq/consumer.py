@@ -1,4 +1,4 @@
-"""Consuming one queue on its own channel. Whatever breaks, it starts again with a new channel."""
+"""Consuming one queue on its own channel. Whatever breaks, it starts again on a new channel."""
 
 import asyncio
 import secrets
@@ -10,17 +10,18 @@ from typing import Any
 from aiormq import Channel
 from aiormq.abc import DeliveredMessage
 
-from sagaflow.concurrency.outage import retry_while_unavailable
+from sagaflow.concurrency.outage import retry_after_any_error
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.logs import get_logger
 from sagaflow.transport.contract import Delivery
 from sagaflow.transport.rabbitmq.acks import Acks
 from sagaflow.transport.rabbitmq.frames import UNREADABLE
 from sagaflow.transport.rabbitmq.link import Link, observe, quietly
+from sagaflow.transport.rabbitmq.prefetch import Prefetch
 from sagaflow.transport.topology import Route
 
 CHECK_EVERY = 5.0
-_TAG = "sagaflow"
+RESIZE_TIMEOUT = 10.0
 
 
 class Consumer:
@@ -32,17 +33,20 @@ class Consumer:
         route: Route,
         declare: Callable[[], Awaitable[None]],
         receive: Callable[[Delivery], None],
-        prefetch: int,
+        prefetch: Prefetch,
     ) -> None:
         self._link = link
         self._route = route
         self._declare = declare
         self._receive = receive
-        self._prefetch = min(prefetch, 2000)
+        self._prefetch = prefetch
         self._channel: Channel | None = None
         self._acks: Acks | None = None
         self._keeper: asyncio.Task[None] | None = None
         self._broken = asyncio.Event()
+        self._queue = route.queue
+        self._tag = ""
+        self._resizing: asyncio.Task[None] | None = None
         self.is_consuming = False
 
     async def start(self, on_resume: Callable[[], None] | None) -> None:
@@ -50,6 +54,8 @@ class Consumer:
         self._keeper = asyncio.create_task(self._keep(on_resume))
 
     async def _subscribe(self) -> None:
+        if self._resizing:
+            self._resizing.cancel()
         await self._close_channel(0.2)
         await self._declare()
         broken = self._broken = asyncio.Event()
@@ -65,16 +71,21 @@ class Consumer:
                 await channel.queue_declare(queue, exclusive=True, arguments={"x-queue-type": "classic"})
                 self._bind = partial(channel.queue_bind, queue, route.exchange, route.key)
                 await self._bind()
-            await channel.basic_qos(prefetch_count=self._prefetch)
-            await channel.basic_consume(queue, partial(self._deliver, acks), consumer_tag=_TAG)
+            self._queue = queue
+            await self._consume(channel, acks)
         self.is_consuming = True
+
+    async def _consume(self, channel: Channel, acks: Acks) -> None:
+        self._tag = f"sagaflow-{secrets.token_hex(4)}"
+        await channel.basic_qos(prefetch_count=self._prefetch.count)
+        await channel.basic_consume(self._queue, partial(self._deliver, acks), consumer_tag=self._tag)
 
     async def _keep(self, on_resume: Callable[[], None] | None) -> None:
         while True:
             await (self._broken.wait() if self._route.durable else self._watch())
             self.is_consuming = False
             get_logger().warning("stopped consuming", queue=self._route.queue)
-            await retry_while_unavailable(partial(self._link.insist, self._subscribe))
+            await retry_after_any_error(partial(self._link.insist, self._subscribe))
             get_logger().info("consuming again", queue=self._route.queue)
             if on_resume:
                 on_resume()
@@ -92,12 +103,36 @@ class Consumer:
 
     async def _deliver(self, acks: Acks, message: DeliveredMessage) -> None:
         # The library cancels this task when the channel closes, so the work itself must run elsewhere.
-        self._receive(delivery(message, acks.expect(message.delivery_tag or 0)))
+        acks.expect(tag := message.delivery_tag or 0)
+        self._prefetch.observe(len(message.body))
+        self._receive(delivery(message, partial(self._ack, acks, tag)))
+        self._review_prefetch(acks)
+
+    async def _ack(self, acks: Acks, tag: int) -> None:
+        await acks.finish(tag)
+        self._review_prefetch(acks)
+
+    def _review_prefetch(self, acks: Acks) -> None:
+        may_resize = self.is_consuming and acks is self._acks and (self._resizing is None or self._resizing.done())
+        if may_resize and self._channel and (count := self._prefetch.wanted(acks.unfinished)) != self._prefetch.count:
+            self._prefetch.count = count
+            self._resizing = asyncio.create_task(self._resize(self._channel, acks, self._broken))
+
+    async def _resize(self, channel: Channel, acks: Acks, broken: asyncio.Event) -> None:
+        """A prefetch holds for the life of a consumer. So start another, and then cancel the old one."""
+        old_tag = self._tag
+        try:
+            with self._link.faults():
+                async with asyncio.timeout(RESIZE_TIMEOUT):
+                    await self._consume(channel, acks)
+                    await channel.basic_cancel(old_tag)
+        except Unavailable:
+            broken.set()
 
     async def cancel(self) -> None:
         await self._stop_keeping()
         if self._channel and not self._channel.is_closed:
-            await quietly(self._channel.basic_cancel(_TAG))
+            await quietly(self._channel.basic_cancel(self._tag))
 
     async def close(self) -> None:
         await self._stop_keeping()
@@ -110,6 +145,8 @@ class Consumer:
         if self._keeper:
             self._keeper.cancel()
             await asyncio.wait([self._keeper])
+        if self._resizing:
+            await quietly(self._resizing)
 
     async def _close_channel(self, timeout: float = 2) -> None:
         channel, self._channel = self._channel, None

@@ -3,7 +3,6 @@
 import pytest
 
 from sagaflow import NotFound, Retry, Saga
-from sagaflow.core.engine.rules import Redelivery
 from sagaflow.core.inbox import Verdict
 from sagaflow.core.protocol.messages import Event
 from tests.core.driver import (
@@ -55,7 +54,7 @@ def test_skipped_step_is_not_compensated(how):
 def test_condition_is_not_asked_again_after_a_crash_a_deadline_or_a_retry():
     answers = [True]
     run = Driver(middle(when=lambda run: answers.pop()), done=1)
-    run.apply(Redelivery())
+    run.recover()
     run.wait(DEADLINE)
     assert run.state == "stopped: deadline"
     run.act("retry")
@@ -105,7 +104,7 @@ def test_cancel_wins_over_continue():
 def test_step_after_a_passed_failure_is_sent_again_after_a_crash():
     run = Driver(middle(on_failure="continue"), done=1)
     failed, [owed] = run.command, run.reply("failed")
-    assert run.reply("failed", to=failed) + run.apply(Redelivery()) == [owed]
+    assert run.reply("failed", to=failed) + run.recover() == [owed]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +149,7 @@ def test_on_rollback_that_is_not_armed_is_not_called(saga, done):
 def test_on_rollback_that_fails_or_is_silent_stops_the_run_and_can_be_retried(outcome, reason):
     run = Driver(guarded(), done=1)
     [owed] = run.reply("failed")
-    assert run.apply(Redelivery()) == [owed]
+    assert run.recover() == [owed]
     run.reply(outcome) if outcome else run.wait(DEADLINE)
     assert run.state == f"stopped: {reason}"
     run.act("retry")
@@ -167,7 +166,7 @@ def returning(build=lambda run: run[charge]):
 def test_output_reaches_clients_and_subscribers_and_is_built_once():
     outputs = [Receipt(ref="r1")]
     run = Driver(returning(lambda run: outputs.pop()), done=1)
-    run.apply(Redelivery())
+    run.recover()
     first, again = run.all_sent(Event)
     assert (run.view.output, first.data["output"], again) == (Receipt(ref="r1"), RESULT, first)
 
@@ -289,8 +288,8 @@ def test_each_stop_and_each_ending_is_one_event_however_often_it_is_published():
     run = Driver()
     for _ in range(2):
         run.reply("errored")
-        run.apply(Redelivery())
+        run.recover()
         run.act("retry")
     run.act("abandon")
-    run.apply(Redelivery())
+    run.recover()
     assert run.events == ["RunStopped", "RunStopped", "RunAbandoned"]

@@ -1,9 +1,6 @@
 """Child sagas: two runs, and the messages between them passed by hand."""
 
-import pytest
-
 from sagaflow import Saga
-from sagaflow.core.engine.rules import Redelivery
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport
 from tests.core.driver import DEADLINE, RESULT, Driver, Order, Receipt, blank, charge, lines, reserve, ship
@@ -245,13 +242,12 @@ def test_abandoned_parent_lists_its_child_among_the_effects_that_may_stand():
     assert parent.notes[-1].text.endswith("that may stand: pay")
 
 
-@pytest.mark.parametrize("how", ["loss", "crash"])
-def test_command_and_report_are_sent_again_and_make_no_second_run(how):
+def test_command_and_report_are_sent_again_and_make_no_second_run():
     parent, child = family()
     child.reply("done")
     owed = news(child)
-    [again] = parent.wait(10) if how == "loss" else parent.apply(Redelivery())
-    assert (child.apply(again), child.apply(Redelivery())[-1], child.trail) == ([owed], owed, ["do charge"])
+    [again] = parent.recover()
+    assert (child.apply(again), child.recover()[-1], child.trail) == ([owed], owed, ["do charge"])
 
 
 def test_child_runs_the_version_that_its_parent_names_and_waits_for_it():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagaflow.core.engine.rules import Grant, Redelivery
+from sagaflow.core.engine.rules import Grant
 from sagaflow.core.protocol.limits import MAX_LOCKS
 from sagaflow.core.protocol.messages import Event
 from tests.core.driver import DEADLINE, Driver, blank, broken, charge, reject, reserve
@@ -37,7 +37,7 @@ def keys(run):
 @either_kind
 def test_run_is_pending_with_no_message_and_no_timer_until_it_is_granted(limit):
     run = Driver(blank(timeout=30).lock(str, limit=limit).step(reserve))
-    assert (run.state, run.run.head.wake_at, run.wait(10**6), run.apply(Redelivery())) == ("pending", None, [], [])
+    assert (run.state, run.run.head.wake_at, run.wait(10**6), run.recover()) == ("pending", None, [], [])
     grant(run)
     run.wait(29)
     assert (run.state, run.trail) == ("running", ["do reserve"])
@@ -160,6 +160,6 @@ def test_two_rules_for_one_key_give_the_stricter_limit_and_time_out():
 def test_ending_that_a_grant_brings_about_is_announced_again_in_case_the_orchestrator_died(step, event):
     run = Driver(blank().lock(str).step(reserve, step.get("build"), when=step.get("when")))
     grant(run)
-    run.wait(10**6)
+    run.recover()
     first, second = run.all_sent(Event)
     assert (first.name, second.name, second.id, run.run.head.wake_at) == (event, event, first.id, None)

@@ -4,7 +4,6 @@ from itertools import repeat
 
 import pytest
 
-from sagaflow.core.engine.rules import Redelivery
 from tests.core.driver import (
     DEADLINE,
     Driver,
@@ -146,7 +145,7 @@ def test_early_rejection_keeps_the_rest_of_its_group_from_being_sent():
 def test_everything_in_flight_is_sent_again_after_a_crash_or_a_loss(saga):
     run = Driver(saga)
     owed = run.commands
-    assert (len(owed), run.wait(10), run.apply(Redelivery())) == (2, owed, owed)
+    assert (len(owed), run.recover()) == (2, owed)
 
 
 def test_fan_out_keeps_to_its_concurrency_and_gives_results_in_the_order_of_the_items():

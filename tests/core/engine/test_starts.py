@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from sagaflow import Run, Saga, Step
-from sagaflow.core.engine.rules import MAX_WATCHERS, Redelivery, Wake
+from sagaflow.core.engine.rules import MAX_WATCHERS, Wake
 from sagaflow.core.protocol.messages import Query
 from tests.core.driver import RESULT, Driver, Receipt, blank, charge, key_of, reserve, ship, three_steps
 
@@ -170,7 +170,7 @@ def test_starter_hears_that_the_run_is_recorded_and_then_that_it_is_at_rest(outc
     assert run.start(client="cli")[0].run is None
     answer, event = run.reply(outcome)
     assert (answer.run.status, event.name) == (status, f"Run{status.title()}")
-    assert run.apply(Redelivery()) == [answer, event]
+    assert (run.recover(), run.start(client="cli")[0].run) == ([event], answer.run)
 
 
 def test_waiting_for_a_run_that_has_ended_is_answered_at_once_with_typed_results():

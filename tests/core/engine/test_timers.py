@@ -2,7 +2,7 @@
 
 import pytest
 
-from sagaflow.core.engine.rules import Redelivery, Wake
+from sagaflow.core.engine.rules import Wake
 from sagaflow.core.protocol.messages import Marker
 from tests.core.driver import DEADLINE, Driver, reply_to, three_steps
 
@@ -110,15 +110,17 @@ def test_time_without_an_orchestrator_is_given_back():
     assert run.state == "stopped: deadline"
 
 
-def test_redelivery_sends_at_once_what_a_dead_orchestrator_owed():
+def test_timer_sends_what_a_dead_orchestrator_owed():
     run = Driver(done=1)
     owed = run.command
-    assert run.apply(reply_to(run.commands[0], "done"), Redelivery()) == [owed]
+    assert (run.apply(reply_to(run.commands[0], "done")), run.recover()) == ([], [owed])
 
 
-def test_redelivery_of_a_reply_that_is_news_sends_no_extra_copy():
+def test_settle_of_an_abandoned_run_has_no_timer_and_so_is_stored_with_the_change():
     run = Driver()
-    assert len(run.apply(reply_to(run.command, "done"), Redelivery())) == 1
+    run.act("abandon")
+    settle, event = run.recover()
+    assert (settle.settle, event.name, run.run.head.wake_at) == (True, "RunAbandoned", None)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from sagaflow import Signal
-from sagaflow.core.engine.rules import Redelivery, Wake
+from sagaflow.core.engine.rules import Wake
 from tests.core.driver import DEADLINE, Approval, Driver, approval, blank, broken, charge, reserve
 
 DAY = 86400
@@ -21,7 +21,7 @@ def sleepy(until=DAY, **options):
 
 def test_waiting_run_has_no_message_and_no_timer_until_the_signal_comes():
     run = Driver(approved(), done=1)
-    assert (run.wait(DAY), run.apply(Redelivery()), run.run.head.wake_at, run.steps[1]) == ([], [], None, "waiting")
+    assert (run.wait(DAY), run.recover(), run.run.head.wake_at, run.steps[1]) == ([], [], None, "waiting")
     run.signal()
     assert (run.trail[1:], run.view[approval]) == (["do charge"], Approval(ok=True))
 
@@ -78,11 +78,11 @@ def test_signal_that_was_queued_in_time_beats_the_time_out():
     assert (marker.behind, run.state, run.trail[1:]) == ("requests", "running", ["do charge"])
 
 
-def test_redelivered_signal_sends_what_the_dead_orchestrator_owed():
+def test_command_that_a_signal_led_to_is_sent_again_after_a_crash():
     run = Driver(approved(), done=1)
     run.signal(request="same")
     owed = run.command
-    assert (run.signal(request="same").error, run.apply(Redelivery())) == (None, [owed])
+    assert (run.signal(request="same").error, run.recover()) == (None, [owed])
 
 
 @pytest.mark.parametrize("fields", [{"step": "other"}, {"result": {"ok": "perhaps"}}], ids=["name", "value"])
@@ -135,7 +135,7 @@ def test_signal_for_a_run_that_rolls_back_is_refused():
 )
 def test_sleep_sends_nothing_and_has_no_deadline_until_its_time_comes(until):
     run = Driver(sleepy(until), done=1)
-    assert (run.wait(DAY - 1), run.apply(Redelivery()), run.state) == ([], [], "running")
+    assert (run.wait(DAY - 1), run.state) == ([], "running")
     run.wait(1)
     assert (run.trail[1:], run.steps[1]) == (["do charge"], "passed")
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from sagaflow import App, Saga, Step
 from sagaflow.core import inbox
-from sagaflow.core.choreography import hops
+from sagaflow.core.choreography import hops, starts
+from sagaflow.core.choreography.following import Following
 from sagaflow.core.engine import rules
 from sagaflow.core.inbox import Ending, Record, Verdict
 from sagaflow.core.protocol import wire
@@ -49,18 +50,20 @@ ENDINGS = [Ending(Verdict.DONE, RESULT), Ending(Verdict.FAILED, code="no", messa
 
 def perform(command, ending):
     """What a worker sends for a command that it has no record of."""
-    lacking = partial(hops.lacking, CHAINS)
-    first = inbox.decide(Record(), command, NOW, token="t", transactional=True, can_reconcile=False, lacking=lacking)
+    lacking = partial(hops.missing_version, CHAINS)
+    first = inbox.decide(Record(), command, NOW, token="t", transactional=True, can_reconcile=False, why_defer=lacking)
     before, decision = Record(), first
     if first.claim:
         before, decision = first.record, inbox.finish(first.record, first.claim, ending, NOW)
-    return hops.outgoing(hops.extend(CHAINS, before, decision, NOW), command.watcher, "w")
+    reply = (decision := hops.add_hop(CHAINS, before, decision, NOW)).reply
+    messages = [reply, *decision.onward] if reply else []
+    return hops.with_hop(reply.hop, messages, command.watcher, "w") if reply and reply.hop else messages
 
 
 def chained():
     """The messages of a chain that does one step, fails the next and rolls back."""
     start = Start(saga="order", id="o1", input={}, client="c", choreographed=True)
-    sent = hops.answer_start(CHAINS, hops.record_start(CHAINS, start, NOW, "uid1")[0], start, "w", repeat=False)
+    sent = starts.answer_start(CHAINS, starts.record_start(CHAINS, start, NOW, "uid1")[0], start, "w", repeat=False)
     for ending in (ENDINGS[0], ENDINGS[1], Ending(Verdict.DONE)):
         sent += perform([message for message in sent if isinstance(message, Command)][-1], ending)
     return [message for message in sent if getattr(message, "hop", None)]
@@ -115,11 +118,13 @@ def assert_safe(body):
             for ending in ENDINGS:
                 assert_can_be_sent(perform(result, ending))
         for definitions, run in RUNS if isinstance(result, rules.Message) else ():
-            moved = rules.apply(definitions, run, [result], NOW, "uid1")
+            moved = rules.apply(definitions, run, [result], NOW, "uid1", Following())
             assert_can_be_sent(moved.messages)
             if moved.changed:
                 assert stored(moved.run.head) == moved.run.head and report(moved.run)
-                assert_can_be_sent(rules.apply(definitions, moved.run, [rules.Redelivery()], NOW, "").messages)
+                assert_can_be_sent(
+                    rules.apply(definitions, moved.run, [rules.Wake()], NOW * 2, "", Following()).messages
+                )
 
 
 def places(value, path=()):

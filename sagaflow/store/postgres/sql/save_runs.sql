@@ -2,10 +2,11 @@
 WITH given AS (
     SELECT * FROM unnest(
         $2::text[], $3::text[], $4::text[], $5::int[], $6::text[], $7::float8[], $8::int[], $9::text[], $10::text[],
-        $11::text[], $12::float8[], $13::text[], $14::text[], $15::float8[], $16::text[], $17::text[], $18::text[]
+        $11::text[], $12::float8[], $13::text[], $14::text[], $15::float8[], $16::text[], $17::text[],
+        $18::float8[], $19::text[], $20::text[]
     ) AS given (
         id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, shape, parent_id,
-        ended_at, awaiting, head, entry
+        ended_at, awaiting, owed, reserved_until, head, entry
     )
 ), saved AS (
     INSERT INTO sagaflow.runs AS runs (
@@ -26,5 +27,13 @@ WITH given AS (
     -- Under IS TRUE the subquery is hashed once, however few rows the planner expects.
     INSERT INTO sagaflow.journal (uid, revision, entry)
     SELECT uid, revision, entry FROM given WHERE entry IS NOT NULL AND (id IN (SELECT id FROM saved)) IS TRUE
+), owing AS (
+    -- `owed` is a JSON array of message bodies. A run's rows get their ids in the order of that array.
+    INSERT INTO sagaflow.outbox (namespace, saga, run_id, taken_until, body)
+    SELECT $1, saga, id, reserved_until, message.body
+    FROM given, json_array_elements_text(owed::json) WITH ORDINALITY AS message (body, place)
+    WHERE owed IS NOT NULL AND (id IN (SELECT id FROM saved)) IS TRUE
+    ORDER BY message.place
+    RETURNING run_id, id
 )
-SELECT id FROM saved
+SELECT id, NULL::bigint FROM saved UNION ALL SELECT run_id, id FROM owing

@@ -1,0 +1,96 @@
+"""Starting a choreographed run. Its first participant records the start in its inbox, and sends the first command."""
+
+from dataclasses import replace
+
+from sagaflow.core.choreography.hops import store_hop, with_hop
+from sagaflow.core.definition.app import Definitions, find_saga
+from sagaflow.core.engine import rules
+from sagaflow.core.engine.rules import TransitionResult
+from sagaflow.core.engine.starts import check_repeat, origin_for
+from sagaflow.core.engine.transition import Mode
+from sagaflow.core.inbox import Record
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.messages import Answer, Envelope, Query, Reply, Start
+from sagaflow.core.protocol.state import Origin
+from sagaflow.core.protocol.status import Direction, Outcome
+
+
+def first_participant(definitions: Definitions, saga: str) -> str | None:
+    """The participant that records the saga's starts: that of the first step of its newest choreographed version.
+
+    It is one for all versions, because a repeated start must meet the same inbox.
+    """
+    plans = [found.plan for _, found in sorted(definitions[saga].items()) if found.plan.choreographed]
+    return plans[-1].steps[0].contract.partition(".")[0] if plans else None
+
+
+def redirect(start: Start, origin: Origin, *, is_first_participant: bool) -> Start | None:
+    """The start to send on, if this process cannot record it. The version that the run gets decides its mode.
+
+    A first participant keeps no pending runs, so it also sends on a start whose version it lacks.
+    """
+    has_version = bool(origin.plan.steps)
+    choreographed = bool(origin.plan.choreographed) if has_version else start.choreographed
+    is_ours = (choreographed and has_version) if is_first_participant else not choreographed
+    # It names the version, so that a process with only older versions does not send it back.
+    return None if is_ours else replace(start, choreographed=choreographed, version=origin.version)
+
+
+def needs_first_participant(definitions: Definitions, start: Start) -> bool:
+    """Whether an orchestrator that finds this in the queue of choreographed starts can only put it back."""
+    try:
+        plan = origin_for(definitions[start.saga], start, 0, "").plan
+    except InvalidInput:
+        return False
+    return bool(plan.choreographed) or not plan.steps
+
+
+class _FirstParticipant(Mode):
+    def redirect(self, start: Start, origin: Origin) -> Start | None:
+        return redirect(start, origin, is_first_participant=True)
+
+
+def start_key(namespace: str, id: str) -> str:
+    return f"start/{namespace}/{id}"
+
+
+def record_start(
+    definitions: Definitions, start: Start, now: float, uid: str
+) -> tuple[Record | None, TransitionResult]:
+    """The inbox record of a new run. If there is none, the result says what to send instead."""
+    result = rules.apply(definitions, None, [start], now, uid, _FirstParticipant())
+    record = Record(revision=1, round=1, outcome=Outcome.DONE)
+    store_hop(record, result, [])
+    return record if record.hop else None, result
+
+
+def answer_start(
+    definitions: Definitions, record: Record, start: Start, sender: str | None, *, repeat: bool
+) -> list[Envelope]:
+    """The messages that set the run going. A repeated start sends them again. Raises `Conflict`."""
+    assert record.hop and record.hop.entry.origin
+    origin = record.hop.entry.origin
+    if repeat:
+        check_repeat(find_saga(definitions, origin), origin, start)
+    first = origin.plan.steps[0]
+    reply = Reply(
+        saga=origin.saga,
+        id=origin.id,
+        uid=origin.uid,
+        contract=first.contract,
+        step=first.name,
+        direction=Direction.DO,
+        round=1,
+        outcome=Outcome.SKIPPED,  # This reply says nothing of the step. It only carries the hop to the orchestrator.
+        hop=record.hop,
+        chained=True,
+    )
+    watcher = (start.client, start.request) if start.client else None
+    messages = with_hop(record.hop, [reply, *(record.onward or ())], watcher, sender)
+    if start.client:
+        messages.insert(0, Answer(client=start.client, request=start.request, existed=repeat or None))
+        if repeat:  # An orchestrator may have taken the run over, and then only it can tell the client how it ends.
+            messages.append(
+                Query(saga=start.saga, id=start.id, client=start.client, request=start.request, wait=True, chained=True)
+            )
+    return messages

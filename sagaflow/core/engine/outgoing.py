@@ -1,0 +1,112 @@
+"""The messages that a run sends, and how each survives a crash between its change's commit and its publish."""
+
+from sagaflow.core.protocol.head import Head
+from sagaflow.core.protocol.keys import child_id, idempotency_key, record_key
+from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Command, Envelope, Event
+from sagaflow.core.protocol.plan import PlannedStep
+from sagaflow.core.protocol.secrets import mask
+from sagaflow.core.protocol.state import OUTPUT, Parent, RunState, StepCall
+from sagaflow.core.protocol.status import FINAL, Direction, Status
+
+
+def needs_outbox(message: Envelope, head: Head) -> bool:
+    """Whether the message must be stored with the change that sends it, until the broker has confirmed it.
+
+    The others need no copy. The run's own timers repeat a marker, and a command that it is waiting on. A client
+    repeats a request that gets no answer.
+    """
+    if isinstance(message, Command):
+        return bool(message.hold) or head.status in FINAL
+    return isinstance(message, Event | ChildReport)
+
+
+def command(run: RunState, step: PlannedStep, call: StepCall, *, settle: bool) -> Command:
+    origin, policy = run.origin, step.policy(undo=call.direction is Direction.UNDO)
+    message = Command(
+        saga=origin.saga,
+        id=origin.id,
+        uid=origin.uid,
+        contract=step.contract,
+        step=call.step,
+        direction=call.direction,
+        round=call.round,
+        settle=settle,
+        sent_at=call.sent_at,
+        failed_round=call.failed_round,
+        deadline=policy.deadline,
+        retry=policy.retry,
+        keep=step.keep is not None,
+        input=run.input_of(call.step),
+        correlation_id=origin.correlation_id,
+        trace=origin.trace,
+        context=origin.context,
+    )
+    if call.direction is Direction.UNDO:
+        action = run.calls[call.step, Direction.DO]
+        message.result = action.result
+        message.action_key = action.key or idempotency_key(
+            record_key(origin.uid, call.step, Direction.DO), action.failed_round
+        )
+    return message
+
+
+def child_of(run: RunState, call: StepCall) -> str:
+    """The id of the child run that carries out this call."""
+    return child_id(run.origin.id, run.origin.uid, call.step, run.calls[call.step, Direction.DO].failed_round)
+
+
+def child_command(run: RunState, step: PlannedStep, call: StepCall, *, settle: bool) -> ChildCommand:
+    origin = run.origin
+    return ChildCommand(
+        saga=step.contract,
+        id=child_of(run, call),
+        parent=Parent(origin.saga, origin.id, origin.uid, call.step),
+        version=step.version or 1,
+        direction=call.direction,
+        round=call.round,
+        settle=settle,
+        input=run.input_of(call.step),
+        labels=origin.labels,
+        correlation_id=origin.correlation_id or origin.id,
+        trace=origin.trace,
+        context=origin.context,
+    )
+
+
+def report_to_parent(run: RunState, parent: Parent) -> ChildReport:
+    return ChildReport(
+        saga=parent.saga,
+        id=parent.id,
+        uid=parent.uid,
+        step=parent.step,
+        child=run.origin.id,
+        revision=2 * run.head.stops + (run.head.status is not Status.STOPPED),
+        status=run.head.status,
+        reason=run.head.reason,
+        failure=run.head.failure or run.head.cause,
+        output=run.inputs.get(OUTPUT),
+    )
+
+
+def rest_event(run: RunState, now: float) -> Event:
+    """The `RunCompleted`, `RunCompensated`, `RunAbandoned` or `RunStopped` of a run that has just come to rest."""
+    origin, head = run.origin, run.head
+    failure = head.failure or head.cause
+    return Event(
+        name=f"Run{head.status.title()}",
+        id=f"{origin.uid[:40]}-{head.stop_event if head.status is Status.STOPPED else head.status}",
+        at=now,
+        correlation_id=origin.correlation_id or origin.id,
+        trace=origin.trace,
+        context=origin.context,
+        causation_id=origin.id,
+        data={
+            "saga": origin.saga,
+            "run_id": origin.id,
+            "version": origin.version,
+            "labels": origin.labels,
+            "failure": failure and vars(failure).copy(),
+            "reason": head.reason and head.reason.value,
+            "output": mask(run.inputs.get(OUTPUT), origin.plan.secrets),
+        },
+    )

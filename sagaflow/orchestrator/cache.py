@@ -1,0 +1,61 @@
+"""Runs as this process last saw them, so that a step usually needs no read, however long its run is."""
+
+from collections import OrderedDict
+
+from sagaflow.core.protocol.status import FINAL, MOVING
+from sagaflow.store.runs import SizedRun
+
+LONG_RUN = 16
+"""A run with more revisions than this is long. Reading it again for each one would take quadratic time."""
+SHORT_RUNS_BYTES = 4 << 20
+LONG_RUNS_BYTES = 32 << 20
+"""Both count the length of journals. The objects take up to five times as much."""
+LONG_RUNS_KEPT = 16
+"""This many long runs stay, whatever their size."""
+SOON = 60.0
+"""A short run is kept only if its next timer is this near, which means that it expects a reply."""
+FORGET_AFTER = 600.0
+"""A run that has not changed for this long is dropped. Another orchestrator may have finished it."""
+
+
+class RunCache:
+    """Short and long runs have separate room, so that a burst of short ones does not push out the long ones."""
+
+    def __init__(self) -> None:
+        self._short = _LeastRecentlyUsed(SHORT_RUNS_BYTES, always_kept=0)
+        self._long = _LeastRecentlyUsed(LONG_RUNS_BYTES, always_kept=LONG_RUNS_KEPT)
+
+    def get(self, id: str) -> SizedRun | None:
+        return self._short.runs.get(id) or self._long.runs.get(id)
+
+    def put(self, id: str, found: SizedRun | None) -> None:
+        """Replace the run's copy, or drop it if the run is unlikely to be needed soon."""
+        self._short.drop(id)
+        self._long.drop(id)
+        if found is None or (head := found.run.head).status in FINAL:
+            return
+        if found.run.revision > LONG_RUN:
+            self._long.add(id, found)
+        elif head.status in MOVING and head.wake_at is not None and head.wake_at < head.updated_at + SOON:
+            self._short.add(id, found)
+
+    def forget_idle(self, now: float) -> None:
+        for id in [id for id, (run, _) in self._long.runs.items() if run.head.updated_at < now - FORGET_AFTER]:
+            self._long.drop(id)
+
+
+class _LeastRecentlyUsed:
+    def __init__(self, max_bytes: int, *, always_kept: int) -> None:
+        self.runs: OrderedDict[str, SizedRun] = OrderedDict()
+        self._room = max_bytes
+        self._always_kept = always_kept
+
+    def add(self, id: str, found: SizedRun) -> None:
+        self.runs[id] = found
+        self._room -= found.size
+        while self._room < 0 and len(self.runs) > self._always_kept:
+            self.drop(next(iter(self.runs)))
+
+    def drop(self, id: str) -> None:
+        if found := self.runs.pop(id, None):
+            self._room += found.size

@@ -1,0 +1,55 @@
+"""One saga's share of an orchestrator, which keeps a saga whose messages are not confirmed from holding up others."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Awaitable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from sagaflow.core.engine.rules import RunInput
+
+MAX_UNCONFIRMED_BYTES = 8 << 20
+"""Once the saga has this much waiting for the broker's confirm, its inputs wait."""
+LEAST_MESSAGE_BYTES = 4 << 10
+"""A message counts as at least this much, which bounds the number of small ones."""
+MAX_BUSY_RUNS = 4096
+"""Once this many of the saga's runs are busy, none of its runs is woken."""
+
+Addressed: TypeAlias = tuple[str, RunInput]
+"""The id of a run, and an input for it."""
+
+
+@dataclass
+class Submission:
+    """The inputs of one delivery, or of one poll for timers."""
+
+    inputs: list[Addressed]
+    """Those that have not been applied yet."""
+    applied: asyncio.Future[None]
+    before_ack: list[Awaitable[object]] = field(default_factory=list)
+    """Publishes that nothing in the database stands behind, so the delivery is acked only after them."""
+
+
+class Lane:
+    def __init__(self) -> None:
+        self.waiting: deque[Submission] = deque()
+        self.unconfirmed_bytes = 0
+        self.busy: Counter[str] = Counter()
+        """The runs not to wake: those with a wake-up waiting here, or with a command or a marker unconfirmed.
+
+        So copies of a message do not pile up, and a command that has not reached its queue misses no deadline.
+        """
+
+    @property
+    def takes_inputs(self) -> bool:
+        return self.unconfirmed_bytes < MAX_UNCONFIRMED_BYTES
+
+    @property
+    def takes_timers(self) -> bool:
+        return len(self.busy) < MAX_BUSY_RUNS
+
+    def release(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            self.busy[id] -= 1
+            if not self.busy[id]:
+                del self.busy[id]

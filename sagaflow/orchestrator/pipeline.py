@@ -1,0 +1,195 @@
+"""The way of every input through an orchestrator: wait in its saga's lane, be committed in a batch, then publish.
+
+A delivery can be acked as soon as its change is committed, because a timer can repeat whatever the change sends
+(see `engine.outgoing.needs_outbox`). So neither an ack nor the poll for timers waits for the broker's confirm.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from sagaflow.concurrency.outage import retry_while_unavailable
+from sagaflow.concurrency.tasks import Tasks
+from sagaflow.core.definition.app import App
+from sagaflow.core.engine.rules import Grant, Message, RunInput, Wake
+from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Command, Envelope, Marker, Start
+from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Lane, Submission
+from sagaflow.orchestrator.processor import Applied, RunProcessor
+from sagaflow.orchestrator.relay import Relay
+from sagaflow.process.environment import Resources
+from sagaflow.transport.publisher import Publication, Publisher, all_confirmed
+
+BATCH = 512
+"""About how many inputs are committed together."""
+
+
+class Pipeline:
+    """It does its work in `tasks`. The test kit runs it too, with another publisher and clock."""
+
+    def __init__(self, app: App, resources: Resources, publisher: Publisher, tasks: Tasks) -> None:
+        self.relay = Relay(resources, publisher, list(app.sagas))
+        self._resources = resources
+        self._publisher = publisher
+        self._tasks = tasks
+        self._processor = RunProcessor(app, resources)
+        self._store = resources.database.runs(resources.namespace)
+        self._versions = [(saga.name, saga.version) for saga in app.all_sagas()]
+        self._locking = [(saga.name, saga.version) for saga in app.all_sagas() if saga.locks]
+        self._lanes: dict[str, Lane] = defaultdict(Lane)
+        self._is_running = False
+
+    # Taking inputs
+
+    async def receive(self, messages: Sequence[Message]) -> None:
+        """Apply the messages of one delivery, which are all for one saga. When it returns, they can be acked."""
+        submission = self._submit(messages[0].saga, [(message.id, message) for message in messages])
+        await submission.applied
+        for publish in submission.before_ack:
+            await publish
+
+    async def wake(self) -> bool:
+        """Queue the runs whose timers are due or whose locks are free. Return True if there may be more."""
+        versions = [version for version in self._versions if self._lanes[version[0]].takes_timers]
+        due = await self._store.due(versions, self._resources.clock(), BATCH, self._not_to_wake())
+        self._submit_own([(saga, id, Wake()) for saga, id in due])
+        return await self._grant_locks() or len(due) == BATCH
+
+    async def _grant_locks(self) -> bool:
+        versions = [version for version in self._locking if self._lanes[version[0]].takes_timers]
+        granted = await self._store.granted(versions, BATCH, self._not_to_wake()) if versions else []
+        self._submit_own([(saga, id, Grant(epoch)) for saga, id, epoch in granted])
+        return len(granted) == BATCH
+
+    def _not_to_wake(self) -> list[str]:
+        return [
+            *self._processor.tidy(),
+            *(id for lane in self._lanes.values() if lane.takes_timers for id in lane.busy),
+        ]
+
+    def _submit_own(self, found: list[tuple[str, str, RunInput]]) -> None:
+        """Submit inputs that no delivery waits for."""
+        by_saga: dict[str, list[Addressed]] = defaultdict(list)
+        for saga, id, input in found:
+            by_saga[saga].append((id, input))
+        for saga, inputs in by_saga.items():
+            lane, ids = self._lanes[saga], [id for id, _ in inputs]
+            lane.busy.update(ids)
+            self._submit(saga, inputs).applied.add_done_callback(partial(_release, lane, ids))
+
+    def _submit(self, saga: str, inputs: list[Addressed]) -> Submission:
+        submission = Submission(inputs, asyncio.get_running_loop().create_future())
+        self._lanes[saga].waiting.append(submission)
+        self._start()
+        return submission
+
+    # Committing them
+
+    def _start(self) -> None:
+        if not self._is_running:
+            self._is_running = True
+            self._tasks.spawn(self._run())
+
+    async def _run(self) -> None:
+        """Commit one batch at a time. What arrives meanwhile makes the next, so nothing waits for a batch to fill."""
+        try:
+            while batch := self._next_batch():
+                try:
+                    await self._process(batch)
+                except Exception as error:
+                    for _, submission in batch:
+                        submission.inputs = []
+                        if not submission.applied.done():
+                            submission.applied.set_exception(error)
+        finally:
+            self._is_running = False
+
+    def _next_batch(self) -> list[tuple[Lane, Submission]]:
+        """Take submissions from each lane in turn. The lane that came first comes last the next time."""
+        lanes = {saga: lane for saga, lane in self._lanes.items() if lane.waiting and lane.takes_inputs}
+        if len(lanes) > 1:
+            first = next(iter(lanes))
+            self._lanes[first] = self._lanes.pop(first)
+        batch: list[tuple[Lane, Submission]] = []
+        size = 0
+        while size < BATCH and (ready := [lane for lane in lanes.values() if lane.waiting]):
+            for lane in ready:
+                batch.append((lane, submission := lane.waiting.popleft()))
+                size += len(submission.inputs)
+        return batch
+
+    async def _process(self, batch: list[tuple[Lane, Submission]]) -> None:
+        inputs: dict[str, list[RunInput]] = defaultdict(list)
+        for _, submission in batch:
+            for id, input in submission.inputs:
+                inputs[id].append(input)
+        applied = await retry_while_unavailable(partial(self._processor.apply, inputs))
+        self._publish(batch, applied)
+        for lane, submission in reversed(batch):
+            submission.inputs = [(id, input) for id, input in submission.inputs if id not in applied]
+            if submission.inputs:
+                lane.waiting.appendleft(submission)
+        for _, submission in batch:
+            if not submission.inputs and not submission.applied.done():
+                submission.applied.set_result(None)
+        if any(run.moved_locks for run in applied.values()):
+            # This cannot wait for the next poll, or a contended lock would stand idle until then.
+            await retry_while_unavailable(self._grant_locks)
+
+    # Publishing what they owe
+
+    def _publish(self, batch: list[tuple[Lane, Submission]], applied: dict[str, Applied]) -> None:
+        messages: dict[Lane, list[Envelope]] = defaultdict(list)
+        rows: dict[Lane, list[tuple[int, Envelope]]] = defaultdict(list)
+        unpublished, before_ack = applied.copy(), {}
+        for lane, submission in batch:
+            for id, _ in submission.inputs:
+                if run := unpublished.pop(id, None):
+                    messages[lane] += run.messages
+                    rows[lane] += run.outbox_rows
+                    if run.dead_letters or any(isinstance(message, Start) for message in run.messages):
+                        before_ack[id] = self._tasks.spawn(self._publish_unstored(run))
+                if id in before_ack:
+                    submission.before_ack.append(before_ack[id])
+        for lane in messages:
+            self._publish_repeatable(lane, messages[lane], rows[lane])
+
+    async def _publish_unstored(self, run: Applied) -> None:
+        """Dead letters, and starts that are passed on, exist nowhere but in the deliveries that brought them."""
+        dead_letters = [self._publisher.dead_letter(*letter) for letter in run.dead_letters]
+        await all_confirmed(self._publisher.send([message for message in run.messages if isinstance(message, Start)]))
+        await asyncio.gather(*dead_letters)
+
+    def _publish_repeatable(self, lane: Lane, messages: list[Envelope], rows: list[tuple[int, Envelope]]) -> None:
+        # A report that is not in the outbox answers a parent that has asked, and that will ask again.
+        reports = [message for message in messages if isinstance(message, ChildReport)]
+        for publication in (*self.relay.publish(rows), *self._publisher.try_send(reports)):
+            self._track(lane, publication, [], counts=True)
+        others = [message for message in messages if not isinstance(message, Start | ChildReport)]
+        for publication in self._publisher.send(others):
+            sent = [others[position] for position in publication.positions]
+            ids = [m.parent.id if isinstance(m, ChildCommand) else m.id for m in sent if isinstance(m, _TIMED)]
+            # Markers go to the saga's own queues. If they could stop it from consuming those, it might never go on.
+            self._track(lane, publication, ids, counts=not isinstance(sent[0], Marker))
+
+    def _track(self, lane: Lane, publication: Publication, ids: list[str], *, counts: bool) -> None:
+        """Until the publication is over, those runs are busy, and if it `counts`, it uses the lane's room."""
+        size = max(publication.size, LEAST_MESSAGE_BYTES * len(publication.positions)) if counts else 0
+        lane.unconfirmed_bytes += size
+        lane.busy.update(ids)
+
+        def release(_confirmed: bool) -> None:
+            lane.unconfirmed_bytes -= size
+            lane.release(ids)
+            if lane.waiting:
+                self._start()
+
+        publication.when_over(release)
+
+
+_TIMED = (Command, ChildCommand, Marker)
+"""The messages that a run's own timers would send again."""
+
+
+def _release(lane: Lane, ids: list[str], _applied: object) -> None:
+    lane.release(ids)

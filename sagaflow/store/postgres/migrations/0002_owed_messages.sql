@@ -1,0 +1,26 @@
+-- Processes of the release before can go on using this schema, and can start on it.
+ALTER TABLE sagaflow.migrations ADD COLUMN extended_to integer;
+
+-- The outbox also holds the messages that a change of a run owes. A caller's start has no run_id.
+ALTER TABLE sagaflow.outbox ADD COLUMN run_id text COLLATE "C";
+CREATE INDEX outbox_due ON sagaflow.outbox (taken_until, id);
+
+-- Each namespace has its own inbox records, since two can be sent events with the same id. On a large inbox, an
+-- administrator may have built this index beforehand, which does not hold up the workers.
+CREATE UNIQUE INDEX IF NOT EXISTS inbox_key ON sagaflow.inbox (key, namespace);
+ALTER TABLE sagaflow.inbox DROP CONSTRAINT inbox_pkey, ADD CONSTRAINT inbox_pkey PRIMARY KEY USING INDEX inbox_key;
+
+CREATE OR REPLACE FUNCTION sagaflow.write_records(text, text[], text[], int[], float8[], text[], float8[])
+RETURNS SETOF text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$ BEGIN RETURN QUERY
+    INSERT INTO sagaflow.inbox AS inbox (namespace, key, contract, revision, wake_at, record, sent_at)
+    SELECT $1, key, contract, revision, wake_at, record, sent_at
+    FROM unnest($2, $3, $4, $5, $6, $7)
+        AS given (key, contract, revision, wake_at, record, sent_at)
+    -- A first record must not take the place of one that may have been pruned.
+    WHERE revision > 1 OR sent_at >= coalesce((SELECT pruned_before FROM sagaflow.watermarks WHERE namespace = $1), 0)
+    ON CONFLICT (key, namespace) DO UPDATE
+        SET revision = excluded.revision, wake_at = excluded.wake_at, record = excluded.record,
+            sent_at = greatest(inbox.sent_at, excluded.sent_at)
+        WHERE inbox.revision = excluded.revision - 1
+    RETURNING key;
+END $$;

@@ -1,0 +1,1 @@
+INSERT INTO sagaflow.migrations (version) VALUES ({});

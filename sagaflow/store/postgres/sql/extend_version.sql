@@ -1,0 +1,1 @@
+UPDATE sagaflow.migrations SET extended_to = {} WHERE version = (SELECT max(version) FROM sagaflow.migrations);

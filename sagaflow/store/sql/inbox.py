@@ -1,0 +1,40 @@
+"""The operations of `InboxStore` as SQL statements."""
+
+from collections.abc import Sequence
+
+from pydantic import TypeAdapter
+
+from sagaflow.core.inbox import Record
+from sagaflow.store.inbox import Parked, Write
+from sagaflow.store.sql.statements import Statements
+
+_RECORD = TypeAdapter(Record)
+_dump = _RECORD.serializer.to_json
+
+
+class SqlInboxStore:
+    def __init__(self, statements: Statements, namespace: str) -> None:
+        self._statements = statements
+        self._namespace = namespace
+
+    async def read(self, keys: Sequence[str]) -> list[tuple[Record, float]]:
+        rows = await self._statements.fetch("read_records", self._namespace, list(keys))
+        found = {key: (_RECORD.validate_json(text) if text else Record(), mark or 0) for key, text, mark in rows}
+        return [found[key] for key in keys]
+
+    async def write(self, writes: Sequence[Write]) -> list[bool]:
+        last = {write.key: write for write in writes}  # One statement cannot change a row twice.
+        rows = [
+            (key, contract, record.revision, record.wake_at, _dump(record, exclude_none=True).decode(), sent_at)
+            for key, contract, record, sent_at in map(last.__getitem__, sorted(last))
+        ]
+        written = {key for (key,) in await self._statements.write("write_records", self._namespace, rows)}
+        return [write.key in written and last[write.key] is write for write in writes]
+
+    async def due(self, contracts: Sequence[str], now: float, limit: int, max_bytes: int) -> list[Parked]:
+        rows = await self._statements.fetch("find_due_records", self._namespace, list(contracts), now, limit, max_bytes)
+        return [Parked(command, len(text)) for (text,) in rows if (command := _RECORD.validate_json(text).parked)]
+
+    async def identity(self) -> str:
+        ((identity,),) = await self._statements.fetch("identify")
+        return str(identity)

@@ -1,0 +1,20 @@
+"""The operations of `OutboxStore` as SQL statements."""
+
+from collections.abc import Sequence
+
+from sagaflow.store.outbox import RESERVED_FOR
+from sagaflow.store.sql.statements import Statements
+
+
+class SqlOutboxStore:
+    def __init__(self, statements: Statements, namespace: str) -> None:
+        self._statements = statements
+        self._namespace = namespace
+
+    async def take(self, sagas: Sequence[str] | None, now: float, limit: int, max_bytes: int) -> list[tuple[int, str]]:
+        names, until = None if sagas is None else list(sagas), now + RESERVED_FOR
+        rows = await self._statements.fetch("take_outbox", self._namespace, names, now, until, limit, max_bytes)
+        return sorted((id, body) for id, body in rows)
+
+    async def remove(self, ids: Sequence[int]) -> None:
+        await self._statements.fetch("delete_outbox", list(ids))

@@ -1,0 +1,138 @@
+"""The operations of `RunStore` as SQL statements."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_json
+
+from sagaflow.core.definition.versions import Live
+from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.head import Head, Lock
+from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.state import Entry, RunState, restore
+from sagaflow.core.protocol.status import FINAL, Direction
+from sagaflow.store.outbox import RESERVED_FOR
+from sagaflow.store.runs import Change, Filter, Saved, SizedRun, Stored, Versions
+from sagaflow.store.sql.locks import LockChanges, line_of
+from sagaflow.store.sql.statements import Row, SerialStatements
+
+_COMMANDED = (Kind.STEP, Kind.ROLLBACK)
+_HEAD = TypeAdapter(Head)
+_ENTRY = TypeAdapter(Entry)
+_ENTRIES = TypeAdapter(list[Entry])
+
+
+class SqlRunStore:
+    def __init__(self, statements: SerialStatements, namespace: str) -> None:
+        self._statements = statements
+        self._namespace = namespace
+
+    async def load(self, ids: Collection[str]) -> dict[str, Stored]:
+        found = {}
+        for id, revision, _, head, journal in await self._read(dict.fromkeys(ids), math.inf):
+            entries = _ENTRIES.validate_json(f"[{journal}]")
+            history = [note for entry in entries for note in entry.notes]
+            found[id] = Stored(restore(_HEAD.validate_json(head), revision, entries), history)
+        return found
+
+    async def refresh(self, known: Mapping[str, SizedRun | None], max_bytes: int) -> dict[str, SizedRun | None]:
+        found: dict[str, SizedRun | None] = dict.fromkeys(known)
+        for id, revision, after, head, journal in await self._read(known, max_bytes):
+            if head is None:  # It did not fit in `max_bytes`.
+                del found[id]
+                continue
+            earlier, size = (after and known[id]) or (None, 0)
+            run = restore(_HEAD.validate_json(head), revision, _ENTRIES.validate_json(f"[{journal}]"), earlier)
+            found[id] = SizedRun(run, size + len(journal))
+        return found
+
+    async def _read(self, known: Mapping[str, SizedRun | None], max_bytes: float) -> Sequence[Row]:
+        uids = [copy.run.origin.uid if copy else "" for copy in known.values()]
+        revisions = [copy.run.revision if copy else 0 for copy in known.values()]
+        return await self._statements.fetch("load_runs", self._namespace, list(known), uids, revisions, max_bytes)
+
+    async def save(self, changes: Sequence[Change]) -> dict[str, Saved]:
+        rows = sorted(map(_row, changes))
+        if locking := [change for change in changes if change.moves_locks]:
+            async with self._statements.serial() as transaction:
+                written = await transaction.write("save_runs", self._namespace, rows)
+                lines, winners = LockChanges(), {id for id, _ in written}
+                for change in locking:
+                    if change.run.origin.id in winners:
+                        lines.add(change.before, change.run)
+                await lines.write(transaction, self._namespace)
+        else:
+            written = await self._statements.write("save_runs", self._namespace, rows)
+        sizes = {row[0]: len(row[-1] or "") for row in rows}
+        saved = {id: Saved(sizes[id], []) for id, _ in written}
+        for outbox_id, id in sorted((outbox_id, id) for id, outbox_id in written if outbox_id):
+            saved[id].outbox_ids.append(outbox_id)
+        return saved
+
+    async def due(
+        self, versions: Versions, now: float, limit: int, skip: Collection[str] = ()
+    ) -> list[tuple[str, str]]:
+        rows = await self._statements.fetch("find_due_runs", self._namespace, _names(versions), now, limit, list(skip))
+        return [(saga, id) for saga, id in rows]
+
+    async def granted(self, versions: Versions, limit: int, skip: Collection[str] = ()) -> list[tuple[str, str, int]]:
+        rows = await self._statements.fetch("find_grants", self._namespace, _names(versions), limit, list(skip))
+        return list(dict.fromkeys((version.partition("/")[0], id, epoch) for version, id, epoch in rows))
+
+    async def line(self, id: str, lock: Lock) -> tuple[list[str], int]:
+        front = await self._statements.fetch("read_line", self._namespace, line_of(lock), 10)
+        ((ahead,),) = await self._statements.fetch("count_ahead", self._namespace, line_of(lock), id)
+        return [holder for holder, state in front if state != "waiting"], ahead
+
+    async def live(self) -> list[Live]:
+        return [Live(*row) for row in await self._statements.fetch("count_live_runs", self._namespace)]
+
+    async def find(self, wanted: Filter, limit: int) -> list[str]:
+        labels = to_json(wanted.labels).decode() if wanted.labels else None
+        conditions = (wanted.saga, wanted.status, wanted.reason, wanted.step, labels)
+        more = (limit, wanted.started_before, wanted.started_after, wanted.live)
+        return [id for (id,) in await self._statements.fetch("list_runs", self._namespace, *conditions, *more)]
+
+
+def _names(versions: Versions) -> list[str]:
+    return [f"{saga}/{version}" for saga, version in versions]
+
+
+def _row(change: Change) -> tuple[Any, ...]:
+    """The arguments of save_runs.sql, in order."""
+    run, entry, _, owed = change
+    origin, head, step = run.origin, run.head, run.step
+    return (
+        origin.id,
+        origin.uid,
+        origin.saga,
+        origin.version,
+        to_json(origin.labels).decode() if origin.labels and run.revision == 1 else None,
+        origin.started_at,
+        run.revision,
+        str(head.status),
+        head.reason and head.reason.value,
+        step.name if step and head.status not in FINAL else None,
+        head.wake_at,
+        origin.plan.shape,
+        origin.parent and origin.parent.id,
+        head.updated_at if head.status in FINAL else None,
+        _awaiting(run) if head.flights else None,
+        to_json([wire.encode(message) for message in owed]).decode() if owed else None,
+        head.updated_at + RESERVED_FOR,
+        _HEAD.serializer.to_json(head, exclude_none=True).decode(),
+        entry and _ENTRY.serializer.to_json(entry, exclude_none=True).decode(),
+    )
+
+
+def _awaiting(run: RunState) -> str | None:
+    """The commands in flight, by queue. The broker cannot count them, because one message may hold many."""
+    head, queues = run.head, dict[tuple[str, bool], list[float]]()
+    for name, flight in head.flights.items():
+        if (step := run.origin.plan.find(name)) and step.kind in _COMMANDED:
+            urgent = flight.settling or head.direction is Direction.UNDO
+            queues.setdefault((step.contract, urgent), []).append(run.calls[name, head.direction].sent_at)
+    rows = [(contract, int(urgent), len(times), min(times)) for (contract, urgent), times in queues.items()]
+    return to_json(rows).decode() if rows else None

@@ -1,0 +1,20 @@
+-- The same changes as on PostgreSQL, whose script explains them.
+ALTER TABLE sagaflow_outbox ADD COLUMN run_id text;
+CREATE INDEX sagaflow_outbox_due ON sagaflow_outbox (taken_until, id);
+
+-- SQLite cannot change a primary key in place.
+CREATE TABLE sagaflow_new_inbox (
+    key       text NOT NULL,
+    namespace text NOT NULL,
+    contract  text NOT NULL,
+    revision  integer NOT NULL,
+    wake_at   real,
+    sent_at   real NOT NULL,
+    record    text NOT NULL,
+    PRIMARY KEY (key, namespace)
+);
+INSERT INTO sagaflow_new_inbox SELECT key, namespace, contract, revision, wake_at, sent_at, record FROM sagaflow_inbox;
+DROP TABLE sagaflow_inbox;
+ALTER TABLE sagaflow_new_inbox RENAME TO sagaflow_inbox;
+CREATE INDEX sagaflow_inbox_oldest ON sagaflow_inbox (sent_at);
+CREATE INDEX sagaflow_inbox_due ON sagaflow_inbox (contract, wake_at) WHERE wake_at IS NOT NULL;

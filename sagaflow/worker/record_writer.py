@@ -1,0 +1,95 @@
+"""Changing an inbox record by compare-and-set: apply a rule, write, and if the write loses, read and apply again."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from sagaflow.core import inbox
+from sagaflow.core.inbox import Decision, Record
+from sagaflow.core.protocol.messages import Command, key_of
+from sagaflow.store.inbox import Records, Write
+from sagaflow.worker.participant import RunningParticipant
+
+Rule: TypeAlias = Callable[[Record, float], Decision]
+"""One of the inbox's rules, as a function of the record and the time."""
+
+
+class RecordWriter:
+    """One command's view of its record."""
+
+    def __init__(self, participant: RunningParticipant, command: Command, *, is_delivered: bool) -> None:
+        """`is_delivered`: the command came from the broker, which keeps it until the dispatcher has returned."""
+        self.command = command
+        self.key = key_of(command)
+        self.record = Record()
+        """As last seen. It may be out of date, or not have been read at all: a write that relies on it then loses."""
+        self.pruned_before = 0.0
+        self._participant = participant
+        self._is_delivered = is_delivered
+        self._changed: asyncio.Event | None = None
+
+    async def read(self) -> None:
+        ((self.record, self.pruned_before),) = await self._participant.records.read([self.key])
+
+    async def apply(self, rule: Rule) -> Decision:
+        """Return the rule's decision once the record that it asks for, if any, is committed."""
+        records, record = self._participant.records, self.record
+        decision = self._propose(rule, record)
+        if new := decision.record:
+            (won,) = await records.write([self._write(new)])
+            decision, record = (decision, new) if won else await self._after_losing(records, rule, decision)
+        if record.revision >= self.record.revision:  # A renewal of the lease may have overtaken this write.
+            self.record = record
+            self.notify()
+        return decision
+
+    async def changed(self) -> None:
+        """Wait for the next write, or for a call of `notify`."""
+        self._changed = self._changed or asyncio.Event()
+        await self._changed.wait()
+
+    def notify(self) -> None:
+        if self._changed:
+            self._changed.set()
+            self._changed = None
+
+    def _propose(self, rule: Rule, record: Record) -> Decision:
+        decision = rule(record, now := self._participant.resources.clock())
+        if (new := decision.record) is None:
+            return decision
+        if new.outcome and decision.reply:
+            decision = self._participant.choreographer.add_hop(record, decision, now)
+            if self._is_delivered and decision.reply and not inbox.needs_timer(new, self.command):
+                decision.record = new = inbox.confirm_published(new, decision.reply).record or new
+        new.revision = record.revision + 1
+        return decision
+
+    def _write(self, record: Record) -> Write:
+        return Write(self.key, self.command.contract, record, self.command.sent_at)
+
+    async def _after_losing(self, records: Records, rule: Rule, lost: Decision) -> tuple[Decision, Record]:
+        while True:
+            ((record, self.pruned_before),) = await records.read([self.key])
+            if lost.claim and record == lost.record:
+                return lost, record  # An earlier try of the write went through, but its answer was lost.
+            lost = decision = self._propose(rule, record)
+            if decision.record is None or (await records.write([self._write(decision.record)]))[0]:
+                return decision, decision.record or record
+
+
+async def apply_together(
+    records: Records, changes: Sequence[tuple[RecordWriter, Rule]]
+) -> list[tuple[Decision, Record]]:
+    """Apply each rule to its record, in one write unless some lose.
+
+    This is for a transaction that may yet roll back, so the caller gives each writer its new record after the commit.
+    """
+    decisions = [writer._propose(rule, writer.record) for writer, rule in changes]
+    writes = [writer._write(new.record) for (writer, _), new in zip(changes, decisions, strict=True) if new.record]
+    wins = iter(await records.write(writes) if writes else ())
+    return [
+        (decision, decision.record or writer.record)
+        if not decision.record or next(wins)
+        else await writer._after_losing(records, rule, decision)
+        for (writer, rule), decision in zip(changes, decisions, strict=True)
+    ]
