@@ -8,7 +8,8 @@ from structlog.typing import FilteringBoundLogger
 
 
 def get_logger(**bound: Any) -> FilteringBoundLogger:
-    # Unconfigured, structlog prints every level to standard output, which belongs to the user's program.
+    # Without configuration, structlog prints every level to standard output, which would mix with the output of the
+    # user's program. In that case, log through the standard library instead.
     if structlog.is_configured():
         log = structlog.get_logger("sagaflow")
     else:

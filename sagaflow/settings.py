@@ -1,4 +1,4 @@
-"""Where the servers are: from arguments, then from the environment."""
+"""Connection settings, taken from arguments or else from SAGAFLOW_* environment variables."""
 
 import re
 import time
@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from sagaflow.core.protocol.errors import ConfigurationError, InvalidInput
 
 DEFAULT_FILE = Path(".sagaflow", "dev.db")
-"""Embedded mode's file where no URL is set, under the current folder."""
+"""The SQLite file that embedded mode uses when no URL is set. The path is relative to the current folder."""
 
 _BROKER_EXAMPLE = "amqp://user:***@host:5672/"
 _DATABASE_EXAMPLE = "postgresql://user:***@host:5432/database"
@@ -20,7 +20,7 @@ _URL = re.compile(r"(?P<scheme>[a-z]+)(?:\+\w+)?://(?:(?P<login>[^/?#]*)@)?(?P<r
 
 
 class Settings(BaseSettings):
-    """Each value is checked when it is first needed, since a client needs no database."""
+    """The settings. Most are validated only on first use, because a client, for example, needs no database URL."""
 
     model_config = SettingsConfigDict(env_prefix="SAGAFLOW_", env_ignore_empty=True, str_strip_whitespace=True)
 
@@ -41,7 +41,8 @@ class Settings(BaseSettings):
         given = {"broker_url": brokers, "database_url": database_url, "namespace": namespace}
         try:
             settings = cls(**{name: value for name, value in given.items() if value})
-        except ValidationError as error:  # Its own text quotes the value, password and all.
+        # Do not show pydantic's message, which includes the value and so may include a password.
+        except ValidationError as error:
             name = str(error.errors()[0]["loc"][0])
             raise ConfigurationError(
                 f"SAGAFLOW_{name.upper()}, or the option in its place, is not UTF-8 text. Check its encoding."
@@ -98,14 +99,17 @@ def parse_duration(text: str) -> float | None:
 
 
 def time_ago(age: str) -> float:
-    """The time that long ago. It is never before 1970, and never 0, which would pass for no limit."""
+    """Return the Unix time that is `age` ago. The result is at least 1, because callers treat 0 as "no limit"."""
     if (seconds := parse_duration(age)) is None:
         raise InvalidInput(f"{age!r} is not an age. Write it as in 90s, 15m, 12h or 30d.")
     return max(time.time() - seconds, 1)
 
 
 def is_host(text: str) -> bool:
-    """Whether the socket module would look it up. For other text it raises errors that are no OSError."""
+    """Return whether the text is a well-formed host name or address.
+
+    Callers check this first, because for malformed text the socket module raises errors other than OSError.
+    """
     try:
         return re.fullmatch(r"[\w.:%-]{1,255}", text) is not None and bool(text.encode("idna"))
     except UnicodeError:
@@ -119,7 +123,10 @@ def address(url: str) -> str:
 
 
 def _check(url: str, what: str, schemes: tuple[str, ...], example: str) -> str:
-    """No message here quotes the URL: where it is malformed, any part of it may be the password."""
+    """Validate a server URL and return it in normal form.
+
+    The error messages never include the URL, because any part of a malformed URL may be the password.
+    """
     if not url:
         raise ConfigurationError(
             f"No {what} URL is set. Set SAGAFLOW_{what.upper()}_URL, as in {example}. "
@@ -151,12 +158,12 @@ def _is_host_and_port(text: str) -> bool:
     if not (match := re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.%-]*))(?::([0-9]{1,5}))?", text)):
         return False
     host = match[1] or match[2]
-    # PostgreSQL takes no host, or a percent-encoded folder, for a Unix socket.
+    # For a Unix socket, a PostgreSQL URL has an empty host or a percent-encoded folder as its host.
     return (not host or host.upper().startswith("%2F") or is_host(host)) and int(match[3] or 0) < 65536
 
 
 def _check_broker(url: str) -> str:
-    """Refuse the spellings that the AMQP library would take, silently, for something else."""
+    """Reject broker URLs that the AMQP library would silently misinterpret."""
     parts = urlsplit(url)
     try:
         one_host = parts.hostname and "," not in parts.hostname and parts.port != 0

@@ -1,4 +1,4 @@
-"""The command line. Commands import what is heavy when they run, so that `--help` is quick."""
+"""The command line. Each command imports its slow dependencies only when it runs, so that `--help` is quick."""
 
 import sys
 from typing import Any, NoReturn
@@ -14,13 +14,13 @@ from sagaflow.cli.runs import repair, show, start
 
 class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # In the order that a user meets them.
+        return list(self.commands)  # Keep the order in which a new user needs them. click would sort them.
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except (KeyboardInterrupt, BrokenPipeError, EOFError) as error:
-            ctx.exit(explain(error))  # click would give each of these the exit code of a bug.
+            ctx.exit(explain(error))  # click would exit with 1 for each of these, and that code is reserved for bugs.
 
 
 @click.group(

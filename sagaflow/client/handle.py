@@ -1,4 +1,4 @@
-"""Following one run, and acting on it."""
+"""The client's handle to one run, with which a caller waits for the run, queries it and acts on it."""
 
 import asyncio
 import getpass
@@ -30,7 +30,10 @@ T = TypeVar("T")
 
 ANSWER_TIMEOUT = 10.0
 RECORD_LAG = 2.0
-"""How long a choreographed run that someone else started is looked for, before it is taken not to exist."""
+"""Seconds to wait for the orchestrator to record a choreographed run that another client started.
+
+After this time, the run is assumed not to exist.
+"""
 
 _ANY_JSON: Codec[Any] = Codec(Any, "The input")
 
@@ -66,23 +69,24 @@ class Handle(Generic[In, Output]):
 
     @property
     def recorded(self) -> bool:
-        """False while the start that made this handle is still waiting for an orchestrator."""
+        """False while the `start` call that returned this handle has not been confirmed by an orchestrator."""
         return self._start is None or bool(self._start.answer and not self._start.answer.error)
 
     @property
     def existed(self) -> bool:
-        """Whether the start that made this handle found the run already there."""
+        """Whether the run already existed when the `start` call that returned this handle was handled."""
         return self._start is not None and self._start.existed
 
     async def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
-        """Return once the run is final or stopped. Raises `WaitTimeout`, which leaves the run as it is."""
+        """Wait until the run has ended or stopped. A timeout raises `WaitTimeout` and does not affect the run."""
         limit = None if timeout is None else seconds("The timeout", timeout, zero=True)
         start, heard = self._start, self._answered
-        # The start is answered when the run first comes to rest. A stopped run may have moved on since.
+        # The start request is answered when the run first ends or stops. An answer that says "stopped" may be out
+        # of date, because the run can have been resumed since.
         if start and (heard is None or heard.status in FINAL):
             report = await self._rpc.report(start, limit)
         elif heard and self._is_chained and not await self._has_record(limit):
-            report = heard  # Only an orchestrator can move it on, and none has.
+            report = heard  # Only an orchestrator can resume the run, and none has a record of it.
         else:
             report = await self._once_recorded(partial(self._watch, limit), limit, "query", wait=True)
         if report:
@@ -101,17 +105,19 @@ class Handle(Generic[In, Output]):
         return await self._rpc.report(pending, limit)
 
     async def status(self, timeout: Duration = ANSWER_TIMEOUT) -> Run[In, Output]:
-        """The run as an orchestrator has it now."""
+        """Return the run's current state, as an orchestrator has recorded it."""
         if (report := self._answered) and report.status in FINAL and self._is_chained:
-            return Run(report, self._codec, self._output)  # The record may be behind, or there may be none.
+            # Use the final report, because the orchestrator's record of a choreographed run may be late or missing.
+            return Run(report, self._codec, self._output)
         return await self._ask(timeout, "query")
 
     async def cancel(
         self, why: str | None = None, *, by: str | None = None, timeout: Duration = ANSWER_TIMEOUT
     ) -> Run[In, Output]:
-        """Ask for a rollback, and return the run as it then stands. `wait` tells what comes of it.
+        """Request a rollback and return the run's state just after the request. Call `wait` for the final outcome.
 
-        A run that has passed its pivot, or has completed, is left alone: its `cancel` is then "refused".
+        A run that has passed its pivot (an irreversible step), or has completed, is not changed. Its `cancel`
+        attribute is then "refused".
         """
         return await self.act(Verb.CANCEL, why=why, by=by, timeout=timeout)
 
@@ -123,7 +129,10 @@ class Handle(Generic[In, Output]):
         by: str | None = None,
         timeout: Duration = ANSWER_TIMEOUT,
     ) -> Run[In, Output]:
-        """Send the value that the run waits for, or will. The first wins. Raises `Refused` if it is too late."""
+        """Send a signal that the run is waiting for, or will wait for later.
+
+        If the same signal is sent twice, the first value is used. Raises `Refused` if the signal comes too late.
+        """
         name, data = (
             (signal, value) if isinstance(signal, str) else (signal.name, signal.result.encode(cast(Value, value)))
         )
@@ -141,10 +150,13 @@ class Handle(Generic[In, Output]):
         by: str | None = None,
         timeout: Duration = ANSWER_TIMEOUT,
     ) -> Run[In, Output]:
-        """Take a person's action: "retry", "settle", "cancel", "resolve" or "abandon". Raises `Refused`.
+        """Apply an operator's action: "retry", "settle", "cancel", "resolve" or "abandon".
 
-        `stop` is `run.stops` from the run that the decision was made on. Retry and resolve need it. Resolve also
-        needs `done`, and if that is True, the step's `result`; and `step` if several are in doubt.
+        Raises `Refused` if the action does not apply to the run's current state.
+
+        `stop` is the value of `run.stops` that the caller saw when it chose the action. Retry and resolve require
+        it. Resolve also requires `done`, the step's `result` if `done` is True, and `step` if the outcomes of
+        several steps are unknown.
         """
         fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": encode_untyped(result)}
         return await self._ask(timeout, "action", **fields, why=why and clip(why), by=by or whoami())
@@ -152,7 +164,8 @@ class Handle(Generic[In, Output]):
     async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Run[In, Output]:
         limit = seconds("The timeout", timeout)
         if start := self._start:
-            await self._rpc.wait(start, lambda: start.is_answered, limit)  # It may yet prove to be a conflict.
+            # Wait for the answer to the start first, because the id may turn out to belong to a different run.
+            await self._rpc.wait(start, lambda: start.is_answered, limit)
             if not start.is_answered:
                 raise WaitTimeout(
                     f'Run "{self.id}" has not been recorded by {self._recorder} after {limit:g} s, so this {kind} '
@@ -160,13 +173,17 @@ class Handle(Generic[In, Output]):
                 )
         report = await self._once_recorded(partial(self._rpc.ask, timeout=limit), limit, kind, **fields)
         if kind == "action":
-            self._start = None  # Its answer may be of a stop that this action has ended.
+            self._start = None  # Discard the start's answer, which may describe a stop that this action has ended.
         return Run(report, self._codec, self._output)
 
     async def _once_recorded(
         self, ask: Callable[[PendingRequest], Awaitable[T]], limit: float | None, kind: str, **fields: Any
     ) -> T:
-        """The orchestrator's record of a choreographed run can be behind what the caller has heard."""
+        """Send a request, and repeat it for a limited time while the orchestrator's record is missing or behind.
+
+        The orchestrator records a choreographed run after the participants have acted, so the caller can know more
+        about the run than the orchestrator does.
+        """
         began, limit = time.monotonic(), ANSWER_TIMEOUT if limit is None else limit
         while True:
             pending = await self._prepare(kind, **fields)
@@ -190,7 +207,7 @@ class Handle(Generic[In, Output]):
 
 
 def encode_untyped(value: object) -> Any:
-    """Where no definition gives the model: JSON data, or a model instance, which is its own."""
+    """Encode a value that has no declared model. It must be JSON data or an instance of a pydantic model."""
     return (Codec(type(value), "The value") if isinstance(value, BaseModel) else _ANY_JSON).encode(value)
 
 

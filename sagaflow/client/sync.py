@@ -1,4 +1,4 @@
-"""The client for code that is not async. It runs the async one on a thread of its own, and adds no logic."""
+"""The client for synchronous code. It runs the async client on a background thread and adds no logic of its own."""
 
 import asyncio
 import os
@@ -25,7 +25,7 @@ Output = TypeVar("Output", default=Any)
 
 
 class _Engine:
-    """A client and the thread that runs it, good in the process that made them."""
+    """An async client and the thread that runs its event loop. It works only in the process that created it."""
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -57,7 +57,7 @@ class _Engine:
         try:
             return future.result()
         finally:
-            future.cancel()  # After Ctrl-C.
+            future.cancel()  # If Ctrl-C interrupted the wait, this cancels the coroutine too.
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._closed.set)
@@ -65,7 +65,10 @@ class _Engine:
 
 
 class SyncClient:
-    """Make one for the whole program. It connects when first used, in each process, and any thread may use it."""
+    """A blocking client. Create one and share it across the whole program.
+
+    It is thread-safe, and it connects on first use in each process.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,8 @@ class SyncClient:
         namespace: str | None = None,
     ) -> None:
         self._settings = Settings.load(broker_url, database_url, namespace)
-        # By process id. What a fork inherits is kept untouched: closing it would close the parent's connections.
+        # Both dicts are keyed by process id. A forked child leaves the inherited entries untouched, because closing
+        # them would close the parent's connections.
         self._locks: dict[int, threading.Lock] = {}
         self._engines: dict[int, _Engine] = {}
 
@@ -107,7 +111,7 @@ class SyncClient:
         context: Mapping[str, str] | None = None,
         tx: Any = None,
     ) -> "SyncHandle[In, Output]":
-        """As `Client.start`. `tx` is used on the calling thread, and needs no broker."""
+        """The blocking form of `Client.start`. With `tx`, it writes on the calling thread and needs no broker."""
         engine = self._engine()
         if tx is None:
             handle = engine.call(lambda client: client.start(saga, input, id=id, labels=labels, context=context))
@@ -127,7 +131,8 @@ class SyncClient:
         labels: Mapping[str, str] | None = None,
         context: Mapping[str, str] | None = None,
     ) -> "list[SyncHandle[In, Output]]":
-        engine, given = self._engine(), list(inputs)  # Read here: an ORM's iterator belongs to this thread.
+        # Read the inputs on the calling thread, because an ORM's iterator may not be used from another.
+        engine, given = self._engine(), list(inputs)
         handles = engine.call(lambda client: client.start_many(saga, given, id=id, labels=labels, context=context))
         return [SyncHandle(self, engine, saga, handle) for handle in handles]
 
@@ -137,7 +142,7 @@ class SyncClient:
 
 
 class SyncHandle(Generic[In, Output]):
-    """Each method is `Handle`'s, with the same options."""
+    """The blocking form of `Handle`. Each method takes the same options as the `Handle` method of that name."""
 
     def __init__(
         self, client: SyncClient, engine: _Engine, saga: Saga[In, Output] | str, handle: Handle[In, Output]
@@ -151,7 +156,8 @@ class SyncHandle(Generic[In, Output]):
         return self._handle.recorded
 
     def _call(self, work: Callable[[Handle[In, Output]], Awaitable[T]]) -> T:
-        if (engine := self._client._engine()) is not self._engine:  # It was made before a fork.
+        # This handle was created before a fork, so bind it to this process's client.
+        if (engine := self._client._engine()) is not self._engine:
             self._engine, self._handle = engine, engine.client.handle(self._saga, self.id)
         return engine.call(lambda _: work(self._handle))
 

@@ -1,4 +1,4 @@
-"""Who may look, who may act, and under which name."""
+"""Access control for the dashboard: authentication, allowed host names, cross-site checks and read-only mode."""
 
 import inspect
 import os
@@ -35,7 +35,7 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 
 
 class BasicAuth:
-    """HTTP Basic authentication, from passwords by name."""
+    """HTTP Basic authentication against a mapping from user names to passwords."""
 
     def __init__(self, users: Mapping[str, str]) -> None:
         self._logins = {name: sha256(f"{name}:{password}".encode()).digest() for name, password in users.items()}
@@ -48,7 +48,7 @@ class BasicAuth:
         for number, entry in enumerate(text.split(","), 1):
             name, _, password = entry.strip().partition(":")
             if not name or not password or name in users:
-                # The entry is not quoted, since any part of it may be a password.
+                # The message does not include the entry, because any part of it may be a password.
                 raise ConfigurationError(
                     f"Entry {number} of {USERS_VARIABLE} lacks a name or a password, or repeats a name. "
                     'Write it as "name:password,name:password", with no comma in a password.'
@@ -62,7 +62,7 @@ class BasicAuth:
             given = sha256(b64decode(encoded, validate=True)).digest()
         except ValueError:
             return None
-        # Every login is compared, by digest, so the time taken shows neither a name nor a length.
+        # Compare digests, and compare all of them, so that timing reveals neither a user name nor a password's length.
         names = [name for name, login in self._logins.items() if compare_digest(given, login)]
         return names[0] if names and scheme.lower() == "basic" else None
 
@@ -81,9 +81,10 @@ class Access:
         return cls(authenticate, names - {""}, read_only)
 
     async def admit(self, request: Request) -> str:
-        """Return the operator's name, or raise the refusal."""
+        """Return the operator's name, or raise `HTTPException` if the request is not allowed."""
         host = _host_name(request.headers.get("host", ""))
-        # Another site can point its own name at this address, but it cannot have an address for a name.
+        # Check the Host header to prevent DNS rebinding, in which another site points its own domain name at this
+        # server. An IP address is always allowed, because that attack needs a domain name.
         if not (host in self.hosts or is_loopback(host) or _address(host)):
             raise HTTPException(
                 400, f'The dashboard is not served as "{host}". If that name is yours, allow it with --allow-host.'
@@ -148,7 +149,11 @@ def _host_name(authority: str) -> str:
 
 
 def _is_cross_site(request: Request) -> bool:
-    """A request with neither header is not a browser's, so it carries no login that its sender lacks."""
+    """Return whether a browser sent this request on behalf of another site.
+
+    A request with neither Sec-Fetch-Site nor Origin does not come from a browser. It is allowed, because it cannot
+    be borrowing the credentials that a browser has stored.
+    """
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")

@@ -1,4 +1,4 @@
-"""What the forms do. Each ends in a redirect, so that reloading the page repeats nothing."""
+"""The handlers of the dashboard's forms. Each action ends in a redirect, so that a reload does not repeat it."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ from sagaflow.ops.repair import repair
 from sagaflow.store.runs import Filter
 
 BULK_PATIENCE = 3.0
-"""After this long the visitor is sent to the audit trail, and the work goes on."""
+"""Seconds to wait for a bulk retry. The browser is then sent to the audit trail while the retry continues."""
 
 
 async def act(visit: Visit) -> Response:
@@ -65,7 +65,7 @@ async def confirm_retry(visit: Visit) -> Response:
         sagas=bulk.by_saga(targets),
         described=bulk.describe_filter(wanted),
         example=await example_of(store, wanted),
-        # Runs that start while the person reads are no part of what they confirm.
+        # Fix the cut-off time now, so that the retry excludes runs that start while the operator reads this page.
         action=visit.url("/retry", **filter_fields(visit.query), started_before=wanted.started_before or now),
     )
 

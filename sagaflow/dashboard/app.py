@@ -1,4 +1,4 @@
-"""The ASGI app: its routes, and what every request passes through."""
+"""The dashboard's ASGI app: its routes, and the access checks and error handling that its pages share."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
@@ -73,7 +73,7 @@ class Dashboard:
         await self._app(scope, receive, send)
 
     async def aclose(self) -> None:
-        """Close its connections. Where it is mounted, call this as the outer app shuts down."""
+        """Close the dashboard's connections. If it is mounted in another app, call this when that app shuts down."""
         await self._backend.aclose()
 
     @asynccontextmanager

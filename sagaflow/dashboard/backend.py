@@ -1,4 +1,4 @@
-"""The dashboard's connections, and the answers that its visitors share."""
+"""The dashboard's connections, and a cache of query results that all requests share."""
 
 import asyncio
 import time
@@ -19,16 +19,16 @@ T = TypeVar("T")
 FRESH_FOR = 3.0
 BROKER_PATIENCE = 1.5
 QUEUES_USABLE_FOR = 15.0
-"""A broker with many queues can take longer than a page may wait. Its last answer then stands in."""
+"""Seconds for which the last queue statistics may be shown when the broker is slow, as it is with many queues."""
 
 
 class Backend:
-    """It connects at the first request, because a mounted app gets no lifespan events."""
+    """State shared by all requests. It connects on first use, because a mounted app gets no lifespan events."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.letters_turn = asyncio.Lock()
-        """Looking at dead letters hides them from anyone else who looks, so visitors take turns."""
+        """Lets one request at a time read dead letters, because the broker hides them from others during a read."""
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._console: Console | None = None
@@ -43,14 +43,14 @@ class Backend:
             return self._console
 
     async def client(self) -> Client:
-        """A new one for each action, so that the pages never depend on the broker."""
+        """Create a client for one action. No client is kept open, so that pages still load when the broker is down."""
         settings = (await self.console()).settings
         return Client(namespace=settings.namespace, transport=transport_for_client(settings))
 
     async def shared(self, key: Hashable, query: Callable[[Console], Coroutine[Any, Any, T]], *, cost: float = 1) -> T:
-        """The query runs once at a time and once in a few seconds, however many pages are open.
+        """Return the result of `query`, cached under `key` and shared between concurrent requests.
 
-        An answer is kept for longer in proportion to its `cost`.
+        However many pages are open, the query runs at most once in `FRESH_FOR * cost` seconds, unless it fails.
         """
         console, fresh_for = await self.console(), FRESH_FOR * cost
 
@@ -65,11 +65,11 @@ class Backend:
         return answer
 
     def forget(self) -> None:
-        """After an action, whoever took it expects to see its effect."""
+        """Clear the cache, so that an operator who has just taken an action sees its effect."""
         self._answers.clear()
 
     async def queues(self) -> tuple[Queues | None, str | None]:
-        """Their health, or else why it is not known."""
+        """Return the queues' health and None, or None and a message that says why the health is unknown."""
         try:
             async with asyncio.timeout(BROKER_PATIENCE):
                 return await self.shared("queues", self._read_queues), None
@@ -86,7 +86,7 @@ class Backend:
         return health
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """For work that goes on when its visitor leaves."""
+        """Run `work` in a background task, which continues even if the browser disconnects."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._reap)

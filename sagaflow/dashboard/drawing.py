@@ -1,4 +1,4 @@
-"""A run as a diagram and as a timeline."""
+"""Lays out a run's diagram and timeline for the templates."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -24,11 +24,11 @@ _URGENT = [StepStatus.UNKNOWN, StepStatus.FAILED, StepStatus.NOT_DONE, StepStatu
 class Node:
     step: PlannedStep
     status: str
-    """Of a fan-out: that of the item that most needs attention."""
+    """The step's status. For a fan-out, this is the status of the item that most needs attention."""
     items: Counter[str]
     attempts: int
     undo: str | None
-    """What has become of its compensation, if that has begun."""
+    """The status of the step's compensation, or None if the compensation has not begun."""
     is_current: bool
 
 
@@ -37,7 +37,7 @@ class Moment(NamedTuple):
     offset: float
     """Seconds since the run started."""
     bar: tuple[float, float]
-    """The time since its step's previous event, as a start and a width in hundredths of the whole history."""
+    """The start and width of the event's bar, in percent. The bar spans the time since the step's previous event."""
 
 
 def diagram(plan: Plan, run: Detail) -> list[list[Node]]:

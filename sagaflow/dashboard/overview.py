@@ -1,4 +1,4 @@
-"""What is stuck, why, and what to do about it."""
+"""The overview page, which shows which runs are stopped, why, and what an operator can do about them."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from sagaflow.store.runs import Filter, RunStore
 
 WINDOWS = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
 EXPLAINED = 10
-"""How many causes, the commonest first, get an example. Each costs two queries."""
+"""How many of the most common stop causes are shown with an example run. Each example costs two queries."""
 
 
 class Cause(NamedTuple):
@@ -56,7 +56,8 @@ async def _live(console: Console) -> dict[str, Any]:
 
 async def _past(console: Console, seconds: float) -> dict[str, Any]:
     interval = seconds / plots.BARS
-    since = (time.time() // interval + 1) * interval - seconds  # On a boundary, so that old bars keep their heights.
+    # Align the window to a multiple of the interval, so that past bars keep their heights when the page refreshes.
+    since = (time.time() // interval + 1) * interval - seconds
     rows = [row for row in await console.admin.ended(since, interval) if row.interval < plots.BARS]
     counts = Counter[str]()
     for row in rows:

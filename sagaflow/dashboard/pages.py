@@ -1,4 +1,4 @@
-"""The pages that only show: a run, the queues, dead letters and the audit trail."""
+"""The pages that display a run, the queues, the dead letters and the audit trail."""
 
 from starlette.responses import Response
 

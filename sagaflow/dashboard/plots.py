@@ -1,4 +1,4 @@
-"""Ended runs as bars, in the coordinates of the SVG that shows them."""
+"""Computes the SVG coordinates of the bar charts that show the number and the duration of finished runs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -74,6 +74,6 @@ def _plot(
 
 
 def _round_up(value: float) -> float:
-    """To a number whose half is round too."""
+    """Round up to a number whose half is also round, because the middle grid line is labelled with that half."""
     unit: float = 10.0 ** floor(log10(value))
     return next((unit * factor for factor in (1, 2, 4, 6, 8) if unit * factor >= value), unit * 10)

@@ -27,7 +27,8 @@ async def page(visit: Visit) -> Response:
     runs = [run async for run in load_each(store, ids[:PAGE])]
     given, older = filter_fields(query), None
     if len(ids) > PAGE and runs:
-        # Runs can start at the same instant, so the next page takes in the last instant and skips those shown.
+        # Several runs can have the same start time. The next page therefore includes the last start time on this
+        # page, and skips the runs with that time that have already been shown.
         last = runs[-1].origin.started_at
         before, shown = math.nextafter(last, math.inf), sum(run.origin.started_at == last for run in runs)
         carried = skip if before == number(query, "started_before", _YEAR_3000) else 0

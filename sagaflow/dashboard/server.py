@@ -17,7 +17,7 @@ class Server(uvicorn.Server):
             log_config=None,
             log_level="warning",
             access_log=False,
-            proxy_headers=False,  # The peer's own address decides whether a request is local.
+            proxy_headers=False,  # Only the socket's peer address may decide whether a request is local.
             server_header=False,
             ws="none",
             timeout_graceful_shutdown=GRACE,
@@ -26,5 +26,5 @@ class Server(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The command handles signals. uvicorn would raise them again at the end, and so exit with 143."""
+        """Leave signals to the CLI command. uvicorn would re-raise them at shutdown, making the exit code 143."""
         yield

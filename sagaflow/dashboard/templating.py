@@ -1,4 +1,4 @@
-"""The templates, and how they write times, numbers and outcomes."""
+"""The Jinja environment, and the filters that format times, numbers and statuses."""
 
 import json
 import time

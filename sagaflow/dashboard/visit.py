@@ -1,4 +1,4 @@
-"""One admitted request: what it asks for, and the ways to answer it."""
+"""An HTTP request that has passed the access checks, with helpers to read its fields and to build a response."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -34,7 +34,11 @@ class Visit:
         return _fields(bytes(body))
 
     def url(self, path: str, **query: object) -> str:
-        """Users' text goes in the query, where no browser or proxy takes its slashes and dots for a path."""
+        """Build a dashboard URL.
+
+        User-supplied values, such as run ids, go in the query string, because a browser or proxy could rewrite
+        their slashes and dots in a path.
+        """
         given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
         prefix = quote(self.request.scope.get("root_path", "").rstrip("/"))
         return f"{prefix}{path}{'?' if given else ''}{given}"
@@ -55,7 +59,7 @@ class Visit:
 
 
 def _fields(encoded: bytes) -> dict[str, str]:
-    """Empty fields are left out."""
+    """Parse a query string or a form body, leaving out empty fields."""
     try:
         fields = dict(parse_qsl(encoded.decode(), errors="strict", max_num_fields=50))
     except ValueError:

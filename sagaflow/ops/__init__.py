@@ -1,1 +1,1 @@
-"""Looking at runs and repairing them. Everything here returns data, and leaves it to the caller to show."""
+"""Operations that inspect and repair runs. They return data, which the CLI or the dashboard displays."""

@@ -1,6 +1,6 @@
-"""Why a run stands where it does, and the actions that would move it.
+"""Explains a run's status, and suggests the actions that an operator can take.
 
-A move is offered only where the rules accept it and it changes something.
+A suggested action is a `Move`. One is offered only if the engine would accept it and it would change something.
 """
 
 from dataclasses import dataclass, field
@@ -21,24 +21,24 @@ class Move:
     verb: Verb
     effect: str
     done: bool | None = None
-    """With resolve: the outcome that it states."""
+    """For a resolve, whether it records the step as done or as not done."""
     needs_result: bool = False
     step: str | None = None
-    """With resolve, where several steps are in doubt."""
+    """For a resolve, the step to resolve. It is set only if the run has the outcomes of several steps to act on."""
 
 
 @dataclass
 class Effect:
     step: str
     key: str
-    """The idempotency key to look it up by, or the id of its child run."""
+    """The idempotency key with which an operator can look up the effect, or the id of the step's child run."""
 
 
 @dataclass
 class Advice:
     why: list[str] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
-    """The likeliest first. Each answers the stop that the run is at."""
+    """The suggested actions, with the most likely choice first. They apply only to the run's current stop."""
     stands: list[Effect] = field(default_factory=list)
     may_stand: list[Effect] = field(default_factory=list)
 
@@ -98,7 +98,9 @@ def _for_stop(run: RunState) -> Advice:
     if head.direction is Direction.DO and head.cancel is None and head.cause is None:
         if run.point_of_no_return():
             advice.why.append(f"The run cannot roll back, because {refusal(run)}.")
-        elif call is None or call.outcome not in IN_DOUBT:  # In doubt, a cancel would only wait for a resolve.
+        # Do not offer a cancel while the outcome is unknown, because it could not proceed until the step is
+        # resolved.
+        elif call is None or call.outcome not in IN_DOUBT:
             advice.moves.append(_cancel(run))
     if call and call.resolved_by:
         other = _resolve(call, done=call.outcome is not Outcome.DONE)
@@ -157,7 +159,8 @@ def _for_doubt(run: RunState, call: StepCall) -> Advice:
         ],
         [_resolve(call, done=True), _resolve(call, done=False)],
     )
-    if not forgotten:  # Without a record, the participant has the same answer to every question.
+    # If the participant's record may have been pruned, a settle or a retry would only get the same answer again.
+    if not forgotten:
         advice.moves += [
             Move(Verb.SETTLE, "Ask the participant again. This helps if the step has a reconcile handler."),
             Move(Verb.RETRY, "Run it again with the same key. This is safe only if that service honours the key."),

@@ -1,4 +1,4 @@
-"""Recording an action that is not in any one run's history."""
+"""Writes audit records for actions that do not belong to a single run's history, such as a bulk retry."""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -14,7 +14,11 @@ from sagaflow.store.admin import Audit
 async def audited(
     console: Console, what: str, by: str, why: str | None, outcome: Callable[[], str]
 ) -> AsyncIterator[str]:
-    """Gives the record's id. The record is written first, so an action that is cut short still has one."""
+    """Record an action in the audit trail, and yield the record's id.
+
+    The record is written before the action starts, so that an interrupted action is recorded too. The outcome is
+    added afterwards.
+    """
     entry = Audit(fresh_id()[-12:], time.time(), _text(by), _text(what), why and _text(why), None)
     await console.admin.audit(entry)
     ending = "cut short: "

@@ -1,4 +1,4 @@
-"""One action on every run that matches a filter."""
+"""Applies one action to every run that matches a filter."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Target(NamedTuple):
     id: str
     saga: str
     stop: int | None
-    """The stop that it was at when it was chosen. If it has moved on by its turn, it is left alone."""
+    """The run's stop number when it was selected. The action is refused if the run has left that stop since."""
 
 
 @dataclass
@@ -33,7 +33,7 @@ class Tally:
     applied: int = 0
     refused: int = 0
     examples: list[str] = field(default_factory=list)
-    """Why the first few were refused."""
+    """The error messages of the first few runs for which the action was refused."""
 
     def __str__(self) -> str:
         return f"{self.applied:,} applied, {self.refused:,} refused"
@@ -47,7 +47,7 @@ async def choose(store: RunStore, verb: Verb, wanted: Filter) -> list[Target]:
     return [
         Target(run.origin.id, run.origin.saga, run.head.stops if run.head.status is Status.STOPPED else None)
         async for run in load_each(store, ids[::-1])
-        # One that has moved on since the search is not what the filter asked for.
+        # Check the filter again, because a run may have changed between the search and the load.
         if wanted.status in (None, run.head.status) and wanted.reason in (None, run.head.reason)
     ]
 
@@ -68,7 +68,11 @@ async def apply(
     advance: Callable[[], object] = lambda: None,
     **details: Any,
 ) -> Tally:
-    """`details` are those of `Handle.act`. It gives up at the first request that no orchestrator answers."""
+    """Apply the action to each target, and count the results.
+
+    `details` are passed to `Handle.act`. The whole operation is aborted as soon as one request gets no answer from
+    an orchestrator.
+    """
     tally = Tally()
     what = f"{verb} {counted(len(targets), 'run')} with {describe_filter(wanted)}"
     async with audited(console, what, by, why, tally.__str__) as tally.audit:

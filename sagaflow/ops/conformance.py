@@ -1,4 +1,4 @@
-"""Testing a participant's inbox from outside, by playing its orchestrator through the broker."""
+"""Tests that a running participant follows the inbox rules, by sending it commands as an orchestrator would."""
 
 import asyncio
 import json
@@ -23,7 +23,7 @@ from sagaflow.transport.rabbitmq.link import Link
 from sagaflow.transport.topology import Topology
 
 SILENCE = 1.0
-"""How long a reply that must not come is waited for, after the reply to a later command has come."""
+"""Seconds to keep watching for a forbidden reply, after the reply to a later command has arrived."""
 
 RULES = {
     "runs": "A new command is run, and answered `done`",
@@ -43,7 +43,7 @@ class Finding:
     rule: str
     statement: str
     passed: bool | None = None
-    """None: not checked."""
+    """Whether the participant follows the rule, or None if the rule was not checked."""
     detail: str | None = "a rule that it builds on failed"
 
 
@@ -52,14 +52,20 @@ class _Broken(Exception):
 
 
 async def check(settings: Settings, contract: str, input: Json, *, compensate: bool, timeout: float) -> list[Finding]:
-    """Runs the step twice for real, under a saga name of its own. `timeout` is for each reply."""
+    """Check each rule and return the findings.
+
+    This really executes the step twice, under a generated saga name. `timeout` is the seconds to wait for each
+    reply.
+    """
     topology, urls = Topology(settings.namespace), settings.brokers()
     transport = RabbitMQ(urls, topology.dead, "sagaflow conformance")
     trial = _Trial(transport, topology, contract, input, timeout)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(transport.close)
         await transport.open()
-        for urgent in (False, True):  # Otherwise the commands would wait there, and run when nobody expects it.
+        # Require a consumer on both queues. Otherwise the test commands would stay queued, and run unexpectedly
+        # when the participant next starts.
+        for urgent in (False, True):
             queue = topology.commands(contract, urgent).queue
             if (depth := await transport.depth(queue)) is None or depth.consumers == 0:
                 raise NotFound(
@@ -68,7 +74,9 @@ async def check(settings: Settings, contract: str, input: Json, *, compensate: b
                 )
         stack.push_async_callback(_delete, Link(urls, "sagaflow conformance"), trial.route.queue)
         consumer = await transport.consume([trial.route], trial.receive, prefetch=1000)
-        stack.push_async_callback(consumer.cancel)  # First, or it would declare the deleted queue again.
+        # Callbacks run in reverse order. The consumer is cancelled first, or it would declare the deleted queue
+        # again.
+        stack.push_async_callback(consumer.cancel)
         return await trial.run(compensate)
 
 
@@ -97,7 +105,7 @@ class _Trial:
         self._unanswered: list[Command] = []
 
     def receive(self, delivery: Delivery) -> None:
-        """Nothing is acked: the queue is deleted with all that it holds."""
+        """Collect the replies in a delivery. No ack is needed, because the queue is deleted after the test."""
         if delivery.exchange != self.route.exchange:
             self._faults.append(
                 f'a reply came by exchange "{delivery.exchange}", so an orchestrator would refuse it. '
@@ -120,7 +128,8 @@ class _Trial:
             self._findings["compensation"].detail = "add --compensate if the step has a compensation"
         await self._command_first(compensate)
         await self._settle_first(compensate)
-        for command in self._unanswered[:]:  # A participant may have parked it, to try again for ever.
+        # Settle each unanswered command, because the participant might otherwise keep retrying it forever.
+        for command in self._unanswered[:]:
             with suppress(_Broken):
                 await self._ask(replace(command, settle=True), SILENCE)
         if self._faults or any(self._replies.values()):
@@ -144,7 +153,8 @@ class _Trial:
             return
         if not await self._check("stale-round", lambda: self._stale(command)):
             return
-        # The first run may have used up what the input asks for, and `failed` too shows that the handler ran.
+        # Accept `failed` too, because it also proves that the handler ran. The first run may have used up a
+        # resource, such as stock, that the input needs.
         later = replace(command, round=3)
         ran = await self._check("after-block", lambda: self._expect(later, Outcome.DONE, Outcome.FAILED))
         if ran and ran.outcome is Outcome.DONE and compensate and self._findings["compensation"].passed:
@@ -170,7 +180,9 @@ class _Trial:
         replies = self._replies[blocked.uid, blocked.direction]
         seen = len(replies)
         await self._send(replace(blocked, round=blocked.round - 1))
-        last = await self._expect(blocked, Outcome.BLOCKED)  # It follows the stale one through the same queue.
+        # This command follows the stale one through the same queue, so its reply shows that the stale one was
+        # delivered.
+        last = await self._expect(blocked, Outcome.BLOCKED)
         await asyncio.sleep(SILENCE)
         for reply in replies[seen:]:
             if (reply.round, reply.outcome) != (blocked.round, Outcome.BLOCKED):
@@ -194,7 +206,7 @@ class _Trial:
         return reply
 
     async def _ask(self, command: Command, timeout: float) -> Reply:
-        """The next reply that an orchestrator would take as the command's outcome."""
+        """Send the command, and return the next reply that an orchestrator would accept as its outcome."""
         replies = self._replies[command.uid, command.direction]
         seen = len(replies)
         await self._send(command)
@@ -216,7 +228,7 @@ class _Trial:
         await self._transport.publish(self._topology.route(command), wire.encode(command), declare=False)
 
     def _command(self, round: int) -> Command:
-        """The action of a new run."""
+        """Build the command that runs the step's action for a new run."""
         uid = f"{self._saga}-{secrets.token_hex(4)}"
         return Command(
             saga=self._saga,

@@ -1,4 +1,7 @@
-"""Messages that could not be used. Looking takes none away: each goes back unless it is replayed or discarded."""
+"""Reads, replays and discards dead letters, which are messages that could not be processed.
+
+Reading a dead letter does not remove it. It returns to its queue unless it is replayed or discarded.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
@@ -24,16 +27,16 @@ _PAYLOADS = ("input", "result", "data", "output", "hop", "run")
 @dataclass(kw_only=True)
 class DeadLetter:
     id: str
-    """Made from its content, so copies share it."""
+    """A hash of the message, so identical copies have the same id."""
     reason: str
     queue: str
     exchange: str
     key: str
     size: int
     about: str | None
-    """What its envelopes are, and of which run, if they can be read."""
+    """A summary of the first envelope's type, run and step, or None if no envelope can be decoded."""
     envelopes: list[Any] | None
-    """With their payloads masked, since a message does not say which fields are secret."""
+    """The decoded envelopes. All payloads are masked, because a message does not say which fields are secret."""
     body: bytes | None = None
 
 
@@ -43,7 +46,7 @@ async def count(console: Console) -> int:
 
 
 async def read(console: Console, limit: int | None = LOOK_AT) -> list[DeadLetter]:
-    """Oldest first."""
+    """Return up to `limit` dead letters, oldest first, without removing them."""
     async with aclosing(console.transport.browse(console.topology.dead.queue, limit)) as deliveries:
         return [_letter(delivery) async for delivery in deliveries]
 
@@ -60,7 +63,10 @@ async def find(console: Console, id: str, *, reveal: bool = False) -> DeadLetter
 async def clear(
     console: Console, wanted: Callable[[DeadLetter], bool], *, replay: bool, what: str, by: str, why: str | None
 ) -> list[DeadLetter]:
-    """Discard the wanted letters, or send them where they were going and remove each once that is confirmed."""
+    """Remove the dead letters that `wanted` selects, and return them.
+
+    With `replay`, each is first published to its original exchange, and is removed only after the broker confirms.
+    """
     done: list[DeadLetter] = []
     async with (
         audited(
@@ -79,7 +85,8 @@ async def clear(
 
 
 async def _replay(console: Console, letter: DeadLetter, body: bytes) -> None:
-    # Anyone who may bury a message can write its headers, and a replay has the operator's rights.
+    # The destination comes from headers that any publisher to the dead-letter queue can forge, and a replay uses
+    # the operator's permissions. So allow only this namespace's exchanges.
     if not letter.exchange.startswith(f"{console.settings.namespace}."):
         raise Refused(f"Dead letter {letter.id} did not come by an exchange of this namespace. Discard it.")
     await console.transport.publish(Route(letter.exchange, letter.key, letter.queue), body, declare=False)

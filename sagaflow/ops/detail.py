@@ -31,7 +31,7 @@ class HistoryLine:
 class Detail(Summary):
     input: Json
     inputs: dict[str, Json]
-    """By step, as are results and keys."""
+    """The input of each step. This dict, `results` and `keys` are all keyed by step name."""
     results: dict[str, Json]
     keys: dict[str, dict[Direction, str]]
     output: Json
@@ -64,7 +64,7 @@ def detail(stored: Stored, now: float) -> Detail:
         elif kind in (Kind.STEP, Kind.ROLLBACK) and call.outcome is not Outcome.SKIPPED:
             keys.setdefault(call.step, {})[call.direction] = key_of(run, call)
     origin = run.origin
-    # A run with no plan yet does not know which of its fields are secret.
+    # Until a run has a plan, the names of its secret fields are unknown, so mask whole values.
     hide = partial(mask, names=origin.plan.secrets if origin.plan.steps else [WHOLE])
     return Detail(
         **vars(summary(run)),

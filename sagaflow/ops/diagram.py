@@ -10,7 +10,7 @@ _BRACKETS = {Kind.STEP: "[]", Kind.CHILD: "[[]]", Kind.WAIT: "{{}}", Kind.SLEEP:
 
 
 def mermaid(saga: Saga[Any]) -> str:
-    """Solid arrows are the way forward. Dotted ones lead to what undoes a step."""
+    """Return the saga as a flowchart. Solid arrows show the order of steps, and dotted ones point to compensations."""
     plan, undone = saga.plan, set(compensable(saga))
     notes = [f"starts on {name}" for name in saga.triggers] + ["takes locks"] * bool(saga.locks)
     lines = ["flowchart TD", f'    start(["{_label(f"{saga.name} v{saga.version}", notes)}"])']
@@ -43,5 +43,9 @@ def _notes(saga: Saga[Any], step: PlannedStep) -> list[str]:
 
 
 def _label(title: str, notes: list[str]) -> str:
-    """Names hold no character that means anything to Mermaid, and users' reasons are left out."""
+    """Join the lines of a node's label.
+
+    No escaping is needed: names cannot contain Mermaid's special characters, and no free text from users is
+    included.
+    """
     return "<br/>".join([title, *notes])

@@ -14,7 +14,10 @@ FRESH_FOR = 5.0
 
 
 class NamespaceCollector:
-    """What the whole namespace holds. Every orchestrator reports the same figures, so take their maximum."""
+    """Collects gauges for the runs and queues of the whole namespace.
+
+    Every orchestrator reports the same values, so a Prometheus query should take their maximum and not their sum.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

@@ -1,4 +1,4 @@
-"""RabbitMQ definitions under which each service can do its own part, and nothing else."""
+"""Generates RabbitMQ definitions that give each service only the permissions that it needs."""
 
 import re
 from dataclasses import dataclass, field
@@ -18,13 +18,13 @@ class _Rights:
     consumes: set[str] = field(default_factory=set)
     publishes: set[Route] = field(default_factory=set)
     has_address: bool = False
-    """It makes a transient queue, for answers or for its neighbours' pace."""
+    """Whether the user declares its own transient queue, to receive answers or a choreography's `Pace` messages."""
     events: str | None = None
-    """The names of the events that it may publish."""
+    """A regular expression for the names of the events that the user may publish."""
 
 
 def definitions(app: App, namespace: str, vhost: str) -> dict[str, Any]:
-    """Users are left out, since importing them would reset their passwords."""
+    """Return the definitions to import into RabbitMQ. Users are omitted, or an import would reset their passwords."""
     topology = Topology(namespace)
     specs, answers, events = all_queues(app, topology), topology.answers("any"), topology.events("any")
     rights = _rights(app, topology, specs)
@@ -103,7 +103,8 @@ def _rights(app: App, topology: Topology, specs: list[QueueSpec]) -> dict[str, _
         client.publishes |= entrances
         orchestrator.publishes |= {topology.markers(saga.name), *commands, *entrances}
         if saga.plan.choreographed and (first := first_participant(app.sagas, saga.name)):
-            # The price of a choreography: its participants command one another, and speak for the run.
+            # A choreography needs wider permissions, because its participants send commands to each other, answer
+            # clients and publish the run's events.
             for step in commanded(saga):
                 own = services[step.contract.partition(".")[0]]
                 own.publishes |= {*commands, topology.answers("any")}

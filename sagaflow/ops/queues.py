@@ -1,4 +1,4 @@
-"""Where work is waiting, and whether anyone is there to take it."""
+"""Reports the backlog of each queue, and whether the queue has consumers."""
 
 import time
 from collections import Counter
@@ -10,7 +10,7 @@ from sagaflow.ops.console import Console
 from sagaflow.transport.contract import Depth
 
 ASK_AT_ONCE = 8
-"""Each question takes a channel and three round trips."""
+"""How many queues are measured concurrently. Each measurement takes a channel and three round trips."""
 
 
 @dataclass(kw_only=True)
@@ -20,7 +20,7 @@ class QueueHealth:
     participant: str | None
     """None for the orchestrator's queues."""
     subject: str
-    """The step, the subscription or the saga."""
+    """The name of the step, subscription or saga that the queue serves."""
     outstanding: int | None
     """Commands with no outcome yet: queued, running or waiting for a retry. A message may hold many."""
     oldest_seconds: float | None
@@ -35,11 +35,11 @@ class QueueHealth:
 class Queues:
     queues: list[QueueHealth]
     dead_letters: int
-    """In all. Only the first thousand are counted under their queues."""
+    """The total number of dead letters. The counts for each queue cover only the first thousand."""
 
 
 async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
-    """`count_dead` looks at the dead letters, to tell whose they are."""
+    """Measure every known queue. With `count_dead`, also read the dead letters to count them by original queue."""
     waiting = {console.topology.commands(o.contract, o.urgent).queue: o for o in await console.admin.outstanding()}
     letters = await dead_letters.read(console) if count_dead else []
     dead = max(await dead_letters.count(console), len(letters))
@@ -54,7 +54,7 @@ async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
     for row in rows:
         depth, work = depths[row.name], waiting.get(row.name)
         if depth is None and work is None:
-            continue  # Of a step or saga that has been retired.
+            continue  # The queue belonged to a step or saga that has been removed.
         health = QueueHealth(
             queue=row.name,
             kind=row.kind,

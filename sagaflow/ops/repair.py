@@ -1,4 +1,4 @@
-"""A person's actions: sent through the broker, and followed in the database."""
+"""Sends an operator's action through the broker, and polls the database for its result."""
 
 import asyncio
 import time
@@ -22,9 +22,9 @@ _ENDINGS = {Outcome.DONE, *NOT_DONE, *IN_DOUBT}
 @dataclass(kw_only=True)
 class Repair:
     run: Detail
-    """As it stands afterwards."""
+    """The run's state after the action."""
     answer: HistoryLine | None
-    """What the participant said, if the action asked it and it answered in time."""
+    """The participant's reply, if the action sent it a settle request and it replied in time."""
     refusal: str | None
     """The error to show, if a cancel was refused."""
 
@@ -44,10 +44,14 @@ async def repair(
     timeout: float = ANSWER_TIMEOUT,
     wait: float = 0,
 ) -> Repair:
-    """Take an action. Raises `Refused`, except for a cancel that comes too late, which is an outcome.
+    """Apply an action to a run, and return the result.
 
-    `stop` is the stop that the decision was made on; by default, the one that the run is at now. `timeout` is for
-    the orchestrator's answer, and `wait` for the participant's, which a settle or a cancel may need.
+    Raises `Refused` if the action does not apply. A cancel that comes too late does not raise, and is reported in
+    `Repair.refusal` instead.
+
+    `stop` is the number of the stop that the operator saw, and defaults to the run's current stop. `timeout` is the
+    seconds to wait for the orchestrator. `wait` is the seconds to wait for the participant's reply, which a settle
+    or a cancel may need.
     """
     before = await load_run(store, id)
     if stop is None and verb is not Verb.SIGNAL and before.run.head.status is Status.STOPPED:

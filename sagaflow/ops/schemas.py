@@ -1,4 +1,4 @@
-"""Descriptions of the wire for other languages: JSON Schemas of the envelopes, and AsyncAPI for an app's steps."""
+"""Describes the wire format for other languages: JSON Schemas of the envelopes, and AsyncAPI for an app's steps."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeAlias
@@ -26,7 +26,8 @@ class _Generator(GenerateJsonSchema):
         if schema["cls"] is Hop:
             return {"type": "object", "description": "The state of a choreographed run. Only sagaflow reads it."}
         described = super().dataclass_schema(schema)
-        if schema["cls"] in _PUBLIC:  # The tag has a default in Python, but nothing can be read without it.
+        # The `type` field has a default in Python, but a message cannot be decoded without it.
+        if schema["cls"] in _PUBLIC:
             described["required"] = ["type", *described["required"]]
         return described
 
@@ -38,8 +39,9 @@ class _Generator(GenerateJsonSchema):
 
 
 def _describe(models: Mapping[Hashable, Any], home: str) -> tuple[dict[Hashable, Document], Document]:
-    """Each model's schema, and the definitions that those refer to, which belong at `home`."""
-    # pydantic takes no config for a dataclass itself, but passes one down from a list of them.
+    """Return each model's schema, and the shared definitions, which the schemas expect to find at the path `home`."""
+    # pydantic rejects a config for a dataclass, but accepts one for a list of dataclasses and applies it to the
+    # items. So each model is wrapped in a list.
     config = ConfigDict(use_attribute_docstrings=True)
     lists, shared = TypeAdapter.json_schemas(
         [(key, "validation", TypeAdapter(list[model], config=config)) for key, model in models.items()],  # type: ignore[valid-type]
@@ -50,7 +52,7 @@ def _describe(models: Mapping[Hashable, Any], home: str) -> tuple[dict[Hashable,
 
 
 def envelope_schemas() -> dict[str, Document]:
-    """By the envelope's `type`. Each stands alone."""
+    """Return a self-contained JSON Schema for each public envelope, keyed by the envelope's `type`."""
     schemas = {}
     for kind in _PUBLIC:
         _, shared = _describe({kind: kind}, "#/$defs")
@@ -60,7 +62,7 @@ def envelope_schemas() -> dict[str, Document]:
 
 
 def _steps_of(app: App) -> list[Step[Any, Any]]:
-    """Those that its sagas command, whoever implements them, and those that its participants handle."""
+    """Return the steps that the app's sagas call, wherever they are implemented, and those its participants handle."""
     sources = [stage.source for saga in app.all_sagas() for stage in saga.stages.values()]
     steps = [source for source in sources if isinstance(source, Step)]
     for participant in app.participants.values():
@@ -69,7 +71,7 @@ def _steps_of(app: App) -> list[Step[Any, Any]]:
 
 
 def asyncapi(app: App, title: str, namespace: str) -> Document:
-    """AsyncAPI 3 from the participants' side: they receive commands, and reply."""
+    """Return an AsyncAPI 3 document from the point of view of the participants, which receive commands and reply."""
     topology, steps = Topology(namespace), _steps_of(app)
     models: dict[Hashable, Any] = {Command: Command, Reply: Reply}
     for step in steps:
@@ -114,7 +116,7 @@ def _messages(step: Step[Any, Any], schemas: Mapping[Hashable, Document]) -> Doc
 
     def carries(field: str, model: object) -> Document:
         schema = schemas[step.contract, field]
-        # Null fields are left out, so only a model that is an object is sure to be there.
+        # Null fields are omitted from messages, so a field is required only if its model is an object.
         required = [field] if model is not None and "$ref" in schema else []
         return {"properties": {field: schema}, "required": required}
 

@@ -12,7 +12,10 @@ from sagaflow.ops.runs import moment
 from sagaflow.store.runs import RunStore
 
 OVERDUE = 5.0
-"""Orchestrators look for due runs several times a second. This leaves room for load and for clocks that differ."""
+"""Seconds after which a missed wake-up counts as overdue.
+
+Orchestrators poll for due runs several times a second, so this leaves a margin for load and clock skew.
+"""
 
 
 @dataclass(kw_only=True)
@@ -20,9 +23,9 @@ class LockWait:
     key: str
     limit: int | None
     holders: list[str]
-    """The ids of the first ten."""
+    """The ids of the first ten runs that hold the lock."""
     ahead: int
-    """Runs that hold it or came earlier."""
+    """The number of runs that hold the lock or requested it before this run."""
 
 
 @dataclass(kw_only=True)
@@ -33,18 +36,18 @@ class Waiting:
     """The signal's name, or the child run's id."""
     next_attempt_at: datetime | None = None
     deadline_at: datetime | None = None
-    """When silence stops the run, a wait for a signal or a lock fails, or a sleep ends."""
+    """When the wait expires: a missing reply stops the run, a wait for a signal or lock fails, or a sleep ends."""
     wake_at: datetime | None = None
     """When an orchestrator next looks at the run."""
     overdue: bool = False
-    """That time has long passed, so no orchestrator with the run's saga and version is running."""
+    """True if `wake_at` is long past, which means that no orchestrator with the run's saga version is running."""
     locks: list[LockWait] = field(default_factory=list)
     others: list["Waiting"] = field(default_factory=list)
-    """What else is in flight beside this."""
+    """The run's other waits, when several steps are in flight at once."""
 
 
 def waiting(run: RunState, now: float) -> Waiting | None:
-    """None for a run that is final, or that waits only for a person."""
+    """Describe what the run is waiting for. Return None if it has ended, or if it waits only for an operator."""
     origin, head = run.origin, run.head
     if head.status in FINAL or (head.status is Status.STOPPED and head.wake_at is None):
         return None
@@ -64,7 +67,7 @@ def waiting(run: RunState, now: float) -> Waiting | None:
 
 
 async def lock_waits(store: RunStore, run: RunState) -> list[LockWait]:
-    """The locks that the run is in line for, and does not have yet."""
+    """Return the locks that the run has requested and does not hold yet."""
     waits = []
     for lock in run.head.locks or ():
         if lock.epoch == run.head.queued:
@@ -89,7 +92,7 @@ def _for_call(transition: Transition, call: StepCall) -> Waiting:
     elif call.attempts:
         attempt = f"attempt {call.attempts}: {call.message or call.code}"
         found = Waiting(on="retry", text=f"{participant} to try {subject(call)} again; {attempt}")
-        # A scheduled retry makes the deadline start afresh from the next attempt.
+        # The deadline is counted from the next attempt, so subtracting its length gives the time of that attempt.
         found.next_attempt_at = moment((flight.deadline_at or 0) - transition.policy(call.step).deadline)
     else:
         deferred = f", which it has deferred: {call.message}" if call.code == "deferred" else ""

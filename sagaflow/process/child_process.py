@@ -1,8 +1,9 @@
-"""A copy of the command as a child process, which cannot outlive its parent.
+"""Runs a sagaflow command as a child process that exits when its parent does.
 
-The child holds one end of a socket. It writes a byte to say how its start went, and drains when the other end
-closes. So it ends even if the parent is killed, and a signal that is sent to the whole group, as Ctrl-C is, does
-not reach it twice and force it.
+The parent and the child share a socket pair. The child writes one byte to report whether it started, and shuts down
+gracefully when the parent's end closes, which happens even if the parent is killed. The parent does not use a
+signal for this: Ctrl-C already signals the whole process group, and a second signal would force the child to exit
+at once.
 """
 
 import os
@@ -20,11 +21,11 @@ from sagaflow.process.shutdown import Shutdown
 class News(Enum):
     READY = b"."
     CANNOT_CONNECT = b"!"
-    """The fault is in the settings, the servers or the SQLite file, and not in the user's code."""
+    """The start failed because of the settings, the servers or the SQLite file, and not because of the user's code."""
 
 
 class ParentLink:
-    """The child's end."""
+    """The child's end of the socket pair. It requests a shutdown when the parent's end closes."""
 
     def __init__(self, descriptor: int, shutdown: Shutdown) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -42,7 +43,7 @@ class ParentLink:
 
 
 class Child:
-    """The parent's end."""
+    """A child process as its parent sees it, with the parent's end of the socket pair."""
 
     def __init__(self, arguments: Sequence[str], variables: Mapping[str, str]) -> None:
         self.news: News | None = None
@@ -62,7 +63,7 @@ class Child:
         return self.news is News.READY
 
     def look(self) -> int | None:
-        """Take in its news, and return its exit code if it has ended."""
+        """Read the child's start-up status if it has sent one. Return its exit code, or None if it is still running."""
         code = self.process.poll()
         if code is not None and "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             from prometheus_client import multiprocess
@@ -74,5 +75,5 @@ class Child:
         return code
 
     def release(self) -> None:
-        """Make it drain and exit."""
+        """Close the socket, which tells the child to finish its running work and exit."""
         self._socket.close()

@@ -33,7 +33,8 @@ def configure(level: str) -> None:
     logging.basicConfig(handlers=[_Bridge()], level=number, force=True)
     logging.captureWarnings(True)
     for library in _AMQP_LIBRARIES:
-        # Their errors repeat the outages that sagaflow reports, and their debug lines hold the login frame.
+        # Silence the AMQP libraries. Their errors duplicate the outages that sagaflow logs, and their debug lines
+        # include the login frame, which contains the password.
         logging.getLogger(library).setLevel(logging.WARNING if number == logging.DEBUG else logging.CRITICAL)
 
 
@@ -65,11 +66,15 @@ def _for_terminal() -> Callable[[object, str, EventDict], str]:
 
 
 class _Writer:
-    """One system call a line and no lock, so threads, child processes and signal handlers can all log."""
+    """Writes log lines to standard error.
+
+    It uses one system call for each line and no lock, so that threads, child processes and signal handlers can all
+    log safely.
+    """
 
     def msg(self, line: str) -> None:
         data = f"{hide_passwords(line)}\n".encode()
-        with suppress(OSError):  # Work goes on when the log's reader has gone.
+        with suppress(OSError):  # Keep working even if the reader of the log has closed the pipe.
             while data:
                 data = data[os.write(2, data) :]
 
@@ -77,17 +82,17 @@ class _Writer:
 
 
 class _Bridge(logging.Handler):
-    """Passes on what is logged with the standard library."""
+    """Forwards records from the standard library's `logging` to structlog."""
 
     def __init__(self) -> None:
         super().__init__()
-        # The standard library's own levels have decided, so that users can turn one logger up.
+        # Do not filter by level here. `logging` has already done so, and users may have made one logger more verbose.
         self._log = structlog.wrap_logger(None, wrapper_class=structlog.make_filtering_bound_logger(0)).bind()
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
         if record.name == "asyncio" and _is_amqp(type(error).__module__):
-            return  # A future of the library's, which failed with its connection.
+            return  # asyncio is reporting an AMQP library's future that failed because its connection was lost.
         fields: dict[str, Any] = {key: value for key, value in vars(record).items() if key not in _RECORD_FIELDS}
         fields.pop("event", None)
         fields["logger"] = record.name

@@ -23,7 +23,7 @@ _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2, 10, 60, 300, 1800, 3 * 3600, 86400)
 
 
 class Metrics(Observer):
-    """What this process does. Make one for the life of the process."""
+    """Records this process's activity as Prometheus metrics. Create only one instance in each process."""
 
     def __init__(self) -> None:
         runs = Counter("sagaflow_runs", "Runs that have ended or stopped.", ["saga", "status", "reason"])
@@ -56,7 +56,7 @@ class Metrics(Observer):
 
 
 def process_registry() -> CollectorRegistry:
-    """This process's metrics, or those of all its children."""
+    """Return the registry of this process's metrics or, in multiprocess mode, the metrics of all its children."""
     if "PROMETHEUS_MULTIPROC_DIR" not in os.environ:
         return REGISTRY
     multiprocess.MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]

@@ -1,4 +1,7 @@
-"""`--http`: /healthz, /readyz and /metrics, from a thread, so that they answer even while the event loop is blocked."""
+"""Serves /healthz, /readyz and /metrics for `--http`.
+
+The server runs on its own thread, so that it responds even while the event loop is blocked.
+"""
 
 import socket
 import threading
@@ -17,7 +20,7 @@ from sagaflow.process import metrics
 
 @contextmanager
 def serve_probes(address: tuple[str, int], processes: int, namespace: Collector | None) -> Iterator[None]:
-    """With `namespace`, /metrics also has the figures of the whole namespace."""
+    """Serve the endpoints during the `with` block. If `namespace` is given, /metrics includes its metrics too."""
     own, shared = metrics.process_registry(), CollectorRegistry()
     if namespace:
         shared.register(namespace)

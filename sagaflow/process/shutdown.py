@@ -1,4 +1,4 @@
-"""How a long-running command ends: the first signal asks, and the second forces."""
+"""Signal handling for long-running commands: the first signal starts a graceful shutdown, and the second exits."""
 
 import os
 import signal
@@ -13,11 +13,15 @@ from sagaflow.process.exit_codes import Exit
 
 
 class Shutdown:
-    """Its handlers are Python's own and not the event loop's, so they run even while user code blocks the loop."""
+    """Handles SIGTERM and SIGINT.
+
+    The handlers are installed with `signal.signal` and not on the event loop, so they run even while user code
+    blocks the loop.
+    """
 
     def __init__(self) -> None:
         self.on_request: Callable[[], object] = lambda: exit_now(Exit.OK)
-        """Called once, from any thread. Until it is replaced, there is nothing to drain."""
+        """Called once, from any thread, to begin the shutdown. The default exits at once, as no work has started."""
         self.on_force: Callable[[], object] = lambda: None
         self._signalled = False
         self._requested = threading.Lock()
@@ -44,7 +48,10 @@ def exit_now(code: Exit) -> NoReturn:
 
 
 def exit_within(seconds: float, code: Exit) -> None:
-    """Python waits for every thread before it exits, and a handler's thread may never return."""
+    """Force the process to exit if it is still running after `seconds`.
+
+    Python waits for non-daemon threads before it exits, and a handler's thread may never return.
+    """
 
     def give_up() -> None:
         get_logger().warning("exiting without waiting for code that is still running")

@@ -1,4 +1,4 @@
-"""`--processes`: several copies of a command, which are started again if they die."""
+"""`--processes`: runs several copies of a command as child processes, and restarts any that exits."""
 
 import os
 import time
@@ -26,7 +26,7 @@ class Supervisor:
 
     def run(self) -> int:
         try:
-            # The first starts alone, so that a wrong app or URL is reported once.
+            # Start one child before the others, so that a wrong app or URL is reported only once.
             failure = self._start(1) or self._start(self._count)
             if not failure and not self._stopping:
                 self._log.info("ready", processes=[child.process.pid for child in self._children])
@@ -35,13 +35,14 @@ class Supervisor:
             for child in self._children:
                 child.release()
             codes = [child.process.wait() for child in self._children]
-        # A signal to the whole group ends a child that has not yet set its handlers, and so holds no work.
+        # Ignore the exit codes of children that never became ready. A signal to the process group can kill a child
+        # before it installs its handlers, but such a child has no work to lose.
         endings = [code for code, child in zip(codes, self._children, strict=True) if code and child.is_ready]
         code = failure or (endings[0] if endings else Exit.OK)
         return code if code >= 0 else Exit.ERROR
 
     def _start(self, count: int) -> int:
-        """Wait until that many are ready. Return the code of one that fails first."""
+        """Start children until `count` are ready, and return 0. If one exits first, return a failing exit code."""
         while not self._stopping:
             self._fill(count)
             for child in self._children:

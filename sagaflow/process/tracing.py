@@ -1,6 +1,7 @@
-"""OpenTelemetry. Until the program has set a tracer provider, nothing is imported and nothing is sent.
+"""OpenTelemetry tracing. Nothing is imported or sent until the user's program has set a tracer provider.
 
-A run carries the `traceparent` of its start in every message, so packs and hops need no headers of their own.
+Every message of a run contains the `traceparent` of the run's start. Tracing therefore needs no AMQP headers, and
+works when several messages are sent in one batch or passed between the participants of a choreography.
 """
 
 import sys
@@ -24,7 +25,7 @@ def is_on() -> bool:
 
 
 def started(saga: str, id: str) -> str | None:
-    """Mark a client's start within the caller's own trace, and return the mark's `traceparent`."""
+    """Record a span for the start of a run in the caller's current trace, and return that span's `traceparent`."""
     from opentelemetry import trace
 
     attributes = {"sagaflow.saga": saga, "sagaflow.run_id": id}
@@ -66,7 +67,7 @@ def fail(span: "Span", why: str) -> None:
 
 
 def rested(run: RunState) -> None:
-    """A span from the run's start to this ending or stop."""
+    """Record a span that lasts from the run's start until now, when the run has ended or stopped."""
     from opentelemetry import trace
 
     origin, head = run.origin, run.head
@@ -82,7 +83,11 @@ def rested(run: RunState) -> None:
 
 
 def _parent(traceparent: str | None, correlation_id: str) -> "Context":
-    """If the starter does not trace, every process derives the same trace from the correlation id."""
+    """Return the parent context for a run's spans.
+
+    If the client that started the run sent no `traceparent`, one is derived from the correlation id, so that every
+    process uses the same trace.
+    """
     from opentelemetry.context import Context
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 

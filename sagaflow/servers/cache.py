@@ -1,4 +1,4 @@
-"""The folder of installed servers, which any number of processes may fill at once."""
+"""The cache folder in which the servers are installed. Several processes can safely install into it at once."""
 
 import importlib.util
 import os
@@ -38,7 +38,7 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("SAGAFLOW_CACHE_DIR"):
         return Path(chosen).expanduser().resolve()
     if os.geteuid() == 0:
-        # Root runs PostgreSQL as another user, who cannot enter root's home.
+        # Under root, PostgreSQL runs as another user, who cannot enter root's home folder.
         return Path("/var/cache/sagaflow")
     default = "Library/Caches" if sys.platform == "darwin" else ".cache"
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / default).resolve() / "sagaflow"
@@ -73,7 +73,7 @@ def claim(cache: Path) -> None:
 
 
 def _fill(prefix: Path, package: Package, version: str, progress: Callable[[str], object]) -> None:
-    import fcntl  # Windows lacks it, and must get as far as the launcher's own refusal.
+    import fcntl  # Imported here so that this module loads on Windows, where the launcher raises a clearer error.
 
     if importlib.util.find_spec("rattler") is None:
         raise ServersUnavailable(
@@ -93,7 +93,7 @@ def _fill(prefix: Path, package: Package, version: str, progress: Callable[[str]
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            umask=0o022,  # PostgreSQL's user reads what root installs.
+            umask=0o022,  # The user that runs PostgreSQL must be able to read files that root installs.
             pass_fds=[lock.fileno()],  # A download that outlives this process keeps the lock.
         )
         if result.returncode != 0:

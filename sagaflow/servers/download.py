@@ -1,6 +1,6 @@
 """A script that installs one conda-forge package: `python download.py SPEC PREFIX`.
 
-It has a process to itself so that Ctrl-C interrupts it and the caller's event loop is not involved.
+It runs in a separate process, so that Ctrl-C can interrupt it and it does not use the caller's event loop.
 """
 
 import asyncio

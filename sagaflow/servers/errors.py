@@ -1,4 +1,4 @@
-"""The launcher's one error."""
+"""The exception that the server launcher raises, and helpers for its messages."""
 
 from sagaflow.core.protocol.errors import SagaflowError
 

@@ -1,7 +1,8 @@
-"""A process that cleans up after the servers' owner, however the owner ends.
+"""A watchdog process that cleans up when the process that started the servers (the owner) exits for any reason.
 
-It reads "PID SIGNAL" lines from a pipe, which the kernel closes even when the owner is SIGKILLed. Then
-it signals those process groups and removes the data. The owner therefore needs no signal handlers.
+The guard reads "PID SIGNAL" lines from a pipe, which the kernel closes even if the owner gets SIGKILL. When the
+pipe closes, the guard signals those process groups and removes the data folder. The owner therefore needs no signal
+handlers.
 """
 
 import os
@@ -17,7 +18,7 @@ FORGET = 0
 
 
 class Guard:
-    """The owner's end of the pipe."""
+    """Starts the guard process, and tells it which process groups to signal when this process exits."""
 
     def __init__(self, folder: os.PathLike[str]) -> None:
         self._process = subprocess.Popen(
@@ -38,7 +39,7 @@ class Guard:
         self.watch(pid, FORGET)
 
     def close(self) -> None:
-        # An explicit last line, because a fork of the owner may hold the pipe open.
+        # Send an empty line to end the input. Closing the pipe is not enough, because a forked child may hold it open.
         self._process.communicate(b"\n")
 
 
@@ -51,7 +52,7 @@ def _signal_group(pid: int, number: int) -> bool:
 
 
 def _main(folder: str) -> None:
-    # A supervisor may signal the whole tree at once, and the guard has to be the last to go.
+    # Ignore SIGTERM. A supervisor may signal the whole process tree at once, and the guard must survive to clean up.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     watched: dict[int, int] = {}
     while words := sys.stdin.readline().split():

@@ -79,17 +79,17 @@ class Servers:
         guard = Guard(folder)
         cleanup.callback(guard.close)
         if os.geteuid() == 0:
-            folder.chmod(0o711)  # PostgreSQL's user passes through; everything inside is private.
+            folder.chmod(0o711)  # Let PostgreSQL's user traverse this folder without listing it.
         ports = free_ports()
 
-        # The data is about to be removed, so the clean-up kills: a tidy shutdown would only be slower.
+        # The clean-up kills the servers. Their data is about to be removed, so a clean shutdown would only be slower.
         cluster = Cluster(rabbitmq_prefix, folder, ports, guard, self._size)
         cleanup.callback(cluster.epmd.kill)
         self.nodes = [RabbitMQ(cluster, name, self._tls) for name in cluster.names]
         self.rabbitmq = self.nodes[0]
         for node in self.nodes:
             cleanup.callback(node.kill)
-            node.launch()  # It boots while PostgreSQL is set up.
+            node.launch()  # Do not wait yet, so that the node boots while PostgreSQL is set up.
         self.postgres = Postgres(postgres_prefix, folder / "postgres", ports, guard)
         cleanup.callback(self.postgres.kill)
         self.postgres.start()

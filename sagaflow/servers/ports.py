@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 LOOPBACK = "127.0.0.1"
 
-# Below the range that the kernel gives to outgoing connections, so that none of them takes the port
-# of a server while it is stopped.
+# These ports are below the kernel's range for outgoing connections, so that no such connection takes a server's
+# port while the server is stopped.
 CANDIDATES = range(20_000, 32_000)
 
 
 def free_ports() -> Iterator[int]:
     """Yield distinct ports that nothing is bound to."""
-    # Not the shared generator: two processes that seed it alike would choose the same ports.
+    # Use SystemRandom, because two processes that give `random` the same seed would choose the same ports.
     for port in random.SystemRandom().sample(CANDIDATES, 500):
         with socket.socket() as probe:
             try:

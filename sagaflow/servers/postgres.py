@@ -14,7 +14,7 @@ from sagaflow.servers.process import Process, clean_environment
 
 
 class Postgres:
-    """Keeps its port and its data across `stop`, `kill` and `start`."""
+    """A PostgreSQL server. It keeps its port and its data across `stop`, `kill` and `start`."""
 
     def __init__(self, prefix: Path, folder: Path, ports: Iterator[int], guard: Guard) -> None:
         self.port = next(ports)
@@ -46,8 +46,8 @@ class Postgres:
             folder=folder,
             log=log,
             guard=guard,
-            # A crash as far as data and clients go. SIGKILL would also orphan the backends, which lead
-            # their own process groups, and leak shared memory.
+            # SIGQUIT has the same effect as a crash on the data and the clients. SIGKILL would also leak shared
+            # memory and orphan the backends, which have their own process groups.
             kill_signal=signal.SIGQUIT,
             account=account,
         )
@@ -59,7 +59,7 @@ class Postgres:
             "--auth=scram-sha-256",
             "--encoding=UTF8",
             "--locale=C",
-            "--no-sync",  # This concerns the empty cluster only: the server runs with fsync on.
+            "--no-sync",  # This affects only initdb. The server itself runs with fsync on.
         ]
         replace(self._server, command=initdb).run()
 
@@ -78,7 +78,7 @@ class Postgres:
 
 
 def _unprivileged_account() -> tuple[int, int]:
-    import pwd  # Windows lacks it, and must get as far as the launcher's own refusal.
+    import pwd  # Imported here so that this module loads on Windows, where the launcher raises a clearer error.
 
     try:
         nobody = pwd.getpwnam("nobody")

@@ -26,7 +26,8 @@ class Process:
     log: Path
     guard: Guard
     kill_signal: int
-    account: tuple[int, int] | None = None  # user and group ids, where they differ from the owner's
+    # The user and group ids to run the program as, or None to use those of this process.
+    account: tuple[int, int] | None = None
     _child: subprocess.Popen[bytes] | None = field(default=None, init=False)
     _log_start: int = field(default=0, init=False)
 
@@ -48,7 +49,8 @@ class Process:
                 user=user,
                 group=group,
                 extra_groups=[] if self.account else None,
-                start_new_session=True,  # Ctrl-C reaches the owner alone, which may still need the server.
+                # Keep Ctrl-C from reaching the server, because this process may still need it while shutting down.
+                start_new_session=True,
             )
         self.guard.watch(self._child.pid, self.kill_signal)
 
@@ -70,7 +72,8 @@ class Process:
             time.sleep(0.02)
         self.kill()
         what = f"was not ready in {START_SECONDS} s" if status is None else f"exited with status {status}"
-        # Erlang follows the cause of a failure with long crash reports, which would crowd it out.
+        # Erlang logs long crash reports after the cause of a failure. Cut them off, so that the last lines show the
+        # cause.
         log = re.split(r"supervisor: |crasher:", self.output())[0]
         raise ServersUnavailable(
             f"{self.title} failed to start: it {what}. From its log:\n{last_lines(log)}\n"
@@ -102,6 +105,6 @@ class Process:
 
 
 def clean_environment(prefix: Path, home: Path) -> dict[str, str]:
-    """An environment in which the user's own PG*, RABBITMQ_* and ERL_* settings play no part."""
+    """Return a minimal environment, so that the user's PG*, RABBITMQ_* and ERL_* variables have no effect."""
     path = os.pathsep.join([str(prefix / "bin"), os.environ.get("PATH", os.defpath)])
     return {"PATH": path, "HOME": str(home)}

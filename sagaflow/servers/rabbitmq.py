@@ -15,16 +15,16 @@ from sagaflow.servers.process import Process, clean_environment
 File = str | os.PathLike[str]
 TlsFiles = tuple[File, File, File]
 
-# These reach every Erlang VM, including rabbitmqctl and the helper that the node runs while it boots.
+# These flags apply to every Erlang VM, including rabbitmqctl and the short-lived one that a node runs at boot.
 ERLANG_FLAGS = (
     "+sbwt none +sbwtdcpu none +sbwtdio none "  # Busy-waiting schedulers starve a small machine.
-    "-start_epmd false "  # An epmd that Erlang starts is a daemon, which outlives everything.
+    "-start_epmd false "  # If Erlang started epmd, it would run as a daemon and never be stopped.
     "-kernel inet_dist_use_interface {127,0,0,1}"
 )
 
 
 class Cluster:
-    """What its nodes have in common."""
+    """The state that the RabbitMQ nodes share: their names, credentials and port mapper."""
 
     def __init__(self, prefix: Path, folder: Path, ports: Iterator[int], guard: Guard, size: int) -> None:
         self.prefix, self.folder, self.ports, self.guard = prefix, folder, ports, guard
@@ -88,7 +88,7 @@ class RabbitMQ:
                 "ERL_FLAGS": ERLANG_FLAGS,
                 **cluster.env,
                 "ERL_CRASH_DUMP_SECONDS": "0",
-                # With this the script execs the VM, so the process that gets signals is the broker.
+                # This makes the start script exec the Erlang VM, so that signals go to the broker and not to a shell.
                 "RABBITMQ_ALLOW_INPUT": "true",
                 "RABBITMQ_NODENAME": name,
                 "RABBITMQ_DIST_PORT": str(next(ports)),
@@ -105,7 +105,7 @@ class RabbitMQ:
         )
 
     def launch(self) -> None:
-        """Begin to boot; `start` waits for the result."""
+        """Start the node without waiting for it. Call `start` to wait until it is ready."""
         self._node.launch()
 
     def start(self) -> None:

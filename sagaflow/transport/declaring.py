@@ -1,4 +1,4 @@
-"""What must exist on the broker for a route, as data: to be declared over AMQP, or written out as definitions."""
+"""Lists the exchanges, queues and bindings that routes need, to declare over AMQP or to export as definitions."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -6,10 +6,17 @@ from typing import NamedTuple
 from sagaflow.transport.topology import Route
 
 DELIVERY_LIMIT = 100
-"""Sagaflow never requeues, so only a lost consumer counts. Workers find a poisonous command long before this."""
+"""How often the broker may redeliver a message before it dead-letters the message.
+
+Sagaflow never requeues, so a message is redelivered only when its consumer is lost. Workers detect a command that
+keeps crashing them long before this limit.
+"""
 BOUNDED_BYTES = 1 << 30
 DEAD_DELIVERY_LIMIT = 2**31 - 1
-"""Looking at a dead letter counts as a delivery. Before RabbitMQ 4.0, -1 does not mean "no limit"."""
+"""The dead-letter queue needs a practically unlimited delivery count, because every read counts as a delivery.
+
+The value is not -1, because that means "no limit" only from RabbitMQ 4.0 on.
+"""
 
 
 class Exchange(NamedTuple):
@@ -29,7 +36,7 @@ class Binding(NamedTuple):
 
 
 def parts(routes: Sequence[Route], dead: Route) -> Iterator[Exchange | Queue | Binding]:
-    """In the order that they can be made. A transient queue is left to its consumer."""
+    """Yield what the routes need, in an order in which it can be declared. Consumers declare transient queues."""
     for route in routes:
         # Only a topic exchange lets permissions say which keys a user may publish.
         yield Exchange(route.exchange, "topic" if route.topic else "direct")
@@ -41,10 +48,11 @@ def parts(routes: Sequence[Route], dead: Route) -> Iterator[Exchange | Queue | B
 
 
 def arguments(route: Route, dead: Route) -> dict[str, str | int]:
-    """These are for good: the broker refuses to declare an existing queue with other arguments."""
+    """Return a queue's arguments. They must never change, because the broker rejects a redeclaration that differs."""
     if route == dead:
         return {"x-queue-type": "quorum", "x-delivery-limit": DEAD_DELIVERY_LIMIT}
-    if route.bounded:  # No dead letters: they would be as unbounded as the queue is meant not to be.
+    # A bounded queue does not dead-letter what it drops, or the dead-letter queue would grow without limit instead.
+    if route.bounded:
         return {"x-queue-type": "quorum", "x-delivery-limit": DELIVERY_LIMIT, "x-max-length-bytes": BOUNDED_BYTES}
     return {
         "x-queue-type": "quorum",

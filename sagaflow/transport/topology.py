@@ -1,7 +1,7 @@
-"""Which exchange, routing key and queue each envelope takes. docs/wire.md lists the names.
+"""Maps each envelope to its exchange, routing key and queue. docs/wire.md lists the names.
 
-Nothing uses the default exchange, so broker permissions can tell who may command a participant and who may
-answer for it.
+Nothing uses the default exchange, so broker permissions can control who may send commands to a participant and who
+may send its replies.
 """
 
 from functools import lru_cache
@@ -28,9 +28,9 @@ class Route(NamedTuple):
     queue: str
     """Empty for an event, which goes to whichever queues are bound to its key."""
     durable: bool = True
-    """If not, the queue lives as long as its consumer's connection, and messages for it may be dropped."""
+    """If False, the queue lasts only as long as its consumer's connection, and messages for it may be dropped."""
     bounded: bool = False
-    """It may never have a consumer, so when it is full its oldest messages are dropped."""
+    """If True, the queue drops its oldest messages when it is full. This is for queues that may have no consumer."""
     topic: bool = False
 
 
@@ -39,7 +39,7 @@ class QueueSpec(NamedTuple):
 
     kind: Literal["do", "undo", "events", "starts", "triggers", "requests", "replies", "hops"]
     owner: str | None
-    """A participant, or None for the orchestrator."""
+    """The name of the participant that consumes the queue, or None if the orchestrator does."""
     subject: str
     """The contract of a step or subscription, or the name of a saga."""
     routes: tuple[Route, ...]
@@ -89,16 +89,19 @@ class Topology:
         return Route(f"{self._prefix}.requests.{saga}", saga, f"{self._prefix}.requests.{saga}")
 
     def markers(self, saga: str, hops: bool = False) -> Route:
-        """Orchestrators' own way into a saga's queue of replies, or of hops."""
+        """Return the route by which orchestrators publish to a saga's reply queue.
+
+        With `hops`, the route leads to the queue in which a choreography's participants report its progress.
+        """
         queue = f"{self._prefix}.{'hops' if hops else 'replies'}.{saga}"
         return Route(f"{self._prefix}.markers", f"hops:{saga}" if hops else saga, queue, bounded=hops)
 
     def starts(self, saga: str) -> Route:
-        """Of a choreographed saga, which its first participant consumes."""
+        """Return the route for the start messages of a choreographed saga, which its first participant consumes."""
         return Route(f"{self._prefix}.starts.{saga}", saga, f"{self._prefix}.starts.{saga}")
 
     def repeats(self, saga: str) -> Route:
-        """A first participant's way to ask the orchestrator about a run whose start has been repeated."""
+        """Return the route by which a choreography's first participant asks the orchestrator about a repeated start."""
         return self.markers(saga, True)._replace(exchange=self.starts(saga).exchange)
 
     def events(self, name: str) -> Route:

@@ -1,4 +1,4 @@
-"""Finding the app that `module:attribute` names."""
+"""Imports the app that a `module:attribute` argument names."""
 
 import difflib
 import importlib

@@ -1,4 +1,4 @@
-"""Command lines for a person to paste."""
+"""Builds the `sagaflow` commands that the output suggests, quoted so that a user can paste them into a shell."""
 
 import shlex
 
@@ -12,7 +12,7 @@ RESULT = "<result as JSON>"
 def command_line(
     connection: ConnectionOptions, name: str, id: str | None = None, *options: str, then: str | None = None
 ) -> str:
-    """It leaves out servers' URLs, which hold passwords."""
+    """Return a `sagaflow` command as shell text. Server URLs are left out, because they contain passwords."""
     if url := connection.sqlite_url():
         options += (f"--database-url={url}",)
     if connection.namespace:
@@ -34,5 +34,5 @@ def move_line(connection: ConnectionOptions, id: str, stop: int, move: Move) -> 
 def _quote(word: str) -> str:
     if printable(word) == word:
         return shlex.quote(word)
-    # Spelt out in bytes, since printing the word itself would replace some of its characters.
+    # The word has characters that would be replaced when it is printed, so write it as shell byte escapes.
     return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode()) + "'"

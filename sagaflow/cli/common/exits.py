@@ -1,4 +1,4 @@
-"""Exit codes, and what is said when a command fails. docs/cli.md lists the codes."""
+"""Turns a command's exception into an error message and an exit code. docs/cli.md lists the codes."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from sagaflow.process.terminal_text import printable_lines
 
 
 def tell(message: str) -> None:
-    """Write to standard error, which leaves standard output to the command's result."""
+    """Write a message to standard error, so that standard output contains only the command's result."""
     from sagaflow.core.protocol.limits import hide_passwords
 
     with suppress(OSError):
@@ -20,7 +20,7 @@ def tell(message: str) -> None:
 
 
 def explain(error: BaseException) -> Exit:
-    """Say what went wrong, and return the code for it. Only a bug gets a traceback."""
+    """Print the error and return its exit code. Only an unexpected exception is printed with a traceback."""
     if isinstance(error, click.exceptions.NoArgsIsHelpError):
         click.echo(error.format_message(), err=True)
         return Exit.INVALID
@@ -33,7 +33,8 @@ def explain(error: BaseException) -> Exit:
         tell("Interrupted. Whatever was already sent still applies.")
         return Exit.INTERRUPTED
     if isinstance(error, BrokenPipeError) and not _users_frames(error):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        # Python flushes standard output again at exit, which would fail on the closed pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         tell("The output is cut short, because its reader closed the pipe.")
         return Exit.CLOSED_PIPE
     if (code := _code_of(error)) is not None:
@@ -67,7 +68,7 @@ def _code_of(error: BaseException) -> Exit | None:
 
 
 def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
-    """The frames from the first of the user's own on, without sagaflow's and the import system's."""
+    """Return the traceback from the first frame in the user's code onwards, without sagaflow and importlib frames."""
     frames: list[traceback.FrameSummary] = []
     walk = traceback.walk_tb(error.__traceback__)
     for (frame, _), summary in zip(walk, traceback.extract_tb(error.__traceback__), strict=False):

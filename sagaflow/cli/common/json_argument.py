@@ -1,4 +1,4 @@
-"""JSON from an argument, a file or standard input."""
+"""Reads JSON from a command-line argument, a file or standard input."""
 
 import json
 import sys
@@ -11,7 +11,7 @@ from sagaflow.core.protocol.payload import Json, check_json
 
 
 def read_json(option: str, argument: str) -> Json:
-    """`argument` is the JSON itself, `@file`, or `-`."""
+    """Parse an option's value, which is the JSON itself, `@file`, or `-` for standard input."""
     try:
         return parse_json(_read(argument) if argument == "-" or argument.startswith("@") else argument, alone=True)
     except OSError as error:
@@ -22,7 +22,11 @@ def read_json(option: str, argument: str) -> Json:
 
 
 def parse_json(text: str, *, alone: bool = False) -> Json:
-    """`alone` says that the text is a whole argument, and not one line of many."""
+    """Parse and validate JSON text.
+
+    `alone` is true if the text is a whole argument, and false if it is one line of a file. It only affects the
+    wording of a syntax error.
+    """
     try:
         text.encode()
         return check_json(json.loads(text, object_pairs_hook=_object, parse_constant=_refuse_constant))
@@ -45,7 +49,8 @@ def parse_json(text: str, *, alone: bool = False) -> Json:
 
 
 def _read(argument: str) -> str:
-    # White space does not count against the payload's limit, so this one only keeps an endless source out.
+    # This limit only prevents reading an endless source. It is higher than the payload limit, which is checked
+    # later and does not count white space.
     with sys.stdin.buffer if argument == "-" else Path(argument[1:]).open("rb") as source:
         data = source.read(MAX_MESSAGE + 1)
     if len(data) > MAX_MESSAGE:

@@ -27,7 +27,7 @@ _NAMESPACE = click.option(
 
 
 def combined(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """The decorators as one, in the order that `--help` lists them."""
+    """Combine several option decorators into one. `--help` lists the options in the order given here."""
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
@@ -60,7 +60,7 @@ def with_connection_options(*, broker: bool = True, log_level: str = "warning") 
 
 
 class Seconds(click.types.FloatParamType):
-    """Unlike click's FloatRange, it refuses "nan" and "inf"."""
+    """A number of seconds. Unlike click's FloatRange, this type rejects "nan" and "inf"."""
 
     name = "seconds"
     LONGEST = 365 * 86400
@@ -76,7 +76,10 @@ class Seconds(click.types.FloatParamType):
 
 
 class Utf8(click.types.StringParamType):
-    """Python passes on an argument that is not UTF-8 as text that no server accepts."""
+    """A string argument that must be valid UTF-8.
+
+    Python decodes invalid bytes in an argument to surrogate characters, which the broker and the database reject.
+    """
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         text: str = super().convert(value, param, ctx)

@@ -1,4 +1,4 @@
-"""Writing results to standard output. Text goes to rich only as `Text`, so none of it is read as markup."""
+"""Writes results to standard output. Strings are passed to rich only as `Text`, so that none is parsed as markup."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ from rich.text import Text
 from sagaflow.process.terminal_text import printable
 
 Piece: TypeAlias = str | tuple[str, str]
-"""Text, or text and its style."""
+"""Part of a line: either plain text, or a pair of text and a rich style."""
 
 
 def line(*pieces: Piece) -> Text:
@@ -22,7 +22,7 @@ def line(*pieces: Piece) -> Text:
 
 
 def columns(rows: Iterable[Sequence[Piece]], indent: str = "") -> list[Text]:
-    """Aligned, and never cut or wrapped, so that an id can be copied and a line can be searched."""
+    """Align the rows in columns. Cells are never cut or wrapped, so that users can copy an id or grep a line."""
     cells = [[line(cell) for cell in row] for row in rows]
     widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
     lines = []
@@ -38,7 +38,8 @@ def columns(rows: Iterable[Sequence[Piece]], indent: str = "") -> list[Text]:
 
 def print_lines(lines: Iterable[Text]) -> None:
     console = Console(soft_wrap=True)
-    with console.capture() as capture:  # On a closed pipe rich exits by itself, with the code of a bug.
+    # Capture the output and write it here, because on a closed pipe rich would exit with 1, the code for a bug.
+    with console.capture() as capture:
         for text in lines:
             console.print(text)
     _write(capture.get())

@@ -1,4 +1,4 @@
-"""The dashboard's command, and the dashboard inside `dev`."""
+"""The `dashboard` command, and the dashboard server that `sagaflow dev` runs in its own process."""
 
 import socket
 import threading
@@ -42,9 +42,8 @@ def dashboard(connection: ConnectionOptions, http: tuple[str, int], **options: A
     from sagaflow.process.backends import database_for_reading
 
     server = _server(connection, http[0], **options)
-    database_for_reading(
-        connection.settings
-    )  # A bad URL ends the command. A server that is down only shows on the pages.
+    # Fail now if the database URL is invalid. An unreachable server is not fatal: the pages report it.
+    database_for_reading(connection.settings)
     try:
         listener = _listen(*http)
     except OSError as error:
@@ -58,7 +57,7 @@ def dashboard(connection: ConnectionOptions, http: tuple[str, int], **options: A
 
 
 def listen_for_dev(port: int) -> socket.socket:
-    """On that port, or on a free one if it is taken."""
+    """Open a loopback socket that listens on `port`, or on a free port if that one is taken."""
     try:
         return _listen(LOOPBACK, port)
     except OSError:
@@ -66,7 +65,11 @@ def listen_for_dev(port: int) -> socket.socket:
 
 
 def serve_for_dev(connection: ConnectionOptions, port: int) -> str:
-    """Return its URL. It has a thread, so it answers while a handler blocks the loop, and ends with the process."""
+    """Start the dashboard in the background and return its URL.
+
+    The dashboard runs on a daemon thread, so it responds even while a handler blocks the main event loop, and it
+    ends with the process.
+    """
     listener = listen_for_dev(port)
     url = _url_of(listener)
 
@@ -79,7 +82,8 @@ def serve_for_dev(connection: ConnectionOptions, port: int) -> str:
         with listener:
             with selectors.DefaultSelector() as selector:
                 selector.register(listener, selectors.EVENT_READ)
-                selector.select()  # The web libraries load at the first visit, so they cost a start nothing.
+                # Wait for the first connection before importing the web libraries, so that `dev` starts sooner.
+                selector.select()
             try:
                 _server(connection, LOOPBACK).run([listener])
             except ConfigurationError as error:

@@ -1,4 +1,4 @@
-"""One orchestrator, worker or dev process, from its start to its exit."""
+"""Runs the event loop of one orchestrator, worker or dev process, from start-up to exit."""
 
 import asyncio
 import gc
@@ -22,9 +22,9 @@ from sagaflow.process.shutdown import Shutdown, exit_within
 from sagaflow.serving import serve
 
 CLOSING = 10.0
-"""How long after the grace period a process may take to close its connections and lifespans."""
+"""Seconds that a process may take, after the grace period, to close its connections and lifespans."""
 EXITING = 2.0
-"""How long the interpreter may then take, for exit hooks and threads."""
+"""Seconds that the interpreter may take, after the event loop ends, to run exit hooks and join threads."""
 
 _RUNS = {"orchestrator": ["sagas"], "worker": ["participants"], "dev": ["sagas", "participants"]}
 
@@ -74,7 +74,8 @@ def run(
                 app, environment, sagas="sagas" in names, participants="participants" in names, grace=grace
             ):
                 ready.set()
-                # Messages make many short-lived objects and few cycles. The default would collect every 700.
+                # Handling messages creates many short-lived objects but few reference cycles, so collect garbage
+                # less often than Python's default of every 700 allocations.
                 gc.freeze()
                 gc.set_threshold(50_000)
                 url = None if dashboard_port is None else dashboard.serve_for_dev(connection, dashboard_port)

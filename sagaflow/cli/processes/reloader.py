@@ -17,7 +17,7 @@ from sagaflow.process.exit_codes import Exit
 from sagaflow.process.shutdown import Shutdown
 
 CLOSING = 3.0
-"""How long after the grace period the old process may hold up the new one."""
+"""Seconds to wait for the old process after its grace period, before it is killed and the new one starts."""
 
 
 class Reloader:
@@ -33,7 +33,7 @@ class Reloader:
         shutdown.on_request, shutdown.on_force = self._stop, self._kill
 
     def run(self) -> int:
-        # The first start comes once the folder is being watched, so that no save falls between the two.
+        # Start the first child only once the folder is being watched, so that no saved change is missed.
         is_due = True
         try:
             for files in _changes(Path.cwd()):
@@ -42,7 +42,7 @@ class Reloader:
                     break
                 if self._child and code is not None:
                     if self._child.news is News.CANNOT_CONNECT:
-                        return code  # No save would mend it.
+                        return code  # The settings or the servers are at fault, so editing the code cannot help.
                     self._end_child()
                     tell("The app is not running. It starts again when a Python file is saved.")
                 if files:
@@ -57,7 +57,7 @@ class Reloader:
         return Exit.OK
 
     def _end_child(self) -> None:
-        """Return only once it has gone, since it holds the SQLite file until then."""
+        """Stop the child and wait until it has exited, because it keeps the SQLite file locked until then."""
         if child := self._child:
             self._welcomed = self._welcomed or child.is_ready
             child.release()
@@ -76,11 +76,12 @@ class Reloader:
 
 
 def _changes(folder: Path) -> Iterator[list[Path]]:
-    """The Python files that have changed, several times a second, even when there are none."""
+    """Yield the list of changed Python files several times a second. The list is empty if nothing has changed."""
     logging.getLogger("watchfiles").setLevel(logging.WARNING)
     is_python = watchfiles.PythonFilter()
     try:
-        # With a filter of its own, `watch` would yield nothing for as long as the database is being written to.
+        # Filter the changes here. If `watch` filtered them, it would not yield at all while the database file is
+        # being written to.
         for changes in watchfiles.watch(
             folder,
             watch_filter=None,
@@ -98,7 +99,11 @@ def _changes(folder: Path) -> Iterator[list[Path]]:
 
 
 def _forget_bytecode(files: Sequence[Path]) -> None:
-    """Python goes by size and whole seconds, so it would miss a quick edit that keeps a file's length."""
+    """Delete the cached bytecode of these files.
+
+    Python validates its cache by the source's size and its modification time in whole seconds, so it would miss a
+    quick edit that leaves the size unchanged.
+    """
     for file in files:
         with suppress(OSError):
             Path(cache_from_source(file.absolute())).unlink()

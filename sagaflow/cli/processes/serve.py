@@ -15,11 +15,12 @@ from sagaflow.cli.common.options import Address, Command, Seconds, combined, wit
 from sagaflow.cli.processes import dashboard
 from sagaflow.process.exit_codes import Exit
 
-# Spelt out, because importing the runtime's would load pydantic for `--help`. A test keeps them equal.
+# These repeat the runtime's defaults, because importing those would load pydantic and slow down `--help`. A test
+# checks that they are equal.
 CONCURRENCY, CONNECTIONS, GRACE = 64, 16, 25
 
 DEV_GRACE = 2
-"""Short, because a person is waiting, and the next start takes up what is cut short."""
+"""The grace period of `dev` is short, because a developer is waiting and the next start resumes interrupted work."""
 
 _processes_option = click.option(
     "--processes",
@@ -168,7 +169,7 @@ def _serve(
     for_child = [role, target, *(f"--{name}={value}" for name, value in options.items())]
     with ExitStack() as stack:
         if http:
-            if reload or processes > 1:  # The children keep their metrics in files, which this process adds up.
+            if reload or processes > 1:  # Child processes write their metrics to files, which this process adds up.
                 os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(
                     TemporaryDirectory(prefix="sagaflow-metrics-")
                 )
@@ -184,7 +185,7 @@ def _serve(
 
             if dashboard_port is None:
                 for_child.append("--no-dashboard")
-            else:  # The port is chosen once, so that an open page outlasts each restart.
+            else:  # Choose the port once, so that an open browser tab still works after a restart.
                 with dashboard.listen_for_dev(dashboard_port) as listener:
                     for_child.append(f"--dashboard-port={listener.getsockname()[1]}")
             return Reloader(for_child, connection.variables(), grace, shutdown).run()

@@ -1,4 +1,4 @@
-"""What `dev` says once it is ready: where its state is, and what to try next."""
+"""The message that `sagaflow dev` prints when it is ready: where its state is stored, and which commands to try."""
 
 import json
 from typing import Any
@@ -12,7 +12,8 @@ from sagaflow.settings import DEFAULT_FILE, Settings, address
 
 def welcome(target: str, app: App, connection: ConnectionOptions, dashboard_url: str | None) -> str:
     settings = connection.settings
-    # Another terminal does not have this one's variables, so the commands spell out all that is safe to show.
+    # Another terminal does not share this one's environment variables, so the suggested commands include every
+    # setting that is safe to print.
     there = ConnectionOptions(
         database_url=settings.database_url, namespace=None if _is_usual(settings) else settings.namespace
     )
@@ -48,7 +49,7 @@ def _is_usual(settings: Settings) -> bool:
 
 
 def _sketch(saga: Saga[Any]) -> str:
-    """The input's required fields, with their values left for the reader."""
+    """Return a JSON template of the required fields of the saga's input, with `...` in place of each value."""
     fields = getattr(saga.input.model, "model_fields", None)
     if fields is None:
         return "<input as JSON>"

@@ -1,4 +1,4 @@
-"""Carrying out an action from the command line: on one run, or on all that match a filter."""
+"""Applies an operator's action, such as retry or cancel, to one run or to every run that matches a filter."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,8 @@ async def act(
     from sagaflow.store.runs import Filter
 
     if id is not None and wanted and verb == "resolve" and wanted == Filter(step=wanted.step):
-        arguments["step"], wanted = wanted.step, None  # Beside an id, --step says which step is in doubt.
+        # When an id is given, --step is not a filter. It names the step to resolve.
+        arguments["step"], wanted = wanted.step, None
     if id is None and wanted:
         if arguments.pop("stop") is not None:
             raise click.UsageError("--stop is for one run. With filters, each run's present stop is used.")

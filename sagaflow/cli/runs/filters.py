@@ -1,4 +1,4 @@
-"""The options that choose runs, for `list` and for the actions."""
+"""The options that select runs, shared by `list` and by actions such as `retry`."""
 
 import functools
 from typing import Any
@@ -7,7 +7,8 @@ import click
 
 from sagaflow.cli.common.options import Command, Utf8, combined, label_option
 
-# Spelt out, because importing the core's enums would load pydantic for `--help`. A test keeps them equal.
+# These repeat the core's enums, because importing those would load pydantic and slow down `--help`. A test checks
+# that they are equal.
 STATUSES = ("pending", "running", "compensating", "stopped", "completed", "compensated", "abandoned")
 REASONS = ("failed", "error", "unknown", "deadline", "compensation_failed", "definition_error")
 _FIELDS = ("saga", "status", "reason", "step", "labels", "started_before", "started_after")
@@ -26,7 +27,7 @@ def _ago(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float
 
 
 def _name(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
-    if name == "":  # From an unset shell variable, it would otherwise widen the choice.
+    if name == "":  # An unset shell variable gives "", which would otherwise match every run.
         raise click.BadParameter("It is empty. Give a name, or leave the option out.")
     return name
 

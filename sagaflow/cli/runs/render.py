@@ -1,4 +1,4 @@
-"""Runs as lines for a person to read, and as JSON."""
+"""Formats runs as terminal text and as JSON."""
 
 import json
 from datetime import UTC, datetime
@@ -84,7 +84,7 @@ def full(run: Detail, connection: ConnectionOptions) -> list[Text]:
 
 
 def outlook(run: Detail, connection: ConnectionOptions) -> list[Text]:
-    """Why the run stands where it does, and what comes next."""
+    """Format the sections that explain the run's status, its effects, what it waits for and what to do next."""
     advice = run.advice
     effects = [("stands", effect) for effect in advice.stands] + [("may stand", effect) for effect in advice.may_stand]
     moves = []

@@ -1,4 +1,4 @@
-"""A person's actions on a run: retry, cancel, settle, resolve, abandon and signal."""
+"""The commands with which an operator acts on a run: retry, cancel, settle, resolve, abandon and signal."""
 
 from typing import Any
 

@@ -99,7 +99,8 @@ async def start(
                     output.print_lines([output.line("Run ", (handle.id, "bold"), f" of {name} is queued")])
                 return Exit.OK
         elif wait and id is None:
-            tell(f'Waiting for run "{handle.id}".')  # After Ctrl-C, nothing else would tell the id.
+            # Print the generated id now, because the user would never see it after pressing Ctrl-C.
+            tell(f'Waiting for run "{handle.id}".')
         run = await (handle.wait(timeout) if wait else handle.status())
     _print(connection, run, as_json)
     if not wait or run.status == "completed":

@@ -1,4 +1,4 @@
-"""`start --from`: one run for each line of a file, in flat memory."""
+"""`start --from`: starts one run for each line of a file. Memory use does not grow with the size of the file."""
 
 import io
 import json
@@ -49,7 +49,7 @@ async def start_all(
 
     with ExitStack() as stack:
         file = stack.enter_context(_open(source))
-        seen = stack.enter_context(closing(sqlite3.connect("")))  # A temporary file.
+        seen = stack.enter_context(closing(sqlite3.connect("")))  # An empty name makes SQLite use a temporary file.
         seen.execute("CREATE TABLE seen (digest text PRIMARY KEY, times integer) WITHOUT ROWID")
         columns = [SpinnerColumn(), *Progress.get_default_columns()[:3], TextColumn("{task.fields[lines]:,} lines")]
         progress = stack.enter_context(
@@ -66,7 +66,8 @@ async def start_all(
                 if is_first and (text := line.strip()):
                     is_first, first_is_array = False, text.startswith("[")
                     if first_is_array and text.endswith(("[", "{", "}", ",")):
-                        raise InvalidInput(_ONE_ARRAY)  # Going on would start its last item, which has no comma.
+                        # Stop here. The array's last item has no trailing comma, so it would parse and start a run.
+                        raise InvalidInput(_ONE_ARRAY)
                 try:
                     if line.strip():
                         value = parse_json(line)
@@ -97,7 +98,8 @@ async def start_all(
         )
     if counts["queued"]:
         tell("No orchestrator answered for the queued ones. Any that it later refuses become dead letters.")
-    if first_is_array and counts["refused"] == counts.total() == 1:  # Only now, since a saga may take a list.
+    # Give this hint only after the single line is refused, because a list can be a saga's valid input.
+    if first_is_array and counts["refused"] == counts.total() == 1:
         tell(_ONE_ARRAY)
     elif counts["refused"]:
         tell("Mend those lines and run the whole file again. No run starts twice.")
@@ -129,7 +131,10 @@ def _field(value: Any, name: str) -> str:
 
 
 def _derive(saga: str, value: Any, seen: sqlite3.Connection) -> str:
-    """From the line's value, and how many equal lines came before, so that editing other lines changes no id."""
+    """Derive a run id from the line's value and the number of equal lines before it.
+
+    The line number is not used, so editing other lines does not change the id.
+    """
     digest = sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
     count = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
     return f"{saga}-{digest}-{seen.execute(count, [digest]).fetchone()[0]}"

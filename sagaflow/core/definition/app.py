@@ -1,4 +1,4 @@
-"""What one process runs, and the checks that need to see all of it."""
+"""The App, which lists the sagas and participants that a process runs, and the checks that span several of them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -22,11 +22,13 @@ def find_saga(definitions: Definitions, origin: Origin) -> Saga[Any] | None:
 
 
 class App:
-    """`sagaflow orchestrator` runs its sagas and their children, and `sagaflow worker` its participants.
+    """The sagas and participants that a process runs.
 
-    A worker needs only the choreographed sagas that it takes part in.
+    `sagaflow orchestrator` runs the app's sagas and their child sagas, and `sagaflow worker` runs its participants.
+    A worker's app needs to list only the choreographed sagas that its participants take part in.
 
-    middleware: `async def around(cmd, ctx, call_next)` wraps every call of a handler. It returns `await call_next()`.
+    middleware: `async def around(cmd, ctx, call_next)` wraps every call of a handler. It must return `await
+    call_next()`.
     """
 
     def __init__(
@@ -71,10 +73,13 @@ class App:
                 self._add(stage.source)
 
     def check(self) -> None:
-        """Called when a process starts, because handlers may be registered after the app is made."""
+        """Check that each step has the handlers that it needs.
+
+        This runs when a process starts, because handlers may be registered after the app is created.
+        """
         for participant in self.participants.values():
             for (contract, role), handler in participant.handlers.items():
-                # A compensation alone, of a step with no result, is for `on_rollback`.
+                # A step that has no result may have a compensation without an action, for use with `on_rollback`.
                 alone = role == "compensation" and handler.step.result.model is None and not self._acts(contract)
                 if (contract, "action") not in participant.handlers and not alone:
                     raise DefinitionError(

@@ -1,4 +1,4 @@
-"""What a handler is told besides its input."""
+"""The `ctx` argument that a handler receives along with its input."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class Context(Generic[State]):
         self.saga = command.saga
         self.step = command.step
         self.attempt = attempt
-        """Counts from 1 in each round."""
+        """The number of this attempt. It starts again from 1 in each round, such as after an operator's retry."""
         self.state = state
         """What the participant's `lifespan` yielded."""
         self._command = command
@@ -49,34 +49,37 @@ class Context(Generic[State]):
 
     @property
     def idempotency_key(self) -> str:
-        """A UUID for outside services. It is the same on every repeat, until the step raises `Failed`."""
+        """A UUID to pass to external services. It stays the same on every retry, until the step raises `Failed`."""
         return idempotency_key(key_of(self._command), self._failed_round)
 
     @property
     def action_key(self) -> str:
-        """In a compensation: the idempotency key under which the action was done."""
+        """The idempotency key that the step's action used. It is available only in a compensation."""
         if self._command.action_key is None:
             raise AttributeError("Only a compensation has ctx.action_key. Use ctx.idempotency_key here.")
         return self._command.action_key
 
     @property
     def correlation_id(self) -> str:
-        """The id of the run that all this follows from, through any children and events."""
+        """The id of the original run that led to this call, directly or through child runs and events."""
         return self._command.correlation_id or self.run_id
 
     @property
     def context(self) -> Mapping[str, str]:
-        """What the caller gave to `start`, such as a tenant or a request id. It is their word, and no authority."""
+        """The values that the caller passed to `start`, such as a tenant or a request id.
+
+        sagaflow does not verify them, so they are no proof of the caller's identity or rights.
+        """
         return MappingProxyType(self._command.context or {})
 
     @property
     def event_id(self) -> str | None:
-        """In a subscriber: the event's id, which is the same on every delivery."""
+        """The id of the event being handled, which is the same on every delivery. None outside a subscriber."""
         return self._command.event.id if self._command.event else None
 
     @property
     def causation_id(self) -> str | None:
-        """In a subscriber: what led to the event."""
+        """The id of whatever caused the event being handled. None outside a subscriber."""
         return self._command.event.causation_id if self._command.event else None
 
     def emit(self, event: object) -> None:
@@ -104,10 +107,10 @@ class Context(Generic[State]):
         return self._log.bind(run_id=self.run_id, step=self.step, attempt=self.attempt)
 
     def heartbeat(self) -> None:
-        """Start the step's deadline afresh. It returns at once, and may be called often, from any thread."""
+        """Restart the step's deadline. This method does not block, and may be called often and from any thread."""
         self._heartbeat()
 
-    if not TYPE_CHECKING:  # A type checker must still refuse it.
+    if not TYPE_CHECKING:  # Hidden from type checkers, so that they still report `ctx.tx` as an error.
 
         @cached_property
         def tx(self) -> None:

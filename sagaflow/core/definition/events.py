@@ -1,4 +1,7 @@
-"""Typed events. Any pydantic model is one: its name is its class's, or its `event_name` class variable."""
+"""Typed events. Any pydantic model can be an event.
+
+The event's name is the model's `event_name` class variable if it has one, and otherwise the name of the class.
+"""
 
 from functools import lru_cache
 from typing import Any

@@ -33,7 +33,7 @@ _Batch: TypeAlias = Callable[[list[In], BatchContext[State, Tx]], Async[Sequence
 
 
 class OwnSessions(Protocol):
-    """Transactions that are the user's own sessions."""
+    """A source of transactions that are the user's own database sessions, as `sqlalchemy(sessions)` returns."""
 
     is_async: bool
 
@@ -90,19 +90,19 @@ class Handler:
     transactional: bool
     fails_on: FailsOn
     batch: int | None = None
-    """The most commands that it takes at once."""
+    """The largest number of commands that a batch handler receives in one call. None for other handlers."""
 
 
 @dataclass(frozen=True)
 class Subscription:
     event: str
     contract: str
-    """Under which its handler is registered, and its inbox records are kept."""
+    """The step name under which the subscriber's handler is registered and its inbox records are stored."""
     policy: StepPolicy
 
 
 class Participant:
-    """One service.
+    """A service that takes part in sagas, with the handlers for its steps.
 
     lifespan: entered when its worker starts. What it yields is `ctx.state`.
     setup: called before that with a transaction, one worker at a time, to create the service's own tables.
@@ -129,7 +129,7 @@ class Participant:
         self.db = db
         self.handlers: dict[tuple[str, HandlerRole], Handler] = {}
         self.subscriptions: dict[str, Subscription] = {}
-        """By contract."""
+        """The participant's event subscriptions, keyed by `Subscription.contract`."""
 
     @property
     def steps(self) -> list[Step[Any, Any]]:
@@ -164,19 +164,21 @@ class Participant:
         return self._decorator(step, "compensation", transactional, fails_on)
 
     def reconcile(self, step: Step[In, Out]) -> _ActionDecorator[In, Out]:
-        """Register `handler(cmd, ctx)`, which finds out what became of `ctx.idempotency_key`.
+        """Register `handler(cmd, ctx)`, which finds out whether the call with `ctx.idempotency_key` took effect.
 
-        It returns the step's result, or makes the key unusable and then raises `Failed`. Any other exception
-        leaves the outcome unknown. So must "not found": a paused worker may be about to use the key.
+        If it did, the handler returns the step's result. If it did not, the handler must make the key unusable and
+        then raise `Failed`. Any other exception leaves the outcome unknown. Finding no record of the key is not
+        enough to raise `Failed`, because a paused worker may be about to use the key.
         """
         decorator: _ActionDecorator[In, Out] = self._decorator(step, "reconcile", False, ())
         return decorator
 
     def batch(self, step: Step[In, Out], *, size: int = 100) -> _BatchDecorator[In, Out]:
-        """Register `handler(cmds, ctx)` as the step's action: one transaction for the commands that are ready.
+        """Register `handler(cmds, ctx)` as the step's action, to handle all waiting commands in one transaction.
 
-        It returns a result, or a `Failed` or `TryAgain`, for each command, and must have written nothing for those
-        that get no result. If it raises, the batch is split until the command at fault is alone.
+        The handler returns a result, a `Failed` or a `TryAgain` for each command. It must write nothing for a
+        command that gets no result. If the handler raises, the batch is split and retried until the command that
+        causes the exception is alone.
         """
         if type(size) is not int or not 0 < size <= MAX_BATCH:
             raise self._error(f"size={size!r} is not a batch size. Give a whole number from 1 to {MAX_BATCH}.")
@@ -199,9 +201,11 @@ class Participant:
     def on(
         self, event: type[Any], *, transactional: bool = False, retry: Retry | None = None, deadline: Duration = 900
     ) -> Any:
-        """Register `handler(event, ctx)`. It has this service's own durable queue, and the inbox of any step.
+        """Register `handler(event, ctx)` as a subscriber to an event.
 
-        An event whose handler raises `Failed`, or uses up its attempts, goes to dead letters.
+        The subscription has its own durable queue, and the inbox filters out duplicate events as it does for a
+        step's commands. If the handler raises `Failed` or uses up its attempts, the event goes to the dead-letter
+        queue.
         """
         name, _ = describe_event(event)
         step = Step(f"{self.name}.on-{name}", event, None, keep="it handles an event")

@@ -83,7 +83,7 @@ _WAS_DONE = STANDS | {
 
 
 class Run(RunData[In], Generic[In, Output]):
-    """A run as the client last heard of it."""
+    """A snapshot of a run, taken when the client received the report. It does not update itself."""
 
     def __init__(self, report: Report, codec: Codec[In], output: Codec[Output]) -> None:
         by_name = {step.name: step for step in report.steps}
@@ -104,18 +104,19 @@ class Run(RunData[In], Generic[In, Output]):
         self.reason = report.reason
         """Why the run is stopped."""
         self.failure = report.failure
-        """What stopped the run, or else what made it roll back."""
+        """The failure that stopped the run or, if there is none, the failure that caused its rollback."""
         self.cancel = report.cancel
-        """What has become of a request to cancel."""
+        """The state of the request to cancel the run, or None if there has been no request."""
         self.labels = report.labels
         self.steps = report.steps
         self.flags = report.flags
-        """Late replies that contradict what the run acted on. Each needs a person's eye."""
+        """Warnings about late replies that contradict an outcome that the run acted on. An operator should check each.
+        """
         self.stops = report.stops
 
     @property
     def output(self) -> Output:
-        """What the saga's `returns` function gave."""
+        """The value that the saga's `returns` function returned."""
         if self.status is not Status.COMPLETED:
             raise NotFound(f'Run "{self.id}" is {self.status}, so it has no output. Check run.status first.')
         codec, data = self._output

@@ -1,4 +1,4 @@
-"""The contract between a saga and a participant, and how hard to try it."""
+"""Steps and signals: the typed contracts between a saga and the services that it works with."""
 
 import copy
 from typing import Any, Generic, Self, TypeVar, overload
@@ -14,8 +14,8 @@ Out = TypeVar("Out")
 class Step(Generic[In, Out]):
     """One local transaction of one participant, named "<participant>.<step>".
 
-    A step that has no compensation says why: `keep` if a rollback may pass over it, `irreversible` if no
-    rollback may start once it is done.
+    A step that has no compensation must give the reason in one of two options. Use `keep` if a rollback may leave
+    the step's effect in place, and `irreversible` if no rollback may start once the step is done.
     """
 
     @overload
@@ -57,9 +57,9 @@ class Step(Generic[In, Out]):
         self.participant = check_name("participant", participant, PARTICIPANT)
         check_name("step", own)
         self.contract = name
-        """The name that the participant knows."""
+        """The name under which the participant registers the step's handlers."""
         self.name = name
-        """The name within a saga: the contract, unless `named` gave another."""
+        """The step's name within a saga. It equals `contract`, unless `named` has changed it."""
         self.keep = check_reason(name, "keep", keep)
         self.irreversible = check_reason(name, "irreversible", irreversible)
         if keep and irreversible:

@@ -1,4 +1,4 @@
-"""What an event becomes: a command for a subscriber's inbox, or the start of a run."""
+"""Converts an event into a command for a subscriber, or into the start of a run that the event triggers."""
 
 from dataclasses import replace
 from typing import Any
@@ -35,7 +35,10 @@ def command_for(subscription: Subscription, event: Event) -> Command:
 
 
 def start_for(saga: Saga[Any], event: Event) -> Start | None:
-    """Every delivery of one event gives the same run id. It raises whatever the user's functions raise."""
+    """Return the start message that the event triggers, or None if the trigger's `when` rejects the event.
+
+    Every delivery of the same event gives the same run id. Exceptions from the user's functions propagate.
+    """
     trigger = saga.triggers[event.name]
     value = trigger.codec.decode(event.data)
     if trigger.when and not trigger.when(value):

@@ -1,4 +1,4 @@
-"""An app's versions beside the runs that have not ended."""
+"""Compares the saga versions that an app defines with the versions that unfinished runs use."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from sagaflow.core.protocol.plan import Kind
 
 
 class Live(NamedTuple):
-    """The runs of one version, with one step list, that have not ended."""
+    """The number of unfinished runs that share a saga version and a list of steps, which `shape` identifies."""
 
     saga: str
     version: int
@@ -43,7 +43,7 @@ class Version:
 
 
 def compare(app: App, live: Iterable[Live]) -> list[Version]:
-    """One line for each version that the app has, or that a live run of one of its sagas needs."""
+    """Return an entry for each version that the app defines, or that an unfinished run of one of its sagas needs."""
     steps = [step for saga in app.all_sagas() for step in saga.plan.steps]
     children = {(step.contract, step.version) for step in steps if step.kind is Kind.CHILD}
     found = {(saga.name, saga.version): Version(saga.name, saga.version, 0, "unused") for saga in app.all_sagas()}

@@ -10,7 +10,7 @@ class SagaflowError(Exception):
 
 
 class DefinitionError(SagaflowError):
-    """A step, saga, participant or app cannot keep the promises as it is written."""
+    """A step, saga, participant or app is defined in a way that sagaflow cannot run safely."""
 
 
 class ConfigurationError(SagaflowError):
@@ -44,8 +44,8 @@ class WaitTimeout(SagaflowError, TimeoutError):
 class Failed(Exception):
     """Raised by a handler: the step definitely did not happen, and trying again will not help.
 
-    Pass `certain=True` when the outside service gave this answer for the idempotency key, so that it also
-    speaks for earlier attempts that ended in doubt.
+    Pass `certain=True` if the external service reported this failure for the idempotency key. The failure then also
+    covers earlier attempts whose outcome is unknown.
     """
 
     def __init__(self, message: str = "", *, code: str = "failed", certain: bool = False) -> None:
@@ -65,7 +65,7 @@ class TryAgain(Exception):
 
 
 def summarise(error: ValidationError) -> str:
-    """One line on the first few faults. It leaves out the values, which may be private or huge."""
+    """Summarise the first few validation errors in one line, without the values, which may be private or huge."""
     if error.error_count() > 10_000:  # Listing them would take seconds.
         return f"it has {error.error_count():,} faults"
     faults = error.errors(include_url=False, include_input=False, include_context=False)

@@ -1,10 +1,10 @@
-"""Idempotency keys. They are derived, so that every worker, and every attempt, arrives at the same one."""
+"""Idempotency keys. They are computed from the run and the step, so every worker and attempt gets the same key."""
 
 from hashlib import sha256
 
 
 def record_key(uid: str, step: str, direction: str) -> str:
-    """Names the one inbox record of a run, step and direction."""
+    """Return the key of the inbox record for one run, step and direction (do or undo)."""
     return f"{uid}/{step}/{direction}"
 
 
@@ -15,5 +15,9 @@ def idempotency_key(record: str, failed_round: int) -> str:
 
 
 def child_id(parent_id: str, uid: str, step: str, failed_round: int) -> str:
-    """Readable, and as unique as an idempotency key: a child that has rolled back is followed by a new one."""
+    """Return a readable id for a child run.
+
+    The id ends with part of the step's idempotency key, so retrying a step whose child has rolled back starts a new
+    child run.
+    """
     return f"{parent_id[:100]}/{step[:80]}/{idempotency_key(record_key(uid, step, 'do'), failed_round)[-12:]}"

@@ -63,13 +63,13 @@ def hide_passwords(text: str) -> str:
 
 
 def clip(text: str) -> str:
-    """Make any text fit to send and store."""
+    """Make text safe to send and store: hide URL passwords, escape invalid characters and cut it to `MAX_TEXT`."""
     text = hide_passwords(text[: 2 * MAX_TEXT]).encode(errors="backslashreplace").decode()
     return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 6] + " [cut]"
 
 
 def describe(error: BaseException, *, named: bool = True) -> str:
-    """An exception as text that is fit to send and store."""
+    """Describe an exception in text that is safe to send and store."""
     try:
         text = summarise(error) if isinstance(error, ValidationError) else str(error)
     except Exception:

@@ -1,4 +1,4 @@
-"""Users' values to and from JSON. A value arrives equal to what was sent, or is refused before sending."""
+"""Converts users' values to and from JSON. A value that would not decode to an equal value is rejected."""
 
 import math
 from typing import Annotated, Any, Generic, TypeAlias, TypeVar, cast
@@ -15,7 +15,7 @@ Json: TypeAlias = Any
 
 
 def check_json(value: Json, depth: int = 0) -> Json:
-    """Refuse what JSON parsers let through but could not be stored and read back."""
+    """Reject values that JSON parsers accept but that cannot be stored and read back: deep nesting, NaN, infinity."""
     kind = type(value)
     if kind is dict or kind is list:
         if depth >= MAX_NESTING:
@@ -32,7 +32,7 @@ Payload: TypeAlias = Annotated[Any, AfterValidator(check_json)]
 
 
 class Codec(Generic[T]):
-    """Carries the values of one model. `what` names them in errors."""
+    """Encodes and decodes the values of one model. `what` describes the value in error messages."""
 
     def __init__(self, model: type[T] | None, what: str) -> None:
         self.model = model
@@ -80,7 +80,7 @@ class Codec(Generic[T]):
             raise InvalidInput(scrub(str(self._misfit(error)), data, self.secrets)) from None
 
     def normalise(self, data: Json) -> Json:
-        """JSON from outside, with its defaults filled in once so that every reader sees the same value."""
+        """Validate external JSON and fill in its defaults once, so that every later reader sees the same value."""
         return self.encode(self.decode(data))
 
     def _parse(self, text: bytes) -> T:

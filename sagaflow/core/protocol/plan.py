@@ -1,4 +1,7 @@
-"""The part of a definition that is data. A run stores its plan, and finishes on it."""
+"""The plan, which is the part of a saga's definition that is plain data.
+
+Each run stores its plan and follows that copy until it ends.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -22,7 +25,7 @@ class Kind(StrEnum):
 
 
 LOCAL = frozenset({Kind.WAIT, Kind.SLEEP})
-"""These send nothing, and have no effect to undo."""
+"""The kinds of step that send no command to a participant, and so have no effect to undo."""
 
 
 @dataclass(frozen=True, init=False)
@@ -55,13 +58,13 @@ class Retry:
         vars(self).update(attempts=attempts, delay=first, backoff=float(backoff), max_delay=most)
 
     def wait(self, attempt: int, luck: float) -> float:
-        """Seconds between this attempt and the next. `luck`, from 0 to 1, moves it by up to a fifth."""
+        """Return the seconds until the next attempt. `luck`, from 0 to 1, sets the jitter, from -20% to +20%."""
         return min(self.delay * self.backoff ** min(attempt - 1, 100), self.max_delay) * (0.8 + 0.4 * luck)
 
 
 @dataclass(frozen=True)
 class StepPolicy:
-    """How long a command may stay silent, and how often its handler may raise."""
+    """How long a command may go without a reply, and how its handler is retried when it raises."""
 
     deadline: float
     retry: Retry
@@ -71,10 +74,10 @@ class StepPolicy:
 class PlannedStep:
     name: str
     contract: str
-    """Of the step; or the name of the child saga or the signal."""
+    """The step's contract name, or the name of the child saga or the signal."""
     do: StepPolicy
     undo: StepPolicy | None = None
-    """None: as for `do`."""
+    """The policy for the compensation. If it is None, the policy in `do` applies."""
     keep: str | None = None
     irreversible: str | None = None
     kind: Kind = Kind.STEP
@@ -82,11 +85,11 @@ class PlannedStep:
     fan_out: int | None = None
     """For `each`: how many items may be in flight at once."""
     on_failure: Literal["compensate", "stop", "continue"] | None = None
-    """None: the saga's."""
+    """What happens when this step fails. If it is None, the saga's `on_failure` applies."""
     timeout: float | None = None
-    """Of a wait."""
+    """For a step that waits for a signal, the longest wait in seconds."""
     version: int | None = None
-    """Of a child saga."""
+    """For a step that runs a child saga, the version of that saga."""
 
     def policy(self, *, undo: bool) -> StepPolicy:
         return self.undo if undo and self.undo else self.do
@@ -97,7 +100,7 @@ class PlannedStep:
 
 @dataclass(frozen=True)
 class Plan:
-    """It has no steps while its run waits for an orchestrator that has the version."""
+    """A saga's steps and policies. `steps` is empty while the run waits for an orchestrator that has its version."""
 
     steps: tuple[PlannedStep, ...] = ()
     on_failure: Literal["compensate", "stop"] = "compensate"
@@ -118,7 +121,10 @@ class Plan:
 
     @cached_property
     def groups(self) -> dict[int, tuple[PlannedStep, ...]]:
-        """The steps that run together, by the position of the first."""
+        """The groups of steps that run in parallel, keyed by the index of each group's first step.
+
+        A step that runs alone is a group of one.
+        """
         groups, position = {}, 0
         for _, neighbours in groupby(self.steps, lambda step: step.parallel or (step.name,)):
             group = groups[position] = tuple(neighbours)
@@ -127,6 +133,6 @@ class Plan:
 
     @cached_property
     def shape(self) -> str:
-        """Changes with the step list, and not with deadlines, retries or policies."""
+        """A hash of the list of steps. Deadlines, retries and failure policies do not affect it."""
         steps = [(s.name, s.contract, s.kind.value, s.parallel, bool(s.fan_out), s.version) for s in self.steps]
         return sha256(repr(steps).encode()).hexdigest()[:12] if steps else ""

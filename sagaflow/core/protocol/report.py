@@ -14,9 +14,9 @@ class StepStatus(StrEnum):
     SKIPPED = "skipped"
     WAITING = "waiting"
     PASSED = "passed"
-    """A wait or a sleep that is over."""
+    """The step is a wait or a sleep, and it is over."""
     ARMED = "armed"
-    """An `on_rollback` that a rollback would now call."""
+    """The step is an `on_rollback` that the run has reached, so a rollback would call it."""
     SENT = "sent"
     DONE = "done"
     FAILED = "failed"
@@ -58,7 +58,7 @@ class Report:
     input: Json = None
     output: Json = None
     trimmed: bool = False
-    """The results are left out, because together they are too large for one message."""
+    """True if the results are left out, because together they are too large for one message."""
 
 
 def report(run: RunState) -> Report:

@@ -1,6 +1,7 @@
-"""Fields typed as pydantic secrets. They travel and are stored as they are, and are masked wherever they are shown.
+"""Handles fields with a pydantic secret type. They are sent and stored in clear text, and masked when displayed.
 
-What shows a run has no models, so it goes by name: a plan lists the names of the secret fields in all its models.
+The CLI and the dashboard do not have the user's models, so they mask fields by name. For that purpose, a plan lists
+the names of the secret fields in all its models.
 """
 
 import dataclasses
@@ -13,12 +14,15 @@ from pydantic_core import to_jsonable_python
 
 MASK = "**********"
 WHOLE = ""
-"""Stands among the names for a value that is secret without being in a field."""
+"""A special entry in a list of secret field names. It means that the whole value is secret."""
 _SECRETS = (Secret, SecretStr, SecretBytes)
 
 
 def secret_names(model: Any, names: tuple[str, ...] = (WHOLE,), seen: set[Any] | None = None) -> frozenset[str]:
-    """`names` are those of the field that `model` is, or is part of, the type of."""
+    """Return the names of all the secret fields in `model`, at any depth.
+
+    In a recursive call, `names` holds the name and alias of the field whose type contains `model`.
+    """
     kind = get_origin(model) or model
     if isinstance(kind, type) and issubclass(kind, _SECRETS):
         return frozenset(names)
@@ -38,7 +42,9 @@ def _fields(kind: Any, names: tuple[str, ...]) -> list[tuple[tuple[str, ...], An
             for name, field in kind.model_fields.items()
         ]
     if isinstance(kind, type) and (dataclasses.is_dataclass(kind) or issubclass(kind, dict | tuple)):
-        with suppress(NameError):  # Then its secrets are not found, and a value that has one is refused.
+        # If the type hints cannot be resolved, the type's secrets are not found. `Codec.encode` then rejects any
+        # value that contains one.
+        with suppress(NameError):
             return [
                 (names if issubclass(kind, tuple) else (name,), hint) for name, hint in get_type_hints(kind).items()
             ]
@@ -46,7 +52,7 @@ def _fields(kind: Any, names: tuple[str, ...]) -> list[tuple[tuple[str, ...], An
 
 
 def reveal(data: Any, dumped: Any) -> Any:
-    """Put the secrets of a Python-mode dump in the places where the JSON-mode dump has masked them."""
+    """Replace the masked secrets in `data`, a JSON-mode dump, with their values from `dumped`, a Python-mode dump."""
     if isinstance(dumped, _SECRETS):
         return to_jsonable_python(dumped.get_secret_value())
     if isinstance(data, dict) and isinstance(dumped, dict) and len(data) == len(dumped):
@@ -67,7 +73,7 @@ def mask(data: Any, names: Collection[str] | None) -> Any:
 
 
 def scrub(text: str, data: Any, names: Collection[str]) -> str:
-    """Mask the secrets of that data where a handler has put them into text, such as an exception's."""
+    """Mask every secret value from `data` that appears in `text`, such as in the message of a handler's exception."""
     for secret in sorted(_values(data, names, WHOLE in names), key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text

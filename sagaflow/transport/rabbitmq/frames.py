@@ -1,7 +1,8 @@
-"""Surviving a message whose properties the AMQP library cannot decode.
+"""Keeps the connection alive when a message has properties that the AMQP library cannot decode.
 
-The library would drop the whole connection, again after every reconnection, and each time every other message
-that it held would come one delivery nearer to dead letters. So such properties are replaced as they are read.
+The library would close the whole connection, and do so again after every reconnection. Each time, every other
+unacknowledged message would come one redelivery closer to being dead-lettered. To prevent that, this module
+replaces undecodable properties before the library reads them.
 """
 
 import asyncio
@@ -14,7 +15,7 @@ from pamqp.header import ContentHeader
 from yarl import URL
 
 UNREADABLE = "sagaflow-unreadable"
-"""The only header of such a message. It says what was wrong."""
+"""The header that replaces a message's undecodable properties. Its value describes the decoding error."""
 
 
 class TolerantTransport(TransportFactory):
@@ -25,7 +26,7 @@ class TolerantTransport(TransportFactory):
 
 
 class _Reader:
-    """The part of a StreamReader that the library uses. It reads no further than the end of a frame."""
+    """Implements the StreamReader methods that the library uses. A read never goes past the end of a frame."""
 
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader

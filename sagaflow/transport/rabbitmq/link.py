@@ -1,7 +1,7 @@
-"""One AMQP connection that is made again when it breaks, over any of several URLs.
+"""One AMQP connection that reconnects when it breaks, trying each of several URLs.
 
-aio-pika's robust connection knows one host, waits a fixed five seconds, and can stop restoring a channel
-without a word. So connections here are plain, and each user of a link restores its own channel.
+aio-pika's robust connection supports only one host, waits a fixed five seconds, and can silently stop restoring a
+channel. This module therefore uses plain connections, and each user of a link restores its own channel.
 """
 
 import asyncio
@@ -25,7 +25,10 @@ T = TypeVar("T")
 CONNECT_TIMEOUT = 5
 PATIENCE = (2, 4, 8, 16, 32)
 HEARTBEAT = 7
-"""The library gives up on a silent broker after 3 x (7 + 1) s, which it checks every 3 s."""
+"""The heartbeat interval in seconds.
+
+The library closes the connection after 3 x (7 + 1) s without data from the broker, and checks for that every 3 s.
+"""
 
 
 class Link:
@@ -40,8 +43,8 @@ class Link:
         connection = await self.connect()
         assert connection.transport
         raw = connection.transport.connection
-        # The library would reuse a number before the broker has let go of it, or count past the broker's limit.
-        # Either costs the whole connection.
+        # Choose the channel number here. The library could reuse a number before the broker has released it, or
+        # exceed the broker's limit, and either mistake makes the broker close the whole connection.
         most = raw.connection_tune.channel_max or 65535
         numbers = (1 + turn % most for turn in islice(self._turns, most))
         with self.faults():
@@ -70,7 +73,10 @@ class Link:
             )
 
     async def insist(self, request: Callable[[], Awaitable[T]]) -> T:
-        """Ask again, with more patience each time. During an election, a request can hang for a minute."""
+        """Send the request, and repeat it with a longer timeout each time that it times out.
+
+        While a queue elects a new leader, a single request can hang for a minute.
+        """
         for patience in PATIENCE:
             await self.connect()
             with suppress(TimeoutError):
@@ -92,7 +98,9 @@ class Link:
                 try:
                     await connection.connect()
                 except BaseException:
-                    await connection.close()  # Or its finaliser would try to close it, from any thread.
+                    # Close the connection now, or its finaliser would try to close it later from an arbitrary
+                    # thread.
+                    await connection.close()
                     raise
                 return connection
 
@@ -103,7 +111,10 @@ class Link:
 
     @contextmanager
     def faults(self) -> Iterator[None]:
-        """The library reports a lost connection in many ways, among them by cancelling its caller."""
+        """Convert the AMQP library's errors to `Unavailable`.
+
+        The library reports a lost connection in many ways, including by raising CancelledError in its caller.
+        """
         try:
             yield
         except (exceptions.AMQPError, OSError, EOFError, RuntimeError, ValueError, asyncio.CancelledError) as error:
@@ -114,7 +125,7 @@ class Link:
 
 
 async def quietly(goodbye: Awaitable[object], timeout: float = 2) -> None:
-    """Close something, waiting only briefly: a frozen or blocked connection never answers."""
+    """Await a close operation briefly and ignore its errors, because a frozen or blocked connection never answers."""
     task = asyncio.ensure_future(goodbye)
     task.add_done_callback(observe)
     await asyncio.wait([task], timeout=timeout)
