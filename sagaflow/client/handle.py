@@ -47,22 +47,22 @@ class Handle(Generic[In, Output]):
         self._codec: Codec[In] = _ANY_JSON if isinstance(saga, str) else saga.input
         self._output: Codec[Output] = _ANY_JSON if isinstance(saga, str) else saga.result
         self._by_name = isinstance(saga, str)
-        self._may_be_chained = not isinstance(saga, str) and bool(saga.plan.choreographed)
+        self._may_be_choreographed = not isinstance(saga, str) and bool(saga.plan.choreographed)
         self._rpc = rpc
         self._start: PendingRequest | None = None
 
     @property
-    def _is_chained(self) -> bool:
+    def _is_choreographed(self) -> bool:
         message = self._start and self._start.message
         return isinstance(message, Start) and message.choreographed
 
     @property
-    def _answered(self) -> Report | None:
+    def _start_report(self) -> Report | None:
         return self._start.answer.run if self._start and self._start.answer else None
 
     @property
     def _recorder(self) -> str:
-        who = "its first participant" if self._is_chained else "any orchestrator"
+        who = "its first participant" if self._is_choreographed else "any orchestrator"
         if self._start and isinstance(self._start.message, Start) and self._start.message.probe:
             return f"{who} (its transaction has not committed, or nothing relays that database)"
         return who
@@ -80,13 +80,13 @@ class Handle(Generic[In, Output]):
     async def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
         """Wait until the run has ended or stopped. A timeout raises `WaitTimeout` and does not affect the run."""
         limit = None if timeout is None else seconds("The timeout", timeout, zero=True)
-        start, heard = self._start, self._answered
+        start, start_report = self._start, self._start_report
         # The start request is answered when the run first ends or stops. An answer that says "stopped" may be out
         # of date, because the run can have been resumed since.
-        if start and (heard is None or heard.status in FINAL):
+        if start and (start_report is None or start_report.status in FINAL):
             report = await self._rpc.report(start, limit)
-        elif heard and self._is_chained and not await self._has_record(limit):
-            report = heard  # Only an orchestrator can resume the run, and none has a record of it.
+        elif start_report and self._is_choreographed and not await self._has_record(limit):
+            report = start_report  # Only an orchestrator can resume the run, and none has a record of it.
         else:
             report = await self._once_recorded(partial(self._watch, limit), limit, "query", wait=True)
         if report:
@@ -106,7 +106,7 @@ class Handle(Generic[In, Output]):
 
     async def status(self, timeout: Duration = ANSWER_TIMEOUT) -> Run[In, Output]:
         """Return the run's current state, as an orchestrator has recorded it."""
-        if (report := self._answered) and report.status in FINAL and self._is_chained:
+        if (report := self._start_report) and report.status in FINAL and self._is_choreographed:
             # Use the final report, because the orchestrator's record of a choreographed run may be late or missing.
             return Run(report, self._codec, self._output)
         return await self._ask(timeout, "query")
@@ -191,7 +191,7 @@ class Handle(Generic[In, Output]):
                 return await ask(pending)
             except (NotFound, Refused):
                 error = pending.answer and pending.answer.error
-                lag = limit if self._start else min(limit, RECORD_LAG) * self._may_be_chained
+                lag = limit if self._start else min(limit, RECORD_LAG) * self._may_be_choreographed
                 if time.monotonic() - began >= {"behind": limit, "not_found": lag}.get(error or "", 0):
                     raise
                 await asyncio.sleep(0.02)
@@ -199,7 +199,7 @@ class Handle(Generic[In, Output]):
     async def _prepare(self, kind: str, **fields: Any) -> PendingRequest:
         pending = self._rpc.prepare(kind, saga=self.saga, id=self.id, **fields)
         if self._by_name:
-            self._may_be_chained = await self._rpc.check_saga(self.saga)
+            self._may_be_choreographed = await self._rpc.check_saga(self.saga)
         return pending
 
     def __repr__(self) -> str:

@@ -24,7 +24,7 @@ In = TypeVar("In")
 Output = TypeVar("Output", default=Any)
 
 
-class _Engine:
+class _ClientThread:
     """An async client and the thread that runs its event loop. It works only in the process that created it."""
 
     def __init__(self, client: Client) -> None:
@@ -34,12 +34,12 @@ class _Engine:
         self._closed = asyncio.Event()
         loop: Future[asyncio.AbstractEventLoop] = Future()
         self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._live(loop)), name="sagaflow-client", daemon=True
+            target=lambda: asyncio.run(self._run_until_closed(loop)), name="sagaflow-client", daemon=True
         )
         self._thread.start()
         self._loop = loop.result()
 
-    async def _live(self, loop: Future[asyncio.AbstractEventLoop]) -> None:
+    async def _run_until_closed(self, loop: Future[asyncio.AbstractEventLoop]) -> None:
         loop.set_result(asyncio.get_running_loop())
         await self._closed.wait()
         await self.client.__aexit__()
@@ -81,7 +81,7 @@ class SyncClient:
         # Both dicts are keyed by process id. A forked child leaves the inherited entries untouched, because closing
         # them would close the parent's connections.
         self._locks: dict[int, threading.Lock] = {}
-        self._engines: dict[int, _Engine] = {}
+        self._client_threads: dict[int, _ClientThread] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -90,16 +90,16 @@ class SyncClient:
         self.close()
 
     def close(self) -> None:
-        if engine := self._engines.pop(os.getpid(), None):
-            engine.close()
+        if client_thread := self._client_threads.pop(os.getpid(), None):
+            client_thread.close()
 
-    def _engine(self) -> _Engine:
+    def _client_thread(self) -> _ClientThread:
         pid, settings = os.getpid(), self._settings
         with self._locks.setdefault(pid, threading.Lock()):
-            if pid not in self._engines:
+            if pid not in self._client_threads:
                 client = Client(settings.broker_url, database_url=settings.database_url, namespace=settings.namespace)
-                self._engines[pid] = _Engine(client)
-            return self._engines[pid]
+                self._client_threads[pid] = _ClientThread(client)
+            return self._client_threads[pid]
 
     def start(
         self,
@@ -112,15 +112,15 @@ class SyncClient:
         tx: Any = None,
     ) -> "SyncHandle[In, Output]":
         """The blocking form of `Client.start`. With `tx`, it writes on the calling thread and needs no broker."""
-        engine = self._engine()
+        client_thread = self._client_thread()
         if tx is None:
-            handle = engine.call(lambda client: client.start(saga, input, id=id, labels=labels, context=context))
+            handle = client_thread.call(lambda client: client.start(saga, input, id=id, labels=labels, context=context))
         else:
-            handle, insertion = engine.client._start_in(tx, saga, input, id, labels, context)
+            handle, insertion = client_thread.client._start_in(tx, saga, input, id, labels, context)
             if insertion:
                 insertion.close()
                 raise InvalidInput(f"tx= is a {type(tx).__name__}, which is async. Use Client with it.")
-        return SyncHandle(self, engine, saga, handle)
+        return SyncHandle(self, client_thread, saga, handle)
 
     def start_many(
         self,
@@ -132,24 +132,26 @@ class SyncClient:
         context: Mapping[str, str] | None = None,
     ) -> "list[SyncHandle[In, Output]]":
         # Read the inputs on the calling thread, because an ORM's iterator may not be used from another.
-        engine, given = self._engine(), list(inputs)
-        handles = engine.call(lambda client: client.start_many(saga, given, id=id, labels=labels, context=context))
-        return [SyncHandle(self, engine, saga, handle) for handle in handles]
+        client_thread, given = self._client_thread(), list(inputs)
+        handles = client_thread.call(
+            lambda client: client.start_many(saga, given, id=id, labels=labels, context=context)
+        )
+        return [SyncHandle(self, client_thread, saga, handle) for handle in handles]
 
     def handle(self, saga: Saga[In, Output] | str, id: str) -> "SyncHandle[In, Output]":
-        engine = self._engine()
-        return SyncHandle(self, engine, saga, engine.client.handle(saga, id))
+        client_thread = self._client_thread()
+        return SyncHandle(self, client_thread, saga, client_thread.client.handle(saga, id))
 
 
 class SyncHandle(Generic[In, Output]):
     """The blocking form of `Handle`. Each method takes the same options as the `Handle` method of that name."""
 
     def __init__(
-        self, client: SyncClient, engine: _Engine, saga: Saga[In, Output] | str, handle: Handle[In, Output]
+        self, client: SyncClient, client_thread: _ClientThread, saga: Saga[In, Output] | str, handle: Handle[In, Output]
     ) -> None:
         self.id = handle.id
         self.saga = handle.saga
-        self._client, self._engine, self._saga, self._handle = client, engine, saga, handle
+        self._client, self._client_thread, self._saga, self._handle = client, client_thread, saga, handle
 
     @property
     def recorded(self) -> bool:
@@ -157,9 +159,9 @@ class SyncHandle(Generic[In, Output]):
 
     def _call(self, work: Callable[[Handle[In, Output]], Awaitable[T]]) -> T:
         # This handle was created before a fork, so bind it to this process's client.
-        if (engine := self._client._engine()) is not self._engine:
-            self._engine, self._handle = engine, engine.client.handle(self._saga, self.id)
-        return engine.call(lambda _: work(self._handle))
+        if (client_thread := self._client._client_thread()) is not self._client_thread:
+            self._client_thread, self._handle = client_thread, client_thread.client.handle(self._saga, self.id)
+        return client_thread.call(lambda _: work(self._handle))
 
     def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
         return self._call(lambda handle: handle.wait(timeout))

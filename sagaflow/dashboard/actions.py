@@ -18,7 +18,7 @@ from sagaflow.ops import bulk, dead_letters
 from sagaflow.ops.repair import repair
 from sagaflow.store.runs import Filter
 
-BULK_PATIENCE = 3.0
+BULK_WAIT_SECONDS = 3.0
 """Seconds to wait for a bulk retry. The browser is then sent to the audit trail while the retry continues."""
 
 
@@ -81,7 +81,7 @@ async def retry(visit: Visit) -> Response:
         async with await visit.backend.client() as client:
             await bulk.apply(console, client, Verb.RETRY, wanted, targets, by=visit.operator, why=form.get("why"))
 
-    finished, _ = await asyncio.wait([visit.backend.spawn(work())], timeout=BULK_PATIENCE)
+    finished, _ = await asyncio.wait([visit.backend.spawn(work())], timeout=BULK_WAIT_SECONDS)
     for task in finished:
         task.result()
     return visit.redirect("/audit")
@@ -96,7 +96,7 @@ async def clear_letter(visit: Visit) -> Response:
     id, verb = form.get("id"), form.get("verb")
     if not id or verb not in ("replay", "discard"):
         raise InvalidInput("The request names no dead letter, or neither replay nor discard. Use the page's forms.")
-    async with visit.backend.letters_turn:
+    async with visit.backend.dead_letters_lock:
         cleared = await dead_letters.clear(
             console,
             lambda letter: letter.id == id,

@@ -33,7 +33,7 @@ _ROUTES: list[tuple[str, str, _Page]] = [
     ("GET", "/audit", pages.audit),
 ]
 _STATIC = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_FAULTS: dict[type[SagaflowError], tuple[int, str]] = {
+_ERROR_RESPONSES: dict[type[SagaflowError], tuple[int, str]] = {
     NotFound: (404, "Not found"),
     InvalidInput: (400, "That cannot be used"),
     Refused: (409, "Refused"),
@@ -98,16 +98,18 @@ async def _answer(page: _Page, visit: Visit) -> Response:
     try:
         return await page(visit)
     except SagaflowError as error:
-        known = (fault for kind, fault in _FAULTS.items() if isinstance(error, kind))
+        known = (fault for kind, fault in _ERROR_RESPONSES.items() if isinstance(error, kind))
         code, title = next(known, (503, "Unavailable"))
         is_action = visit.request.method == "POST"
         id = visit.request.query_params.get("id") if is_action else None
         back = visit.url("/run", id=id) if id else visit.url("/")
-        may_pass = code in (404, 503) and not is_action
-        return visit.render("fault", code, title=title, message=str(error), back=back, may_pass=may_pass)
+        may_be_temporary = code in (404, 503) and not is_action
+        return visit.render(
+            "fault", code, title=title, message=str(error), back=back, may_be_temporary=may_be_temporary
+        )
     finally:
         if visit.request.method == "POST":
-            visit.backend.forget()
+            visit.backend.clear_cache()
 
 
 def _file(name: str, kind: str) -> _Page:

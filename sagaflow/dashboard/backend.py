@@ -17,8 +17,8 @@ from sagaflow.settings import Settings
 T = TypeVar("T")
 
 FRESH_FOR = 3.0
-BROKER_PATIENCE = 1.5
-QUEUES_USABLE_FOR = 15.0
+BROKER_TIMEOUT = 1.5
+QUEUES_MAX_AGE = 15.0
 """Seconds for which the last queue statistics may be shown when the broker is slow, as it is with many queues."""
 
 
@@ -27,13 +27,13 @@ class Backend:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.letters_turn = asyncio.Lock()
+        self.dead_letters_lock = asyncio.Lock()
         """Lets one request at a time read dead letters, because the broker hides them from others during a read."""
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._console: Console | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._answers: dict[Hashable, asyncio.Task[tuple[float, Any]]] = {}
+        self._cache: dict[Hashable, asyncio.Task[tuple[float, Any]]] = {}
         self._last_queues: tuple[float, Queues] | None = None
 
     async def console(self) -> Console:
@@ -58,27 +58,27 @@ class Backend:
             found = await query(console)
             return time.monotonic(), found
 
-        task = self._answers.get(key)
+        task = self._cache.get(key)
         if task is None or (task.done() and (task.exception() or time.monotonic() - task.result()[0] > fresh_for)):
-            task = self._answers[key] = self.spawn(ask())
+            task = self._cache[key] = self.spawn(ask())
         answer: T = (await asyncio.shield(task))[1]
         return answer
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Clear the cache, so that an operator who has just taken an action sees its effect."""
-        self._answers.clear()
+        self._cache.clear()
 
     async def queues(self) -> tuple[Queues | None, str | None]:
         """Return the queues' health and None, or None and a message that says why the health is unknown."""
         try:
-            async with asyncio.timeout(BROKER_PATIENCE):
+            async with asyncio.timeout(BROKER_TIMEOUT):
                 return await self.shared("queues", self._read_queues), None
         except SagaflowError as error:
             return None, str(error)
         except TimeoutError:
-            if self._last_queues and time.monotonic() - self._last_queues[0] < QUEUES_USABLE_FOR:
+            if self._last_queues and time.monotonic() - self._last_queues[0] < QUEUES_MAX_AGE:
                 return self._last_queues[1], None
-            return None, f"The broker has not answered within {BROKER_PATIENCE:g} s. If this lasts, check on it."
+            return None, f"The broker has not answered within {BROKER_TIMEOUT:g} s. If this lasts, check on it."
 
     async def _read_queues(self, console: Console) -> Queues:
         health = await queue_health(console, count_dead=False)
@@ -101,6 +101,6 @@ class Backend:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        self.forget()
+        self.clear_cache()
         self._console = None
         await self._stack.aclose()

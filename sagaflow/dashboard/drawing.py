@@ -11,13 +11,13 @@ from sagaflow.ops.runs import StepLine
 
 MOST_EVENTS = 300
 
-_UNDOING = {
+_COMPENSATION_STATUS = {
     StepStatus.COMPENSATION_FAILED: "failed",
     StepStatus.COMPENSATION_UNKNOWN: "unknown",
     StepStatus.COMPENSATING: "sent",
     StepStatus.COMPENSATED: "done",
 }
-_URGENT = [StepStatus.UNKNOWN, StepStatus.FAILED, StepStatus.NOT_DONE, StepStatus.SENT, StepStatus.DONE]
+_STATUS_PRIORITY = [StepStatus.UNKNOWN, StepStatus.FAILED, StepStatus.NOT_DONE, StepStatus.SENT, StepStatus.DONE]
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Node:
     is_current: bool
 
 
-class Moment(NamedTuple):
+class TimelineEntry(NamedTuple):
     event: HistoryLine
     offset: float
     """Seconds since the run started."""
@@ -51,25 +51,25 @@ def diagram(plan: Plan, run: Detail) -> list[list[Node]]:
 
 def _node(step: PlannedStep, lines: list[StepLine], is_current: bool) -> Node:
     statuses = [line.status for line in lines] or [StepStatus.NOT_STARTED]
-    forward = [StepStatus.DONE if status in _UNDOING else status for status in statuses]
+    forward = [StepStatus.DONE if status in _COMPENSATION_STATUS else status for status in statuses]
     return Node(
         step=step,
-        status=next((status for status in _URGENT if status in forward), forward[0]),
+        status=next((status for status in _STATUS_PRIORITY if status in forward), forward[0]),
         items=Counter(statuses) if lines and lines[0].name != step.name else Counter(),
         attempts=max((line.attempts for line in lines), default=0),
-        undo=next((word for status, word in _UNDOING.items() if status in statuses), None),
+        undo=next((word for status, word in _COMPENSATION_STATUS.items() if status in statuses), None),
         is_current=is_current,
     )
 
 
-def timeline(run: Detail) -> list[Moment]:
+def timeline(run: Detail) -> list[TimelineEntry]:
     """The latest events, oldest first."""
     offsets = [max((event.at - run.started_at).total_seconds(), 0) for event in run.history]
-    whole, moments = max([*offsets, 0.001]), []
+    whole, entries = max([*offsets, 0.001]), []
     latest: dict[str | None, float] = {}
     for event, end in zip(run.history, offsets, strict=True):
         begin = end if event.event == "sent" else latest.get(event.step, end)
         latest[event.step] = end
         width = max((end - begin) / whole * 100, 2)
-        moments.append(Moment(event, end, (round(max(end / whole * 100 - width, 0), 1), round(width, 1))))
-    return moments[-MOST_EVENTS:]
+        entries.append(TimelineEntry(event, end, (round(max(end / whole * 100 - width, 0), 1), round(width, 1))))
+    return entries[-MOST_EVENTS:]

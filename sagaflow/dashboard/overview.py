@@ -17,7 +17,7 @@ from sagaflow.store.admin import Standing
 from sagaflow.store.runs import Filter, RunStore
 
 WINDOWS = {"15m": 900, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
-EXPLAINED = 10
+MAX_EXAMPLES = 10
 """How many of the most common stop causes are shown with an example run. Each example costs two queries."""
 
 
@@ -50,7 +50,7 @@ async def _live(console: Console) -> dict[str, Any]:
         counts[group.status] += group.runs
         if group.status == Status.STOPPED:
             wanted = Filter(saga=group.saga, status=group.status, reason=group.reason, step=group.step)
-            causes.append(Cause(group, await example_of(console.runs, wanted) if len(causes) < EXPLAINED else None))
+            causes.append(Cause(group, await example_of(console.runs, wanted) if len(causes) < MAX_EXAMPLES else None))
     return {"live": counts, "causes": causes}
 
 

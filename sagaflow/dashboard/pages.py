@@ -51,7 +51,7 @@ async def queues(visit: Visit) -> Response:
 
 async def letters(visit: Visit) -> Response:
     console = await visit.backend.console()
-    async with visit.backend.letters_turn:
+    async with visit.backend.dead_letters_lock:
         total = await dead_letters.count(console)
         found = await dead_letters.read(console, MOST_LETTERS) if total else []
     return visit.render("letters", letters=found, total=max(total, len(found)))

@@ -59,10 +59,10 @@ def advise(run: RunState) -> Advice:
     if head.cancel is Cancel.REFUSED:
         advice.why.append(f"A cancel was refused, because {refusal(run)}.")
     if head.status in (Status.STOPPED, Status.ABANDONED, Status.COMPENSATED):
-        turn = Transition(None, run, 0)
+        transition = Transition(None, run, 0)
         for step in report(run).steps:
             if step.status in STANDS | MAY_STAND:
-                effect = Effect(step.name, _reference(turn, run.calls[step.name, Direction.DO]))
+                effect = Effect(step.name, _reference(transition, run.calls[step.name, Direction.DO]))
                 (advice.stands if step.status in STANDS else advice.may_stand).append(effect)
     return advice
 
@@ -118,8 +118,10 @@ def _for_child(run: RunState, call: StepCall) -> Advice:
     return Advice(why, [Move(Verb.RETRY, "Retry the child run, and go on.")])
 
 
-def _reference(turn: Transition, call: StepCall) -> str:
-    return turn.child_of(call) if turn.planned(call.step).kind is Kind.CHILD else key_of(turn.run, call)
+def _reference(transition: Transition, call: StepCall) -> str:
+    return (
+        transition.child_of(call) if transition.planned(call.step).kind is Kind.CHILD else key_of(transition.run, call)
+    )
 
 
 def _for_definition_error(run: RunState) -> Advice:

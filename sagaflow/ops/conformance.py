@@ -47,7 +47,7 @@ class Finding:
     detail: str | None = "a rule that it builds on failed"
 
 
-class _Broken(Exception):
+class _RuleViolation(Exception):
     """The participant did not keep the rule that is being checked."""
 
 
@@ -59,7 +59,7 @@ async def check(settings: Settings, contract: str, input: Json, *, compensate: b
     """
     topology, urls = Topology(settings.namespace), settings.brokers()
     transport = RabbitMQ(urls, topology.dead, "sagaflow conformance")
-    trial = _Trial(transport, topology, contract, input, timeout)
+    suite = _ConformanceTest(transport, topology, contract, input, timeout)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(transport.close)
         await transport.open()
@@ -72,12 +72,12 @@ async def check(settings: Settings, contract: str, input: Json, *, compensate: b
                     f'Nothing consumes the queue "{queue}", so step "{contract}" cannot be tested. '
                     "Start its participant, and check the step's name and the namespace."
                 )
-        stack.push_async_callback(_delete, Link(urls, "sagaflow conformance"), trial.route.queue)
-        consumer = await transport.consume([trial.route], trial.receive, prefetch=1000)
+        stack.push_async_callback(_delete, Link(urls, "sagaflow conformance"), suite.route.queue)
+        consumer = await transport.consume([suite.route], suite.receive, prefetch=1000)
         # Callbacks run in reverse order. The consumer is cancelled first, or it would declare the deleted queue
         # again.
         stack.push_async_callback(consumer.cancel)
-        return await trial.run(compensate)
+        return await suite.run(compensate)
 
 
 async def _delete(link: Link, queue: str) -> None:
@@ -89,7 +89,7 @@ async def _delete(link: Link, queue: str) -> None:
         await link.close()
 
 
-class _Trial:
+class _ConformanceTest:
     def __init__(self, transport: Transport, topology: Topology, contract: str, input: Json, timeout: float) -> None:
         self._transport = transport
         self._topology = topology
@@ -130,7 +130,7 @@ class _Trial:
         await self._settle_first(compensate)
         # Settle each unanswered command, because the participant might otherwise keep retrying it forever.
         for command in self._unanswered[:]:
-            with suppress(_Broken):
+            with suppress(_RuleViolation):
                 await self._ask(replace(command, settle=True), SILENCE)
         if self._faults or any(self._replies.values()):
             self._record("replies", self._faults[0] if self._faults else None)
@@ -163,8 +163,8 @@ class _Trial:
     async def _check(self, rule: str, test: Callable[[], Awaitable[Reply]]) -> Reply | None:
         try:
             reply = await test()
-        except _Broken as broken:
-            self._record(rule, str(broken))
+        except _RuleViolation as violation:
+            self._record(rule, str(violation))
             return None
         self._record(rule, None)
         return reply
@@ -186,7 +186,9 @@ class _Trial:
         await asyncio.sleep(SILENCE)
         for reply in replies[seen:]:
             if (reply.round, reply.outcome) != (blocked.round, Outcome.BLOCKED):
-                raise _Broken(f"round {blocked.round} was blocked, yet an earlier one was answered {_show(reply)}")
+                raise _RuleViolation(
+                    f"round {blocked.round} was blocked, yet an earlier one was answered {_show(reply)}"
+                )
         return last
 
     async def _undo(self, action: Command, done: Reply) -> Reply:
@@ -196,13 +198,15 @@ class _Trial:
     async def _replay(self, command: Command, first: Reply) -> Reply:
         reply = await self._ask(command, self._timeout)
         if any(getattr(reply, field) != getattr(first, field) for field in ("outcome", "round", "result", "key")):
-            raise _Broken(f"it answered {_show(first)}, and then {_show(reply)}. Send the stored reply, unchanged")
+            raise _RuleViolation(
+                f"it answered {_show(first)}, and then {_show(reply)}. Send the stored reply, unchanged"
+            )
         return reply
 
     async def _expect(self, command: Command, *outcomes: Outcome) -> Reply:
         reply = await self._ask(command, self._timeout)
         if reply.outcome not in outcomes or reply.round != command.round:
-            raise _Broken(f"{_name(command)} was answered {_show(reply)}, and not {outcomes[0]} in that round")
+            raise _RuleViolation(f"{_name(command)} was answered {_show(reply)}, and not {outcomes[0]} in that round")
         return reply
 
     async def _ask(self, command: Command, timeout: float) -> Reply:
@@ -222,7 +226,7 @@ class _Trial:
         if not command.settle:
             self._unanswered.append(command)
         heard = f"Its last reply was {_show(replies[-1])}" if replies[seen:] else "If it is slow, raise --timeout"
-        raise _Broken(f"{_name(command)} got no outcome within {timeout:g} s. {heard}")
+        raise _RuleViolation(f"{_name(command)} got no outcome within {timeout:g} s. {heard}")
 
     async def _send(self, command: Command) -> None:
         await self._transport.publish(self._topology.route(command), wire.encode(command), declare=False)

@@ -20,7 +20,7 @@ from sagaflow.ops.console import Console
 from sagaflow.transport.contract import Delivery
 from sagaflow.transport.topology import Route
 
-LOOK_AT = 1000
+DEFAULT_READ_LIMIT = 1000
 _PAYLOADS = ("input", "result", "data", "output", "hop", "run")
 
 
@@ -45,7 +45,7 @@ async def count(console: Console) -> int:
     return (depth and depth.ready) or 0
 
 
-async def read(console: Console, limit: int | None = LOOK_AT) -> list[DeadLetter]:
+async def read(console: Console, limit: int | None = DEFAULT_READ_LIMIT) -> list[DeadLetter]:
     """Return up to `limit` dead letters, oldest first, without removing them."""
     async with aclosing(console.transport.browse(console.topology.dead.queue, limit)) as deliveries:
         return [_letter(delivery) async for delivery in deliveries]

@@ -56,11 +56,11 @@ async def load_detail(store: RunStore, id: str) -> Detail:
 def detail(stored: Stored, now: float) -> Detail:
     run = stored.run
     keys: dict[str, dict[Direction, str]] = {}
-    children, turn = {}, Transition(None, run, now)
+    children, transition = {}, Transition(None, run, now)
     for call in run.calls.values():
-        kind = turn.planned(call.step).kind
+        kind = transition.planned(call.step).kind
         if kind is Kind.CHILD and call.outcome is not Outcome.SKIPPED:
-            children[call.step] = turn.child_of(call)
+            children[call.step] = transition.child_of(call)
         elif kind in (Kind.STEP, Kind.ROLLBACK) and call.outcome is not Outcome.SKIPPED:
             keys.setdefault(call.step, {})[call.direction] = key_of(run, call)
     origin = run.origin

@@ -14,19 +14,19 @@ def mermaid(saga: Saga[Any]) -> str:
     plan, undone = saga.plan, set(compensable(saga))
     notes = [f"starts on {name}" for name in saga.triggers] + ["takes locks"] * bool(saga.locks)
     lines = ["flowchart TD", f'    start(["{_label(f"{saga.name} v{saga.version}", notes)}"])']
-    before, past_return = ["start"], False
+    before, past_pivot = ["start"], False
     for position, group in plan.groups.items():
         nodes = [f"s{position + offset}" for offset in range(len(group))]
         for node, step in zip(nodes, group, strict=True):
             brackets = _BRACKETS[step.kind]
             left, right = brackets[: len(brackets) // 2], brackets[len(brackets) // 2 :]
             lines.append(f'    {node}{left}"{_label(step.name, _notes(saga, step))}"{right}')
-            if step.kind not in (Kind.WAIT, Kind.SLEEP) and step.contract in undone and not (step.keep or past_return):
+            if step.kind not in (Kind.WAIT, Kind.SLEEP) and step.contract in undone and not (step.keep or past_pivot):
                 lines.append(f'    {node} -.-> {node}u("undo {step.name}")')
             if step.irreversible:
                 lines.append(f"    style {node} stroke-width:3px")
         lines.append(f"    {' & '.join(before)} --> {' & '.join(nodes)}")
-        before, past_return = nodes, past_return or any(step.name == saga.pivot_name for step in group)
+        before, past_pivot = nodes, past_pivot or any(step.name == saga.pivot_name for step in group)
     return "\n".join([*lines, f'    {" & ".join(before)} --> finish(["completed"])'])
 
 

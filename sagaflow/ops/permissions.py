@@ -17,7 +17,7 @@ _RUN_EVENTS = "Run(Completed|Compensated|Abandoned|Stopped)"
 class _Rights:
     consumes: set[str] = field(default_factory=set)
     publishes: set[Route] = field(default_factory=set)
-    has_address: bool = False
+    has_transient_queue: bool = False
     """Whether the user declares its own transient queue, to receive answers or a choreography's `Pace` messages."""
     events: str | None = None
     """A regular expression for the names of the events that the user may publish."""
@@ -39,7 +39,7 @@ def definitions(app: App, namespace: str, vhost: str) -> dict[str, Any]:
 
     permissions = []
     for user, own in rights.items():
-        transient = [address] * own.has_address
+        transient = [address] * own.has_transient_queue
         permissions.append(
             {
                 "user": f"{namespace}.{user}",
@@ -88,7 +88,7 @@ def definitions(app: App, namespace: str, vhost: str) -> dict[str, Any]:
 def _rights(app: App, topology: Topology, specs: list[QueueSpec]) -> dict[str, _Rights]:
     shared = {topology.dead, topology.events("any")}
     orchestrator = _Rights(publishes={*shared, topology.answers("any")}, events=f"^{_RUN_EVENTS}$")
-    client = _Rights(has_address=True)
+    client = _Rights(has_transient_queue=True)
     services: dict[str, _Rights] = {}
     for spec in specs:
         if spec.owner is None:
@@ -99,17 +99,17 @@ def _rights(app: App, topology: Topology, specs: list[QueueSpec]) -> dict[str, _
         own.consumes.add(spec.routes[0].queue)
     for saga in app.all_sagas():
         commands = {topology.commands(step.contract, False) for step in commanded(saga)}
-        entrances = {topology.requests(saga.name), *[topology.starts(saga.name)] * bool(saga.plan.choreographed)}
-        client.publishes |= entrances
-        orchestrator.publishes |= {topology.markers(saga.name), *commands, *entrances}
+        start_routes = {topology.requests(saga.name), *[topology.starts(saga.name)] * bool(saga.plan.choreographed)}
+        client.publishes |= start_routes
+        orchestrator.publishes |= {topology.markers(saga.name), *commands, *start_routes}
         if saga.plan.choreographed and (first := first_participant(app.sagas, saga.name)):
             # A choreography needs wider permissions, because its participants send commands to each other, answer
             # clients and publish the run's events.
             for step in commanded(saga):
                 own = services[step.contract.partition(".")[0]]
                 own.publishes |= {*commands, topology.answers("any")}
-                own.has_address, own.events = True, ".*"
+                own.has_transient_queue, own.events = True, ".*"
             is_mixed = not all(version.plan.choreographed for version in app.sagas[saga.name].values())
-            services[first].publishes |= entrances if is_mixed else {topology.starts(saga.name)}
+            services[first].publishes |= start_routes if is_mixed else {topology.starts(saga.name)}
     owners = {"orchestrator": orchestrator, "client": client} if app.sagas else {}
     return owners | {f"service.{name}": own for name, own in sorted(services.items())}

@@ -9,7 +9,7 @@ from sagaflow.ops import dead_letters
 from sagaflow.ops.console import Console
 from sagaflow.transport.contract import Depth
 
-ASK_AT_ONCE = 8
+MEASURE_CONCURRENCY = 8
 """How many queues are measured concurrently. Each measurement takes a channel and three round trips."""
 
 
@@ -43,14 +43,14 @@ async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
     waiting = {console.topology.commands(o.contract, o.urgent).queue: o for o in await console.admin.outstanding()}
     letters = await dead_letters.read(console) if count_dead else []
     dead = max(await dead_letters.count(console), len(letters))
-    buried, now, found = Counter(letter.queue for letter in letters), time.time(), []
+    dead_by_queue, now, found = Counter(letter.queue for letter in letters), time.time(), []
     rows = await console.admin.queues()
     depths: dict[str, Depth | None] = {}
 
     async def measure(queue: str) -> None:
         depths[queue] = await console.transport.depth(queue)
 
-    await at_most(ASK_AT_ONCE, measure, [row.name for row in rows])
+    await at_most(MEASURE_CONCURRENCY, measure, [row.name for row in rows])
     for row in rows:
         depth, work = depths[row.name], waiting.get(row.name)
         if depth is None and work is None:
@@ -64,7 +64,7 @@ async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
             oldest_seconds=max(now - work.oldest, 0) if work else None,
             ready=depth.ready if depth else None,
             consumers=depth.consumers if depth else 0,
-            dead_letters=buried[row.name],
+            dead_letters=dead_by_queue[row.name],
             warning=None,
         )
         if health.consumers == 0 and (health.outstanding or health.ready):

@@ -58,19 +58,19 @@ async def repair(
         stop = before.run.head.stops
     handle: Handle[Json] = client.handle(before.run.origin.saga, id)
     await handle.act(verb, stop=stop, step=step, done=done, result=result, why=why, by=by, timeout=timeout)
-    give_up = time.monotonic() + wait
+    deadline = time.monotonic() + wait
     while True:
         stored = await load_run(store, id)
         run = detail(stored, time.time())
         answer = _answer(run.history[len(before.history) :])
-        if answer or not _asks(verb, stored) or time.monotonic() >= give_up:
+        if answer or not _expects_reply(verb, stored) or time.monotonic() >= deadline:
             refused = verb is Verb.CANCEL and run.cancel is Cancel.REFUSED
             error = f'Run "{id}" cannot be cancelled, because {refusal(stored.run)}.' if refused else None
             return Repair(run=run, answer=answer, refusal=error)
         await asyncio.sleep(POLL)
 
 
-def _asks(verb: Verb, stored: Stored) -> bool:
+def _expects_reply(verb: Verb, stored: Stored) -> bool:
     run = stored.run
     return verb is Verb.SETTLE or (verb is Verb.CANCEL and has_pending_cancel(run) and bool(run.head.flights))
 

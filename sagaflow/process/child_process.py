@@ -18,7 +18,7 @@ from enum import Enum
 from sagaflow.process.shutdown import Shutdown
 
 
-class News(Enum):
+class StartupStatus(Enum):
     READY = b"."
     CANNOT_CONNECT = b"!"
     """The start failed because of the settings, the servers or the SQLite file, and not because of the user's code."""
@@ -32,9 +32,9 @@ class ParentLink:
         self._socket.set_inheritable(False)
         threading.Thread(target=self._watch, args=[shutdown], name="sagaflow-parent-link", daemon=True).start()
 
-    def report(self, news: News) -> None:
+    def report(self, startup_status: StartupStatus) -> None:
         with suppress(OSError):
-            self._socket.send(news.value)
+            self._socket.send(startup_status.value)
 
     def _watch(self, shutdown: Shutdown) -> None:
         with suppress(OSError):
@@ -46,7 +46,7 @@ class Child:
     """A child process as its parent sees it, with the parent's end of the socket pair."""
 
     def __init__(self, arguments: Sequence[str], variables: Mapping[str, str]) -> None:
-        self.news: News | None = None
+        self.startup_status: StartupStatus | None = None
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
         with theirs:
@@ -60,9 +60,9 @@ class Child:
 
     @property
     def is_ready(self) -> bool:
-        return self.news is News.READY
+        return self.startup_status is StartupStatus.READY
 
-    def look(self) -> int | None:
+    def poll(self) -> int | None:
         """Read the child's start-up status if it has sent one. Return its exit code, or None if it is still running."""
         code = self.process.poll()
         if code is not None and "PROMETHEUS_MULTIPROC_DIR" in os.environ:
@@ -70,8 +70,8 @@ class Child:
 
             multiprocess.mark_process_dead(self.process.pid)  # type: ignore[no-untyped-call]
         with suppress(OSError):
-            if self.news is None and (byte := self._socket.recv(1)):
-                self.news = News(byte)
+            if self.startup_status is None and (byte := self._socket.recv(1)):
+                self.startup_status = StartupStatus(byte)
         return code
 
     def release(self) -> None:

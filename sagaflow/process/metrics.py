@@ -15,7 +15,7 @@ from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import FINAL
 from sagaflow.process.environment import Observer
 
-PULSE = 0.25
+HEARTBEAT_INTERVAL = 0.25
 READY_FOR = 5.0
 ALIVE_FOR = 60.0
 """An event loop that has been blocked for longer than this fails /healthz."""
@@ -27,29 +27,29 @@ class Metrics(Observer):
 
     def __init__(self) -> None:
         runs = Counter("sagaflow_runs", "Runs that have ended or stopped.", ["saga", "status", "reason"])
-        lengths = Histogram("sagaflow_run_seconds", "From a run's start to its end.", ["saga"], buckets=_BUCKETS)
+        run_seconds = Histogram("sagaflow_run_seconds", "From a run's start to its end.", ["saga"], buckets=_BUCKETS)
         calls = Counter("sagaflow_handler_calls", "Calls of handlers, by how they ended.", ["step", "role", "ending"])
-        times = Histogram("sagaflow_handler_seconds", "Time in handlers.", ["step", "role"], buckets=_BUCKETS)
-        self._runs, self._lengths = cache(runs.labels), cache(lengths.labels)
-        self._calls, self._times = cache(calls.labels), cache(times.labels)
+        handler_seconds = Histogram("sagaflow_handler_seconds", "Time in handlers.", ["step", "role"], buckets=_BUCKETS)
+        self._runs, self._run_seconds = cache(runs.labels), cache(run_seconds.labels)
+        self._calls, self._handler_seconds = cache(calls.labels), cache(handler_seconds.labels)
         self._dead_lettered = Counter("sagaflow_messages_buried", "Messages moved to dead letters.", ["queue"])
-        self._pulse = Gauge("sagaflow_pulse_seconds", "When the event loop last ran.", multiprocess_mode="liveall")
+        self._heartbeat = Gauge("sagaflow_pulse_seconds", "When the event loop last ran.", multiprocess_mode="liveall")
         self._ready = Gauge("sagaflow_ready_seconds", "When it was last consuming, or 0.", multiprocess_mode="liveall")
-        self.beat(ready=False)
+        self.heartbeat(ready=False)
 
-    def beat(self, *, ready: bool) -> None:
-        self._pulse.set(now := time.time())
+    def heartbeat(self, *, ready: bool) -> None:
+        self._heartbeat.set(now := time.time())
         self._ready.set(now if ready else 0)
 
     def run_rested(self, run: RunState) -> None:
         origin, head = run.origin, run.head
         self._runs(origin.saga, head.status.value, head.reason.value if head.reason else "").inc()
         if head.status in FINAL:
-            self._lengths(origin.saga).observe(head.updated_at - origin.started_at)
+            self._run_seconds(origin.saga).observe(head.updated_at - origin.started_at)
 
     def handler_ended(self, contract: str, role: str, verdict: str, seconds: float) -> None:
         self._calls(contract, role, verdict.lower()).inc()
-        self._times(contract, role).observe(seconds)
+        self._handler_seconds(contract, role).observe(seconds)
 
     def message_dead_lettered(self, queue: str) -> None:
         self._dead_lettered.labels(queue).inc()

@@ -46,7 +46,7 @@ class Supervisor:
         while not self._stopping:
             self._fill(count)
             for child in self._children:
-                if (code := child.look()) is not None:
+                if (code := child.poll()) is not None:
                     return Exit.OK if self._stopping else code or Exit.ERROR
             if all(child.is_ready for child in self._children):
                 break
@@ -57,7 +57,7 @@ class Supervisor:
         pause, not_before = FIRST_PAUSE, 0.0
         while not self._stopping:
             for child in list(self._children):
-                if (code := child.look()) is not None and not self._stopping:
+                if (code := child.poll()) is not None and not self._stopping:
                     pause = FIRST_PAUSE if child.is_ready else min(2 * pause, LONGEST_PAUSE)
                     not_before = time.monotonic() + pause
                     self._log.error(

@@ -51,7 +51,7 @@ def install(package: Package, progress: Callable[[str], object]) -> Path:
     try:
         claim(cache)
         if not (prefix / ".complete").exists():
-            _fill(prefix, package, version, progress)
+            _download(prefix, package, version, progress)
     except OSError as error:
         raise ServersUnavailable(
             f"Cannot install {package.title} in {cache}: {error}.\n"
@@ -72,7 +72,7 @@ def claim(cache: Path) -> None:
         )
 
 
-def _fill(prefix: Path, package: Package, version: str, progress: Callable[[str], object]) -> None:
+def _download(prefix: Path, package: Package, version: str, progress: Callable[[str], object]) -> None:
     import fcntl  # Imported here so that this module loads on Windows, where the launcher raises a clearer error.
 
     if importlib.util.find_spec("rattler") is None:

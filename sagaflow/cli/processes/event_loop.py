@@ -16,17 +16,17 @@ from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.logs import get_logger
-from sagaflow.process.child_process import News, ParentLink
+from sagaflow.process.child_process import ParentLink, StartupStatus
 from sagaflow.process.exit_codes import Exit
 from sagaflow.process.shutdown import Shutdown, exit_within
 from sagaflow.serving import serve
 
 CLOSING = 10.0
 """Seconds that a process may take, after the grace period, to close its connections and lifespans."""
-EXITING = 2.0
+EXIT_TIMEOUT = 2.0
 """Seconds that the interpreter may take, after the event loop ends, to run exit hooks and join threads."""
 
-_RUNS = {"orchestrator": ["sagas"], "worker": ["participants"], "dev": ["sagas", "participants"]}
+_KINDS_BY_ROLE = {"orchestrator": ["sagas"], "worker": ["participants"], "dev": ["sagas", "participants"]}
 
 
 def run(
@@ -50,26 +50,26 @@ def run(
     async def main() -> None:
         loop, ready, stop = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
 
-        pulse = Tasks()
+        background_tasks = Tasks()
 
         def request_stop() -> None:
             exit_within(grace + CLOSING, Exit.OK)
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(stop.set)
-                loop.call_soon_threadsafe(lambda: ready.is_set() or life.cancel())
+                loop.call_soon_threadsafe(lambda: ready.is_set() or serving.cancel())
 
-        async def live() -> None:
+        async def serve_until_stopped() -> None:
             environment = connection.environment(may_embed=is_dev, **limits)
             if observe:
-                from sagaflow.process.metrics import PULSE, Metrics
+                from sagaflow.process.metrics import HEARTBEAT_INTERVAL, Metrics
 
                 metrics = environment.observer = Metrics()
 
-                async def beat() -> None:
+                async def heartbeat() -> None:
                     is_up = ready.is_set() and not stop.is_set()
-                    metrics.beat(ready=is_up and environment.transport.is_consuming and not is_paused())
+                    metrics.heartbeat(ready=is_up and environment.transport.is_consuming and not is_paused())
 
-                pulse.every(PULSE, beat)
+                background_tasks.every(HEARTBEAT_INTERVAL, heartbeat)
             async with serve(
                 app, environment, sagas="sagas" in names, participants="participants" in names, grace=grace
             ):
@@ -84,17 +84,17 @@ def run(
                 event = "process ready" if parent_link and not is_dev else "ready"
                 log.info(event, namespace=environment.namespace, **names)
                 if parent_link:
-                    parent_link.report(News.READY)
+                    parent_link.report(StartupStatus.READY)
                 await stop.wait()
                 log.info("draining", grace=grace)
 
-        life = asyncio.create_task(live())
+        serving = asyncio.create_task(serve_until_stopped())
         shutdown.on_request = request_stop
-        await asyncio.wait([life])
-        failed = not life.cancelled() and life.exception()
-        exit_within(EXITING, Exit.ERROR if failed else Exit.OK)
+        await asyncio.wait([serving])
+        failed = not serving.cancelled() and serving.exception()
+        exit_within(EXIT_TIMEOUT, Exit.ERROR if failed else Exit.OK)
         if parent_link and isinstance(failed, ConfigurationError | Unavailable):
-            parent_link.report(News.CANNOT_CONNECT)
+            parent_link.report(StartupStatus.CANNOT_CONNECT)
         if failed:
             raise failed
         log.info("exiting")
@@ -104,7 +104,7 @@ def run(
 
 
 def _names(app: App, target: str, role: str) -> dict[str, list[str]]:
-    names = {kind: list(getattr(app, kind)) for kind in _RUNS[role]}
+    names = {kind: list(getattr(app, kind)) for kind in _KINDS_BY_ROLE[role]}
     if not any(names.values()):
         other = "worker" if app.participants else "orchestrator"
         instead = f", or run what it has with `sagaflow {other} {target}`" if app.sagas or app.participants else ""

@@ -12,7 +12,7 @@ import watchfiles
 from sagaflow.cli.common.exits import tell
 from sagaflow.core.protocol.errors import ConfigurationError
 from sagaflow.logs import get_logger
-from sagaflow.process.child_process import Child, News
+from sagaflow.process.child_process import Child, StartupStatus
 from sagaflow.process.exit_codes import Exit
 from sagaflow.process.shutdown import Shutdown
 
@@ -34,24 +34,24 @@ class Reloader:
 
     def run(self) -> int:
         # Start the first child only once the folder is being watched, so that no saved change is missed.
-        is_due = True
+        is_first_start = True
         try:
             for files in _changes(Path.cwd()):
-                code = self._child.look() if self._child else None
+                code = self._child.poll() if self._child else None
                 if self._stopping:
                     break
                 if self._child and code is not None:
-                    if self._child.news is News.CANNOT_CONNECT:
+                    if self._child.startup_status is StartupStatus.CANNOT_CONNECT:
                         return code  # The settings or the servers are at fault, so editing the code cannot help.
                     self._end_child()
                     tell("The app is not running. It starts again when a Python file is saved.")
                 if files:
                     get_logger().info("reloading", files=[str(file) for file in files[:5]])
                     self._end_child()
-                    _forget_bytecode(files)
-                if files or is_due:
+                    _delete_bytecode(files)
+                if files or is_first_start:
                     self._child = Child([*self._arguments, *["--no-welcome"] * self._welcomed], self._variables)
-                    is_due = False
+                    is_first_start = False
         finally:
             self._end_child()
         return Exit.OK
@@ -98,7 +98,7 @@ def _changes(folder: Path) -> Iterator[list[Path]]:
         ) from None
 
 
-def _forget_bytecode(files: Sequence[Path]) -> None:
+def _delete_bytecode(files: Sequence[Path]) -> None:
     """Delete the cached bytecode of these files.
 
     Python validates its cache by the source's size and its modification time in whole seconds, so it would miss a

@@ -14,8 +14,8 @@ def welcome(target: str, app: App, connection: ConnectionOptions, dashboard_url:
     settings = connection.settings
     # Another terminal does not share this one's environment variables, so the suggested commands include every
     # setting that is safe to print.
-    there = ConnectionOptions(
-        database_url=settings.database_url, namespace=None if _is_usual(settings) else settings.namespace
+    shown_options = ConnectionOptions(
+        database_url=settings.database_url, namespace=None if _has_default_namespace(settings) else settings.namespace
     )
     if settings.broker_url:
         lines = [
@@ -29,10 +29,10 @@ def welcome(target: str, app: App, connection: ConnectionOptions, dashboard_url:
             "In another terminal:" if file else "In another terminal, in this folder:",
         ]
     commands = [
-        command_line(there, "start", saga.name, "--input", _sketch(saga), "--id", "first", "--wait")
+        command_line(shown_options, "start", saga.name, "--input", _input_template(saga), "--id", "first", "--wait")
         for saga in app.all_sagas()[:1]
     ]
-    commands += [command_line(there, "show", "first"), command_line(there, "list")]
+    commands += [command_line(shown_options, "show", "first"), command_line(shown_options, "list")]
     lines += [f"    {command}" for command in commands]
     if dashboard_url:
         lines.append(f"The dashboard is at {dashboard_url}")
@@ -44,11 +44,11 @@ def welcome(target: str, app: App, connection: ConnectionOptions, dashboard_url:
     return "\n".join(["", *lines, ""])
 
 
-def _is_usual(settings: Settings) -> bool:
+def _has_default_namespace(settings: Settings) -> bool:
     return bool(settings.namespace == Settings.model_fields["namespace"].default)
 
 
-def _sketch(saga: Saga[Any]) -> str:
+def _input_template(saga: Saga[Any]) -> str:
     """Return a JSON template of the required fields of the saga's input, with `...` in place of each value."""
     fields = getattr(saga.input.model, "model_fields", None)
     if fields is None:

@@ -95,7 +95,7 @@ async def _act_on_one(verb: str, *, connection: ConnectionOptions, id: str, as_j
         output.print_json({**render.run_json(run, connection), "answer": result.answer})
     else:
         lines = [render.answer(result.answer)] if result.answer else []
-        lines += [*render.headline(run), *render.outlook(run, connection)]
+        lines += [*render.headline(run), *render.advice_sections(run, connection)]
         if run.status not in AT_REST:
             lines += [output.line(), output.line("To follow it: ", (show, "bold cyan"))]
         output.print_lines(lines)

@@ -79,11 +79,11 @@ def full(run: Detail, connection: ConnectionOptions) -> list[Text]:
         *columns(facts, "  "),
         *_section("Steps", columns(steps, "  ")),
         *_section("Timeline", columns([_event(run, event) for event in run.history], "  ")),
-        *outlook(run, connection),
+        *advice_sections(run, connection),
     ]
 
 
-def outlook(run: Detail, connection: ConnectionOptions) -> list[Text]:
+def advice_sections(run: Detail, connection: ConnectionOptions) -> list[Text]:
     """Format the sections that explain the run's status, its effects, what it waits for and what to do next."""
     advice = run.advice
     effects = [("stands", effect) for effect in advice.stands] + [("may stand", effect) for effect in advice.may_stand]

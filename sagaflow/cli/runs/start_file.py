@@ -73,7 +73,7 @@ async def start_all(
                         value = parse_json(line)
                         yield (
                             number,
-                            id_prefix + (_field(value, id_field) if id_field else _derive(saga, value, seen)),
+                            id_prefix + (_field(value, id_field) if id_field else _derive_id(saga, value, seen)),
                             value,
                         )
                 except InvalidInput as error:
@@ -130,7 +130,7 @@ def _field(value: Any, name: str) -> str:
     return str(value[name])
 
 
-def _derive(saga: str, value: Any, seen: sqlite3.Connection) -> str:
+def _derive_id(saga: str, value: Any, seen: sqlite3.Connection) -> str:
     """Derive a run id from the line's value and the number of equal lines before it.
 
     The line number is not used, so editing other lines does not change the id.

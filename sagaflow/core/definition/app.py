@@ -80,7 +80,9 @@ class App:
         for participant in self.participants.values():
             for (contract, role), handler in participant.handlers.items():
                 # A step that has no result may have a compensation without an action, for use with `on_rollback`.
-                alone = role == "compensation" and handler.step.result.model is None and not self._acts(contract)
+                alone = (
+                    role == "compensation" and handler.step.result.model is None and not self._is_used_as_step(contract)
+                )
                 if (contract, "action") not in participant.handlers and not alone:
                     raise DefinitionError(
                         f'Participant "{participant.name}" has a {role} for step "{contract}" but no action. '
@@ -94,13 +96,15 @@ class App:
                         'the Step with keep="why" or irreversible="why".'
                     )
 
-    def _acts(self, contract: str) -> bool:
+    def _is_used_as_step(self, contract: str) -> bool:
         return any(s.contract == contract and s.kind is Kind.STEP for saga in self.all_sagas() for s in saga.plan.steps)
 
     def _may_be_undone(self, step: Step[Any, Any]) -> bool:
         if step.keep or step.irreversible:
             return False
-        return not self._acts(step.contract) or any(step.contract in compensable(saga) for saga in self.all_sagas())
+        return not self._is_used_as_step(step.contract) or any(
+            step.contract in compensable(saga) for saga in self.all_sagas()
+        )
 
     def all_sagas(self) -> list[Saga[Any]]:
         return [saga for versions in self.sagas.values() for saga in versions.values()]

@@ -50,7 +50,7 @@ class Codec(Generic[T]):
         try:
             value = self._adapter.validator.validate_python(value)
         except Exception as error:
-            raise self._misfit(error) from None
+            raise self._validation_error(error) from None
         try:
             text = self._adapter.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
             if self.secrets:
@@ -77,7 +77,7 @@ class Codec(Generic[T]):
         try:
             return self._parse(_check_size(to_json(data)))
         except Exception as error:
-            raise InvalidInput(scrub(str(self._misfit(error)), data, self.secrets)) from None
+            raise InvalidInput(scrub(str(self._validation_error(error)), data, self.secrets)) from None
 
     def normalise(self, data: Json) -> Json:
         """Validate external JSON and fill in its defaults once, so that every later reader sees the same value."""
@@ -87,7 +87,7 @@ class Codec(Generic[T]):
         value: T = self._adapter.validator.validate_json(text, by_alias=True, by_name=True)
         return value
 
-    def _misfit(self, error: Exception) -> InvalidInput:
+    def _validation_error(self, error: Exception) -> InvalidInput:
         why = summarise(error) if isinstance(error, ValidationError) else describe(error)
         return InvalidInput(f"{self._what} does not fit {self._name}: {why}.")
 

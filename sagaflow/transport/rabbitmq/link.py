@@ -23,7 +23,7 @@ from sagaflow.transport.rabbitmq.frames import TolerantTransport
 T = TypeVar("T")
 
 CONNECT_TIMEOUT = 5
-PATIENCE = (2, 4, 8, 16, 32)
+REQUEST_TIMEOUTS = (2, 4, 8, 16, 32)
 HEARTBEAT = 7
 """The heartbeat interval in seconds.
 
@@ -37,7 +37,7 @@ class Link:
         self._name = name
         self._connection: AbstractConnection | None = None
         self._lock = asyncio.Lock()
-        self._turns = count()
+        self._channel_counter = count()
 
     async def channel(self, *, confirms: bool = False) -> Channel:
         connection = await self.connect()
@@ -46,7 +46,7 @@ class Link:
         # Choose the channel number here. The library could reuse a number before the broker has released it, or
         # exceed the broker's limit, and either mistake makes the broker close the whole connection.
         most = raw.connection_tune.channel_max or 65535
-        numbers = (1 + turn % most for turn in islice(self._turns, most))
+        numbers = (1 + index % most for index in islice(self._channel_counter, most))
         with self.faults():
             if (number := next((number for number in numbers if number not in raw.channels), None)) is None:
                 raise ValueError(f"all {most} channels of the connection are in use, and each queue needs one")
@@ -63,7 +63,7 @@ class Link:
                 try:
                     self._connection = await self._dial(self._urls[0])
                 except Exception as error:
-                    problems.append(f"{address(self._urls[0])} ({_why(error)})")
+                    problems.append(f"{address(self._urls[0])} ({_describe_error(error)})")
                     self._urls.append(self._urls.pop(0))
                 else:
                     return self._connection
@@ -77,13 +77,13 @@ class Link:
 
         While a queue elects a new leader, a single request can hang for a minute.
         """
-        for patience in PATIENCE:
+        for timeout in REQUEST_TIMEOUTS:
             await self.connect()
             with suppress(TimeoutError):
-                async with asyncio.timeout(patience):
+                async with asyncio.timeout(timeout):
                     return await request()
         raise Unavailable(
-            f"The broker at {address(self._urls[0])} has not answered for {sum(PATIENCE)} s. "
+            f"The broker at {address(self._urls[0])} has not answered for {sum(REQUEST_TIMEOUTS)} s. "
             "Check it for alarms, and that most of its nodes are up."
         )
 
@@ -121,12 +121,12 @@ class Link:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise
-            raise Unavailable(f"The broker at {address(self._urls[0])} failed: {_why(error)}.") from error
+            raise Unavailable(f"The broker at {address(self._urls[0])} failed: {_describe_error(error)}.") from error
 
 
-async def quietly(goodbye: Awaitable[object], timeout: float = 2) -> None:
+async def quietly(closing: Awaitable[object], timeout: float = 2) -> None:
     """Await a close operation briefly and ignore its errors, because a frozen or blocked connection never answers."""
-    task = asyncio.ensure_future(goodbye)
+    task = asyncio.ensure_future(closing)
     task.add_done_callback(observe)
     await asyncio.wait([task], timeout=timeout)
     task.cancel()
@@ -138,7 +138,7 @@ def observe(future: asyncio.Future[Any]) -> None:
         future.exception()
 
 
-def _why(error: BaseException) -> str:
+def _describe_error(error: BaseException) -> str:
     if isinstance(error, Unavailable) and error.__cause__:
         error = error.__cause__
     if isinstance(error, exceptions.ProbableAuthenticationError):
