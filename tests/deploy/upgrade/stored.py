@@ -7,14 +7,19 @@ from pydantic import TypeAdapter
 
 # Fields that the working tree drops on purpose, each as the end of its path, such as "head.check_at" or
 # "calls.attempts". Say beside each why a run that was stored with it still ends properly.
-RETIRED = ()
+RETIRED = (
+    # It asked for a run's event to be published twice, in case of a crash. An orchestrator that is stopped with
+    # SIGTERM has published the first copy.
+    "head.announce_at",
+)
 
 
 @cache
 def adapter_for(kind):
     """How the working tree reads that kind of document. Only here do these tests reach past the public API."""
     from sagaflow.core.inbox import Record
-    from sagaflow.core.state import Entry, Head
+    from sagaflow.core.protocol.head import Head
+    from sagaflow.core.protocol.state import Entry
 
     return TypeAdapter({"head": Head, "entry": Entry, "record": Record}[kind])
 
