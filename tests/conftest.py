@@ -13,9 +13,9 @@ import pytest
 
 from sagaflow.servers import Servers
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
-from tests.site_fixtures import mode, no_resends, pytest_generate_tests, short_leases, site, urls
+from tests.site_fixtures import mode, no_resends, pytest_generate_tests, quick_resends, short_leases, site, urls
 
-__all__ = ["mode", "no_resends", "pytest_generate_tests", "short_leases", "site", "urls"]
+__all__ = ["mode", "no_resends", "pytest_generate_tests", "quick_resends", "short_leases", "site", "urls"]
 
 hypothesis.settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("repeatable")

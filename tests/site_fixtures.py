@@ -34,6 +34,11 @@ def no_resends(monkeypatch):
 
 
 @pytest.fixture
+def quick_resends(monkeypatch):
+    monkeypatch.setattr(transition, "FIRST_RESEND", 0.5)
+
+
+@pytest.fixture
 def urls(request, tmp_path):
     """A broker URL and a database URL, for the kind of site that the test is parametrised with."""
     callspec = getattr(request.node, "callspec", None)

@@ -1,6 +1,7 @@
 """Long runs, large bursts and a full database. Each is measured once, and checks what it has done."""
 
 import re
+import secrets
 import statistics
 import time
 
@@ -13,7 +14,7 @@ from benchmarks.report import verdict
 from benchmarks.rig import Rig
 from benchmarks.usage import peak_mb
 from benchmarks.workloads import STEPS, idle
-from sagaflow import App, Saga
+from sagaflow import App, Context, Participant, Saga, Step
 
 APP = "benchmarks.cases.scale:app"
 BURST, STOPPED, STORED = 100_000, 10_000, 1_000_000
@@ -27,18 +28,28 @@ def _chain(steps: int) -> Saga[Order]:
     return saga
 
 
-chains = {steps: _chain(steps) for steps in (10, 100)}
+chains = {steps: _chain(steps) for steps in (100, 1000)}
 fan = Saga("fan", Order).each(STEPS[0], lambda run: [Order(number=n) for n in range(run.input.number)])
 limited = Saga("limited", Order).lock(lambda order: "all", limit=200).step(STEPS[0])
-skips_claim = Saga("hasty", Order, deadline=5).step(STEPS[0])
-app = App(sagas=[*chains.values(), fan, limited, skips_claim], participants=[idle])
+hasty = Saga("hasty", Order, deadline=5).step(STEPS[0])
+read_page = Step("library.read", int, str, keep="it changes nothing")
+reading = Saga("reading", Order).each(read_page, lambda run: range(run.input.number))
+library = Participant("library")
+
+
+@library.action(read_page)
+async def page(number: int, ctx: Context) -> str:
+    return secrets.token_hex(1000)
+
+
+app = App(sagas=[*chains.values(), fan, reading, limited, hasty], participants=[idle, library])
 
 
 def growth(rig: Rig) -> None:
     async def measure(saga: Saga[Order], number: int) -> float:
         times = []
         async with rig.client() as client:
-            for _ in range(5):
+            for _ in range(3):
                 began = time.perf_counter()
                 if (await (await client.start(saga, Order(number=number))).wait(120)).status != "completed":
                     raise WrongResult(f"A run of {saga.name} did not complete.")
@@ -47,8 +58,9 @@ def growth(rig: Rig) -> None:
 
     with rig.serving(APP):
         pairs = {
-            "10 and 100 steps": [(chains[10], 0), (chains[100], 0)],
+            "100 and 1,000 steps": [(chains[100], 0), (chains[1000], 0)],
             "100 and 1,000 items": [(fan, 100), (fan, 1000)],
+            "1,000 and 10,000 items with results of 2 KB": [(reading, 1000), (reading, 10_000)],
         }
         for what, sizes in pairs.items():
             small, large = (uvloop.run(measure(*size)) for size in sizes)
@@ -72,7 +84,7 @@ def burst(rig: Rig) -> None:
 def repair(rig: Rig) -> None:
     count = rig.scaled(STOPPED)
     with rig.process("orchestrator", APP):
-        rig.start_from_file(skips_claim.name, count)
+        rig.start_from_file(hasty.name, count)
         rig.until("sagaflow.runs WHERE status = 'stopped'", count)
         with rig.process("worker", APP):
             rig.until("sagaflow.inbox", count, 0.5)  # Its backlog comes first.

@@ -6,7 +6,8 @@ from sagaflow.core.protocol.status import FINAL, MOVING
 from sagaflow.store.runs import SizedRun
 
 LONG_RUN = 16
-"""A run with more revisions than this is long. Reading it again for each one would take quadratic time."""
+"""A run with more revisions than this is long, since reading it again for each would take quadratic time. So is one
+that would fill half the room for short runs."""
 SHORT_RUNS_BYTES = 4 << 20
 LONG_RUNS_BYTES = 32 << 20
 """Both count the length of journals. The objects take up to five times as much."""
@@ -34,7 +35,7 @@ class RunCache:
         self._long.drop(id)
         if found is None or (head := found.run.head).status in FINAL:
             return
-        if found.run.revision > LONG_RUN:
+        if found.run.revision > LONG_RUN or found.size > SHORT_RUNS_BYTES // 2:
             self._long.add(id, found)
         elif head.status in MOVING and head.wake_at is not None and head.wake_at < head.updated_at + SOON:
             self._short.add(id, found)

@@ -51,7 +51,7 @@ async def test_answer_that_is_lost_after_many_reconnections_is_soon_asked_for_ag
         client._ask_all_again()
         await until(lambda: not handle._start.ask_again)
     with monkeypatch.context() as deaf:
-        deaf.setattr(client, "hear", lost.append)
+        deaf.setattr(client, "on_answer", lost.append)
         gate.set()
         await until(lambda: any(answer.run for answer in lost))
     assert (await waiting).status == "completed"
@@ -63,8 +63,8 @@ async def test_answer_that_the_broker_refuses_holds_nothing_up(site):
         route.queue, exclusive=True, arguments={"x-max-length": 0, "x-overflow": "reject-publish"}
     )
     await channel.queue_bind(route.queue, route.exchange, route.key)
-    sent = site.client._rpc._sender.send([Answer(client="gone", request="1")])
-    assert await asyncio.wait_for(asyncio.gather(*sent), 10) == [None]
+    (sent,) = site.client._rpc._publisher.send([Answer(client="gone", request="1")])
+    assert await asyncio.wait_for(sent.confirmed, 10)
 
 
 async def test_request_to_consume_that_is_never_answered_is_made_again(site, monkeypatch):

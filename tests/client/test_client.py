@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from chaos.proxy import Proxy
 from sagaflow import Client, Conflict, InvalidInput, NotFound, Saga, SagaflowError, Unavailable, WaitTimeout
 from sagaflow.client import client, rpc
+from tests.choreography.support import Tap
 from tests.site import A, Order, Shop, saga, until
 
 
@@ -152,3 +153,24 @@ async def test_start_for_a_newer_version_waits_for_an_orchestrator_that_has_it(s
     await site.run(new)
     run = await handle.wait(20)
     assert (run.status, run.version, shop.calls) == ("completed", 2, ["a"])
+
+
+async def test_start_waits_for_its_answer_again_after_one_answer_was_lost(site, monkeypatch):
+    monkeypatch.setattr("sagaflow.client.client.RECORD_TIMEOUT", 0.5)
+    order, tap = saga(steps=[A]), Tap(lambda sent: sent.type == "answer" and not tap.lost)
+    await site.run(order, prepare=tap)
+    assert not (await site.client.start(order, Order(n=1), id="lost")).recorded
+    monkeypatch.setattr("sagaflow.client.client.RECORD_TIMEOUT", 20)
+    await site.client.handle(order, "lost").status()  # Any answer shows that the saga has an orchestrator.
+    with pytest.raises(Conflict):
+        await site.client.start(order, Order(n=2), id="lost")
+    assert (await site.client.start(order, Order())).recorded
+
+
+async def test_start_whose_answer_was_lost_is_found_recorded_with_nobody_waiting(site, monkeypatch):
+    monkeypatch.setattr("sagaflow.client.client.RECORD_TIMEOUT", 0.5)
+    order, tap = saga(steps=[A]), Tap(lambda sent: sent.type == "answer" and not tap.lost)
+    await site.run(order, prepare=tap)
+    handle = await site.client.start(order, Order())
+    await until(lambda: handle.recorded)
+    assert tap.lost and await site.depth(site.topology.dead) == 0

@@ -12,19 +12,24 @@ from sagaflow import Participant, Saga, SagaflowError, Step, testing
 from sagaflow.client import client
 from sagaflow.core.choreography import hops
 from sagaflow.core.engine import timers, transition
-from sagaflow.core.inbox import commands, leases
+from sagaflow.core.inbox import commands, leases, replies
 from sagaflow.core.protocol import limits, validation, wire
 from sagaflow.core.protocol.messages import Envelope
-from sagaflow.core.protocol.status import Outcome
+from sagaflow.core.protocol.status import STATUS_CHANGES, Outcome
+from sagaflow.orchestrator import cache, relay
+from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES
+from sagaflow.orchestrator.lane import MAX_UNCONFIRMED_BYTES as UNCONFIRMED
+from sagaflow.orchestrator.processor import LOAD_BYTES
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
 from sagaflow.settings import Settings
+from sagaflow.store import outbox
 from sagaflow.store.sql import transactions
 from sagaflow.store.sqlite import database as sqlite
 from sagaflow.testing.trial import Fault
-from sagaflow.transport import declaring
+from sagaflow.transport import declaring, publisher, receiver
 from sagaflow.transport.rabbitmq import acks
 from sagaflow.transport.topology import Topology
-from sagaflow.worker import lane, reply_buffer
+from sagaflow.worker import lane, reply_buffer, worker
 from tests.docs.pages import read, table
 
 UNITS = {"MiB": 1 << 20, "years": 365 * 86400}
@@ -82,7 +87,16 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         ("guarantees", f"After {commands.MAX_CRASHES}, the step ends"),
         ("guarantees", f"idle for {transactions.IDLE_TIMEOUT:g} s"),
         ("architecture", f"idle for {sqlite.IDLE_TIMEOUT:g} s"),
-        ("architecture", f"sent again after {transition.FIRST_RESEND:g} s"),
+        ("architecture", f"After {transition.FIRST_RESEND:g} s, or a third"),
+        ("architecture", f"| Every {timers.MARKER_RESEND:g} s |"),
+        ("architecture", f"Every {outbox.RESERVED_FOR:g} s, by any orchestrator"),
+        ("architecture", f"Every {replies.REPUBLISH_AFTER:g} s, by any worker"),
+        ("architecture", f"no confirm comes within {publisher.CONFIRM_PATIENCE:g} s"),
+        ("architecture", f"{receiver.PREFETCH_BYTES >> 20} MiB, or {worker.COMMAND_PREFETCH_BYTES >> 20} MiB for"),
+        *(("architecture", f"{size >> 20} MiB each") for size in (LOAD_BYTES, relay.BATCH_BYTES, worker.WAKE_BYTES)),
+        ("architecture", f"{UNCONFIRMED >> 20} MiB, or {UNCONFIRMED // LEAST_MESSAGE_BYTES:,} messages"),
+        ("architecture", f"up to {cache.LONG_RUN} changes | {cache.SHORT_RUNS_BYTES >> 20} MiB"),
+        ("architecture", f"{cache.LONG_RUNS_BYTES >> 20} MiB of journal, but the {cache.LONG_RUNS_KEPT} most"),
         ("architecture", f"more than {timers.LATE:g} s late"),
         ("architecture", f"under {lane.QUICK * 1000:g} ms"),
         ("architecture", f"replies for up to {reply_buffer.LINGER * 1000:g} ms"),
@@ -108,6 +122,12 @@ def test_number_in_the_prose_equals_its_constant(page, phrase):
 def test_every_public_name_is_documented(module, page):
     text = read(f"docs/{page}.md")
     assert [name for name in module.__all__ if not re.search(rf"(`|with |import ){name}\b", text)] == []
+
+
+def test_diagram_of_statuses_is_drawn_from_the_table_of_changes():
+    arrows = [f"    {old} --> {new}: {cause}\n" for (old, new), cause in STATUS_CHANGES.items()]
+    diagram = "".join(["```mermaid\nstateDiagram-v2\n    [*] --> pending\n", *arrows, "```"])
+    assert diagram in read("docs/guarantees.md"), f"Put this in docs/guarantees.md:\n{diagram}"
 
 
 def test_faults_and_outcomes_are_all_listed():

@@ -4,6 +4,7 @@ import os
 import signal
 
 from sagaflow import App
+from sagaflow.core.engine import transition
 from sagaflow.core.inbox import leases
 from sagaflow.store.postgres.database import Postgres
 from sagaflow.transport.rabbitmq.broker import RabbitMQ
@@ -32,6 +33,7 @@ def doom_its_ack(route, handle, delivery):
 
 if point := os.environ.get("DIE_AT"):
     leases.LEASE = 1.0
+    transition.FIRST_RESEND = 1.0 if point in ("publish", "ack") else 300
     match point:
         case "commit":
             die_before(Postgres, "write", lambda name, namespace, rows: name == "save_runs" and "shop.b" in rows[0])

@@ -7,6 +7,7 @@ from aiormq import Connection
 
 from chaos.proxy import Proxy
 from sagaflow import Retry, Unavailable
+from sagaflow.core.engine import transition
 from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.messages import Command
 from sagaflow.transport.rabbitmq import link
@@ -19,7 +20,9 @@ BASIC_CONSUME = b"\x00\x3c\x00\x14\x00\x00"
 
 @pytest.mark.both_modes
 @pytest.mark.parametrize("fault", ["slow", "fails", "fails after committing"])
-async def test_nothing_is_sent_ahead_of_its_commit_and_no_instant_reply_is_lost(site, fault, no_resends):
+async def test_nothing_is_sent_ahead_of_its_commit_and_no_instant_reply_is_lost(site, fault, monkeypatch):
+    # Only a commit whose answer is lost leaves a command to its resend timer.
+    monkeypatch.setattr(transition, "FIRST_RESEND", 1 if fault == "fails after committing" else 300)
     shop, order, early, writes = Shop(transactional=True), saga(retry=Retry(attempts=1)), [], []
 
     def prepare(environment):
@@ -29,7 +32,7 @@ async def test_nothing_is_sent_ahead_of_its_commit_and_no_instant_reply_is_lost(
             writes.append(args)
             if fault == "slow":
                 await asyncio.sleep(0.1)
-            elif len(writes) % 2:
+            elif len(writes) % 2 and args[2][0][-1]:  # A write with no journal entry is a resend, and is spared.
                 if fault == "fails after committing":
                     await write(*args)
                 raise Unavailable("The connection was lost.")

@@ -1,4 +1,4 @@
-"""Real processes get SIGKILL at the worst moments. Resends are off, so they cannot be what recovers."""
+"""Real processes get SIGKILL at the worst moments. Resends are off, except for a command that was never sent."""
 
 import asyncio
 import signal

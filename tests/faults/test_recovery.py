@@ -50,9 +50,9 @@ def saves_b(name, namespace, rows):
         lambda: Trap("transport", "publish", sends_b),
         lambda: Trap("transport", "publish", sends_b, after=True),
     ],
-    ids=["before commit", "before publish", "before ack"],
+    ids=["before commit", "before publish", "before confirm"],
 )
-async def test_another_orchestrator_finishes_the_run_at_once(site, trap, no_resends):
+async def test_another_orchestrator_finishes_the_run(site, trap, quick_resends):
     shop, order, trap = Shop(transactional=True), saga(), trap()
     await site.run(shop)
     doomed = await site.run(order, prepare=trap)

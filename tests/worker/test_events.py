@@ -6,6 +6,8 @@ from pydantic import BaseModel
 from sagaflow import Failed, Participant, RunCompensated, RunCompleted, RunStopped
 from sagaflow.core.inbox import leases
 from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.messages import Event
+from sagaflow.transport.topology import Topology
 from tests.faults.test_recovery import Trap
 from tests.site import FAST, A, B, Order, Shop, always, blank, raises, saga, until
 
@@ -151,3 +153,27 @@ async def test_event_starts_a_run_under_its_own_id_and_a_choreography_needs_no_o
     await until(lambda: len(heard) == 2)
     assert {(event.run_id, ctx.correlation_id) for event, ctx in heard} == {("o-1", "o-1"), ("paid-7", "o-1")}
     assert shop.done == [("o-1", "a"), ("paid-7", "b")]
+
+
+@pytest.mark.servers_only
+@pytest.mark.orchestrated_only
+@pytest.mark.parametrize("transactional", [True, False])
+async def test_two_namespaces_in_one_database_each_handle_an_event_that_has_the_same_id(site, transactional):
+    class Foreign(BaseModel):
+        to: str
+
+    mailer, heard = Participant("mailer"), []
+
+    @mailer.on(Foreign, transactional=transactional)
+    async def note(event, ctx):
+        heard.append(event.to)
+
+    for namespace in (site.settings.namespace, f"{site.settings.namespace}-other"):
+        await site.run(mailer, settings=site.settings.model_copy(update={"namespace": namespace}))
+        event = Event(name="Foreign", id="evt-1", at=2e9, correlation_id="c", data={"to": namespace})
+        await site.publish(Topology(namespace).events("Foreign"), wire.encode(event))
+        await until(
+            lambda namespace=namespace: site.sql("SELECT 1 FROM sagaflow.inbox WHERE namespace = $1", namespace)
+        )
+    await until(lambda: len(heard) == 2)
+    assert heard == [site.settings.namespace, f"{site.settings.namespace}-other"]

@@ -3,6 +3,7 @@
 import pytest
 
 from sagaflow.core.inbox import Verdict
+from sagaflow.core.protocol.messages import Action, Verb
 from tests.core.driver import DEADLINE, RESULT, Driver, three_steps, with_pivot
 
 
@@ -251,3 +252,18 @@ def test_abandoned_run_records_a_late_reply_and_does_not_move():
     run.act("abandon")
     assert run.reply("done") == []
     assert (run.state, run.steps) == ("abandoned", ["done", "done", "not_started"])
+
+
+def test_action_that_is_delivered_again_after_other_actions_does_not_apply_twice():
+    run = Driver()
+    run.act("settle", request="first")
+    run.act("settle", request="second")
+    run.act("settle", request="first")
+    assert [note.event for note in run.notes].count("settle") == 2
+
+
+def test_two_clients_may_use_the_same_request_name():
+    run = Driver()
+    for client in ("one", "another"):
+        run.apply(Action(saga="order", id="o1", client=client, request="1", verb=Verb.SETTLE, by=client))
+    assert [note.by for note in run.notes if note.event == "settle"] == ["one", "another"]

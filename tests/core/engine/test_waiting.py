@@ -178,3 +178,13 @@ def test_sleep_beside_a_step_that_stops_the_run_keeps_its_end():
     assert run.state == "running"
     run.wait(1)
     assert run.state == "completed"
+
+
+def test_rejected_signal_that_is_delivered_again_after_a_retry_does_not_apply_twice():
+    run = Driver(approved(on_failure="stop"), done=1)
+    run.signal(ok=False, request="no")
+    run.act("retry")
+    run.signal(ok=False, request="no")
+    assert (run.state, run.steps[1], [note.event for note in run.notes].count("signal")) == ("running", "waiting", 1)
+    run.signal(ok=True)
+    assert run.trail[1:] == ["do charge"]
