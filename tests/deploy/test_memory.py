@@ -57,5 +57,6 @@ async def test_orchestrator_takes_wakes_and_finishes_hundreds_of_large_runs_in_b
         worker = await start("worker")
         await runs_that("status = 'completed'")
         peaks["finishing them"] = peak_mb(orchestrator)
-        print(peaks, "and the worker:", peak_mb(worker))
+        peaks["the worker"] = peak_mb(worker)
+        print(peaks)
     assert max(peaks.values()) < MOST_MB, peaks

@@ -1,12 +1,15 @@
 """The operations of `InboxStore` as SQL statements."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import TypeAdapter
 
 from sagaflow.core.inbox import Record
 from sagaflow.store.inbox import Parked, Write
-from sagaflow.store.sql.statements import Statements
+from sagaflow.store.sql.statements import Row, Statements
+
+STATEMENT_BYTES = 4 << 20
+"""About how much is written at once. A statement is copied several times on its way to the server."""
 
 _RECORD = TypeAdapter(Record)
 _dump = _RECORD.serializer.to_json
@@ -24,11 +27,9 @@ class SqlInboxStore:
 
     async def write(self, writes: Sequence[Write]) -> list[bool]:
         last = {write.key: write for write in writes}  # One statement cannot change a row twice.
-        rows = [
-            (key, contract, record.revision, record.wake_at, _dump(record, exclude_none=True).decode(), sent_at)
-            for key, contract, record, sent_at in map(last.__getitem__, sorted(last))
-        ]
-        written = {key for (key,) in await self._statements.write("write_records", self._namespace, rows)}
+        written = set[str]()
+        for rows in _in_statements(map(last.__getitem__, sorted(last))):
+            written.update(key for (key,) in await self._statements.write("write_records", self._namespace, rows))
         return [write.key in written and last[write.key] is write for write in writes]
 
     async def due(self, contracts: Sequence[str], now: float, limit: int, max_bytes: int) -> list[Parked]:
@@ -38,3 +39,17 @@ class SqlInboxStore:
     async def identity(self) -> str:
         ((identity,),) = await self._statements.fetch("identify")
         return str(identity)
+
+
+def _in_statements(writes: Iterable[Write]) -> Iterator[list[Row]]:
+    """The rows for each statement. They are encoded only as they are needed."""
+    rows: list[Row] = []
+    size = 0
+    for key, contract, record, sent_at in writes:
+        text = _dump(record, exclude_none=True).decode()
+        rows.append((key, contract, record.revision, record.wake_at, text, sent_at))
+        if (size := size + len(text)) >= STATEMENT_BYTES:
+            yield rows
+            rows, size = [], 0
+    if rows:
+        yield rows
