@@ -1,18 +1,17 @@
 """The orchestrator's process role. It connects the pipeline to the sagas' queues, and polls for timers."""
 
 from sagaflow.concurrency.outage import retry_while_unavailable
-from sagaflow.core.choreography.starts import needs_first_participant
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.versions import compare
 from sagaflow.core.engine.rules import Message
 from sagaflow.core.protocol.errors import DefinitionError
-from sagaflow.core.protocol.messages import Reply, Start
+from sagaflow.core.protocol.messages import Reply
+from sagaflow.orchestrator.choreography import find_old_start_queues, pause_if_going_back
 from sagaflow.orchestrator.pipeline import Pipeline
 from sagaflow.process.environment import Environment
 from sagaflow.process.queues import orchestrator_queues, step_queues
 from sagaflow.process.retention import Pruner
 from sagaflow.process.role import ProcessRole
-from sagaflow.process.triggers import defer_start
 from sagaflow.transport.topology import QueueSpec
 
 REPLY_PREFETCH = 128
@@ -33,12 +32,7 @@ class Orchestrator(ProcessRole):
         live = await self.environment.database.runs(self.environment.namespace).live()
         if problems := [version.problem for version in compare(self.app, live) if version.is_changed]:
             raise DefinitionError("\n".join(problems))
-        for saga in self.app.newest_sagas():
-            # Clients that still have a choreographed version send their starts there, even once it is retired.
-            route = self.topology.starts(saga.name)
-            depth = None if saga.plan.choreographed else await self.environment.transport.depth(route.queue)
-            if depth and depth.ready is not None:
-                self._old_start_queues.append(QueueSpec("starts", None, saga.name, (route,)))
+        self._old_start_queues = await find_old_start_queues(self.app, self.environment)
         await self.register(list(dict.fromkeys([*self.queues(), *step_queues(self.app, self.topology)])))
 
     async def start(self) -> None:
@@ -68,8 +62,5 @@ class Orchestrator(ProcessRole):
         return True
 
     async def _receive_old_starts(self, starts: list[Message], redelivered: bool) -> bool:
-        for start in starts:
-            if isinstance(start, Start) and needs_first_participant(self.app.sagas, start):
-                await defer_start(start, self.environment.log)
-                break
+        await pause_if_going_back(self.app, self.environment, starts)
         return await self._receive(starts, redelivered)

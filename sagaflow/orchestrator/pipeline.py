@@ -152,7 +152,8 @@ class Pipeline:
                 if id in before_ack:
                     submission.before_ack.append(before_ack[id])
         for lane in messages:
-            self._publish_repeatable(lane, messages[lane], rows[lane])
+            self._publish_until_confirmed(lane, messages[lane])
+            self._publish_once(lane, messages[lane], rows[lane])
 
     async def _publish_unstored(self, run: Applied) -> None:
         """Dead letters, and starts that are passed on, exist nowhere but in the deliveries that brought them."""
@@ -160,21 +161,24 @@ class Pipeline:
         await all_confirmed(self._publisher.send([message for message in run.messages if isinstance(message, Start)]))
         await asyncio.gather(*dead_letters)
 
-    def _publish_repeatable(self, lane: Lane, messages: list[Envelope], rows: list[tuple[int, Envelope]]) -> None:
-        # A report that is not in the outbox answers a parent that has asked, and that will ask again.
+    def _publish_once(self, lane: Lane, messages: list[Envelope], rows: list[tuple[int, Envelope]]) -> None:
+        """One try is enough for outbox rows, and for a child's report to a parent that has asked and will ask again."""
         reports = [message for message in messages if isinstance(message, ChildReport)]
         for publication in (*self.relay.publish(rows), *self._publisher.try_send(reports)):
-            self._track(lane, publication, [], counts=True)
-        others = [message for message in messages if not isinstance(message, Start | ChildReport)]
-        for publication in self._publisher.send(others):
-            sent = [others[position] for position in publication.positions]
-            ids = [m.parent.id if isinstance(m, ChildCommand) else m.id for m in sent if isinstance(m, _TIMED)]
-            # Markers go to the saga's own queues. If they could stop it from consuming those, it might never go on.
-            self._track(lane, publication, ids, counts=not isinstance(sent[0], Marker))
+            self._track(lane, publication, [], uses_room=True)
 
-    def _track(self, lane: Lane, publication: Publication, ids: list[str], *, counts: bool) -> None:
-        """Until the publication is over, those runs are busy, and if it `counts`, it uses the lane's room."""
-        size = max(publication.size, LEAST_MESSAGE_BYTES * len(publication.positions)) if counts else 0
+    def _publish_until_confirmed(self, lane: Lane, messages: list[Envelope]) -> None:
+        """Commands, markers and answers. Their timers are slow, so this process keeps trying while it lives."""
+        messages = [message for message in messages if not isinstance(message, Start | ChildReport)]
+        for publication in self._publisher.send(messages):
+            sent = [messages[position] for position in publication.positions]
+            ids = [m.parent.id if isinstance(m, ChildCommand) else m.id for m in sent if isinstance(m, _TIMED)]
+            # Markers go to the saga's own queues, which only this lane empties. Counting them could deadlock it.
+            self._track(lane, publication, ids, uses_room=not isinstance(sent[0], Marker))
+
+    def _track(self, lane: Lane, publication: Publication, ids: list[str], *, uses_room: bool) -> None:
+        """Keep those runs busy until the publication is over, and count its size against the lane if it uses room."""
+        size = max(publication.size, LEAST_MESSAGE_BYTES * len(publication.positions)) if uses_room else 0
         lane.unconfirmed_bytes += size
         lane.busy.update(ids)
 

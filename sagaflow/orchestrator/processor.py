@@ -10,7 +10,6 @@ from functools import partial
 from typing import NamedTuple
 
 from sagaflow.concurrency.batcher import isolate
-from sagaflow.core.choreography.following import Following
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine import rules
 from sagaflow.core.engine.outgoing import needs_outbox
@@ -21,6 +20,7 @@ from sagaflow.core.protocol.messages import ChildCommand, Envelope, Marker, Star
 from sagaflow.core.protocol.state import Entry, RunState
 from sagaflow.core.protocol.status import AT_REST, FINAL
 from sagaflow.orchestrator.cache import RunCache
+from sagaflow.orchestrator.choreography import MODE
 from sagaflow.process import tracing
 from sagaflow.process.environment import Resources
 from sagaflow.store.runs import Change, Saved, SizedRun
@@ -29,8 +29,6 @@ LOAD_BYTES = 8 << 20
 """How much of runs' journals is read at once."""
 QUARANTINE_FOR = 60.0
 """How long a run that cannot be loaded or stored is not woken."""
-
-_MODE = Following()
 
 
 class Applied(NamedTuple):
@@ -102,17 +100,17 @@ class RunProcessor:
 
     def _apply_rules(self, known: SizedRun | None, inputs: list[RunInput]) -> TransitionResult:
         run, uid = (known.run, "") if known else (None, self._resources.mint())
-        return rules.apply(self._sagas, run, inputs, self._resources.clock(), uid, _MODE)
+        return rules.apply(self._sagas, run, inputs, self._resources.clock(), uid, MODE)
 
     def _after_save(self, before: SizedRun | None, result: TransitionResult, change: Change, saved: Saved) -> Applied:
         run, messages = change.run, result.messages
         self._cache.put(run.origin.id, SizedRun(run, saved.size + (before.size if before else 0)))
         if change.entry:
             self._report(run, change.entry)
-        if change.owed:
+        if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]
         return Applied(
-            messages, list(zip(saved.outbox_ids, change.owed, strict=True)), result.rejected, change.moves_locks
+            messages, list(zip(saved.outbox_ids, change.for_outbox, strict=True)), result.rejected, change.moves_locks
         )
 
     def _report(self, run: RunState, entry: Entry) -> None:
@@ -145,5 +143,5 @@ class RunProcessor:
 
 
 def _change(before: SizedRun | None, result: TransitionResult, run: RunState) -> Change:
-    owed = [message for message in result.messages if needs_outbox(message, run.head)]
-    return Change(run, result.entry, before.run.head if before else None, owed)
+    for_outbox = [message for message in result.messages if needs_outbox(message, run.head)]
+    return Change(run, result.entry, before.run.head if before else None, for_outbox)

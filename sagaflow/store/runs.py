@@ -30,8 +30,7 @@ class Change(NamedTuple):
     run: RunState
     entry: Entry | None
     before: Head | None = None
-    owed: Sequence[Envelope] = ()
-    """The messages to add to the outbox."""
+    for_outbox: Sequence[Envelope] = ()
 
     @property
     def moves_locks(self) -> bool:
@@ -43,7 +42,7 @@ class Saved(NamedTuple):
     size: int
     """How much the journal grew."""
     outbox_ids: list[int]
-    """The outbox row of each owed message, in order."""
+    """The row of each message in `for_outbox`, in order."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,8 +21,6 @@ PACE_EVERY = 10.0
 
 
 class Choreographer:
-    """For a command of an orchestrated run, its methods change nothing."""
-
     hold = staticmethod(hops.hold)
 
     def __init__(self, app: App, resources: Resources, records: Records, publisher: Publisher) -> None:

@@ -159,7 +159,7 @@ class Dispatcher:
             if must_read:
                 await writer.read()
             record = writer.record
-            crashes = 0 if record.outcome else record.crashes + (record.lease_until is not None)
+            crashes = 0 if record.outcome else record.crashes_by(self._resources.clock())
             async with self._run_alone if crashes >= RUN_ALONE_AFTER else nullcontext():
                 decision = await execution.run(self._transactions.run, redelivered=redelivered)
         if execution.took is not None:
@@ -175,15 +175,17 @@ class Dispatcher:
             self._log.warning("command deferred", run_id=command.id, step=command.step, reason=reply.message)
         messages: list[Envelope] = [*decision.onward]
         if not command.event:
-            messages = self.choreographer.complete(command, reply, [reply, *messages])
+            messages.insert(0, reply)
+            if reply.hop or command.sender:
+                messages = self.choreographer.complete(command, reply, messages)
         elif reply.outcome in NOT_DONE or reply.outcome in IN_DOUBT:  # No run is waiting for a subscriber's reply.
             why = f'"{command.contract}" gave up on it ({reply.outcome}): {reply.message or "no record"}'
             await self._dead_letter(command, why)
         await self._buffer.wait_for_flush()
         if not await all_confirmed(self._publisher.try_send(messages)):
             await execution.writer.apply(lambda record, now: inbox.publish_later(record, command, reply, now))
-        elif execution.writer.record.parked:
-            await execution.writer.apply(lambda record, now: inbox.confirm_published(record, reply))
+        elif execution.writer.record.wake_at is not None:
+            await execution.writer.apply(lambda record, now: inbox.clear_timer(record, reply))
 
     async def _dead_letter(self, command: Command, reason: str) -> None:
         if (event := command.event) is None:

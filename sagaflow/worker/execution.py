@@ -44,16 +44,17 @@ class Execution:
     def has_stored_lease(self) -> bool:
         """Whether the database holds the command under a live lease, and so would bring it back if this worker died."""
         record = self.writer.record
-        return record.revision > 0 and record.lease_until is not None and self._clock() < record.lease_until
+        return record.revision > 0 and record.has_live_lease(self._clock())
 
     async def run(self, transact: Transact, *, redelivered: bool) -> Decision:
         """Return the last decision, whose record is committed and whose messages are still to be published."""
         handler, writer = self.participant.handler(self.command), self.writer
         decide = partial(self._decide, next(self.participant.tokens), handler is None or handler.transactional)
-        # A transaction is safe with no claim, so a first try saves that write. On redelivery, write a claim first, so
-        # that crashes are counted.
-        skips_claim = handler and handler.transactional and not writer.record.revision and not redelivered
-        if skips_claim and (decision := decide(writer.record, self._clock())).claim and decision.record:
+        # A transaction is safe with no stored claim, so a first try keeps its claim in memory and saves a write. On
+        # redelivery, write the claim first, so that crashes are counted.
+        is_first_try = handler and handler.transactional and not writer.record.revision and not redelivered
+        decision = decide(writer.record, self._clock()) if is_first_try else Decision()
+        if decision.claim and decision.record:
             writer.record = decision.record
         else:
             decision = await writer.apply(decide)

@@ -58,9 +58,11 @@ class RecordWriter:
         if (new := decision.record) is None:
             return decision
         if new.outcome and decision.reply:
-            decision = self._participant.choreographer.add_hop(record, decision, now)
+            if new.parked and new.parked.hop:
+                decision = self._participant.choreographer.add_hop(record, decision, now)
             if self._is_delivered and decision.reply and not inbox.needs_timer(new, self.command):
-                decision.record = new = inbox.confirm_published(new, decision.reply).record or new
+                # The unacked delivery covers a crash before the publish, so the record is written with no timer.
+                decision.record = new = inbox.clear_timer(new, decision.reply).record or new
         new.revision = record.revision + 1
         return decision
 

@@ -19,22 +19,22 @@ class ReplyBuffer:
         self._tasks = tasks
         self._backlog = backlog
         self._flush: asyncio.Event | None = None
-        self._held = 0
+        self._waiting = 0
 
     async def wait_for_flush(self) -> None:
         """Everyone who is waiting returns at the same moment, so what they then publish is packed together."""
         if self._flush is None:
             if not self._backlog():
                 return
-            self._flush, self._held = asyncio.Event(), 0
+            self._flush, self._waiting = asyncio.Event(), 0
             self._tasks.spawn(self._flush_soon(self._flush))
-        self._held += 1
+        self._waiting += 1
         await self._flush.wait()
 
     async def _flush_soon(self, flush: asyncio.Event) -> None:
         for _ in range(round(LINGER / LOOK_EVERY)):
             # Flush early, so that new commands arrive before the backlog is empty.
-            if not (backlog := self._backlog()) or self._held >= max(PACK_SIZE, backlog):
+            if not (backlog := self._backlog()) or self._waiting >= max(PACK_SIZE, backlog):
                 break
             await asyncio.sleep(LOOK_EVERY)
         self._flush = None

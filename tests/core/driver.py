@@ -112,7 +112,7 @@ class Inbox:
         return self.write(inbox.renew(self.record, claim, self.now, overdue=overdue))
 
     def replied(self):
-        return self.write(inbox.confirm_published(self.record, inbox.reply_from(self.record, self.record.parked)))
+        return self.write(inbox.clear_timer(self.record, inbox.reply_from(self.record, self.record.parked)))
 
     def wake(self):
         self.now = max(self.now, self.record.wake_at)

@@ -6,7 +6,7 @@ from hypothesis import event, note
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from sagaflow.core.inbox import confirm_published, reply_from
+from sagaflow.core.inbox import clear_timer, reply_from
 from sagaflow.core.inbox.leases import LEASE
 from sagaflow.core.protocol.keys import idempotency_key, record_key
 from sagaflow.core.protocol.messages import Action, Command, Reply, Verb
@@ -120,7 +120,7 @@ class System(RuleBasedStateMachine):
         if isinstance(message, Command) and self.world.listening:
             record = self.world.truth(message).record
             if record.outcome:
-                self.world.carry_out(message, confirm_published(record, reply_from(record, message)))
+                self.world.carry_out(message, clear_timer(record, reply_from(record, message)))
 
     # Time
 

@@ -88,7 +88,7 @@ class Workers:
             )
             if reply.outcome is not Outcome.RETRYING:
                 assert (reply.outcome, reply.round) == (truth.record.outcome, truth.record.round)
-                self.carry_out(command, inbox.confirm_published(truth.record, reply))
+                self.carry_out(command, inbox.clear_timer(truth.record, reply))
 
     def call_handler(self, work, behaviour):
         """Run user code. It is honest, but knows only what the outside service tells it."""

@@ -7,5 +7,6 @@ run attached. That attachment is a hop.
 - `hops`: each participant makes the next hop, and stores it with its step's outcome.
 - `following`: an orchestrator, if there is one, records the hops, and takes the run over when it must act.
 
-The engine reaches this package only through `transition.Mode`. The worker reaches it through `worker.choreography`.
+The engine reaches this package only through `transition.Mode`, and each role only through its own `choreography`
+module. Elsewhere, only the formats, the queues and their permissions know of it.
 """

@@ -5,16 +5,15 @@ orchestrator settles the call in flight and follows hops until an answer has non
 """
 
 from dataclasses import replace
-from typing import Literal
 
 from sagaflow.core.choreography.starts import redirect
 from sagaflow.core.engine import outgoing
-from sagaflow.core.engine.advance import resume_if_nobody_is_needed
+from sagaflow.core.engine.advance import advance_after_outcome
 from sagaflow.core.engine.rules import Behind
 from sagaflow.core.engine.transition import Mode, Transition
 from sagaflow.core.protocol.errors import Conflict, InvalidInput
 from sagaflow.core.protocol.head import Head
-from sagaflow.core.protocol.messages import Action, Query, Reply, Start
+from sagaflow.core.protocol.messages import Action, MarkerQueue, Query, Reply, Start
 from sagaflow.core.protocol.state import Hop, Origin, RunState, StepCall, clone
 from sagaflow.core.protocol.status import AT_REST, Cancel, Direction, Outcome, Status
 
@@ -66,7 +65,7 @@ class Following(Mode):
         """A new round could run a step again after the participants have rolled back because it failed."""
         return bool(head.following)
 
-    def reply_queue(self, head: Head) -> Literal["replies", "hops"]:
+    def reply_queue(self, head: Head) -> MarkerQueue:
         return "hops" if head.following else "replies"
 
 
@@ -125,4 +124,4 @@ def _copy_status(transition: Transition, theirs: Head) -> None:
         head.watchers = tuple(watcher for watcher in head.watchers if watcher not in theirs.watchers)
         transition.answer_watchers()
     if head.cause and head.direction is Direction.DO:
-        resume_if_nobody_is_needed(transition)
+        advance_after_outcome(transition)

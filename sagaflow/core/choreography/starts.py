@@ -29,9 +29,8 @@ def redirect(start: Start, origin: Origin, *, is_first_participant: bool) -> Sta
 
     A first participant keeps no pending runs, so it also sends on a start whose version it lacks.
     """
-    has_version = bool(origin.plan.steps)
-    choreographed = bool(origin.plan.choreographed) if has_version else start.choreographed
-    is_ours = (choreographed and has_version) if is_first_participant else not choreographed
+    choreographed = bool(origin.plan.choreographed) if origin.has_plan else start.choreographed
+    is_ours = (choreographed and origin.has_plan) if is_first_participant else not choreographed
     # It names the version, so that a process with only older versions does not send it back.
     return None if is_ours else replace(start, choreographed=choreographed, version=origin.version)
 

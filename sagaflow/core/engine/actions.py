@@ -3,7 +3,7 @@
 `settle` and `resolve` establish what happened and leave a stopped run stopped. `retry` and `cancel` move it.
 """
 
-from sagaflow.core.engine.advance import advance, cancel, resume_if_nobody_is_needed
+from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.errors import InvalidInput, Refused
 from sagaflow.core.protocol.head import Head
@@ -103,7 +103,7 @@ def _resolve(transition: Transition, action: Action) -> None:
     transition.head.stops += 1  # An action that was decided before this one no longer applies.
     transition.mode.after_outcome(transition, call)
     if transition.head.cause and call.direction is Direction.DO:
-        resume_if_nobody_is_needed(transition)
+        advance_after_outcome(transition)
 
 
 def _to_resolve(transition: Transition, action: Action) -> StepCall:

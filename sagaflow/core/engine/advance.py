@@ -1,6 +1,6 @@
 """How a run moves on from what is known.
 
-- Actions go in order, and those of one parallel group or fan-out together.
+- Steps go in order, and those of one parallel group or fan-out together.
 - A run that has a `cause` sends nothing new, and rolls back as soon as it may.
 - Once an irreversible step is done, nothing rolls the run back.
 """
@@ -56,7 +56,7 @@ def _must_roll_back(transition: Transition) -> bool:
 def _forward(transition: Transition) -> bool:
     """Send what the present group of steps needs, or move to the next group. Return whether to call it again."""
     head, plan = transition.head, transition.run.origin.plan
-    if not plan.steps:
+    if not transition.run.origin.has_plan:
         raise user_code.NoCode
     group = plan.groups[head.position]
     if not _is_admitted(transition, group[0]) or not resend_or_stop(transition):
@@ -124,7 +124,7 @@ def _refuse_cancel(transition: Transition, step: PlannedStep) -> None:
     transition.refuse_cancel(f'step "{step.name}" is done: {step.irreversible}')
 
 
-def resume_if_nobody_is_needed(transition: Transition) -> None:
+def advance_after_outcome(transition: Transition) -> None:
     """Advance after a new outcome. A stopped run resumes only if it was waiting for that outcome and not a person."""
     head = transition.head
     if head.status is Status.STOPPED and not calls_in_doubt(transition):

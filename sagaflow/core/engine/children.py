@@ -6,7 +6,7 @@ only when the child stops or resumes: it is even while the child is stopped, and
 
 from sagaflow.core.definition.app import Definitions, find_saga
 from sagaflow.core.engine import rollback
-from sagaflow.core.engine.advance import advance, cancel, resume_if_nobody_is_needed
+from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
 from sagaflow.core.engine.replies import on_outcome
 from sagaflow.core.engine.starts import begin, create
 from sagaflow.core.engine.transition import Mode, Transition
@@ -100,7 +100,7 @@ def on_child_report(transition: Transition, report: ChildReport) -> None:
     if report.reason != flight.stuck or (report.reason and said != old.message):
         call.message, flight.stuck = said, report.reason
         transition.note("child", transition.record_call(call), said)
-        resume_if_nobody_is_needed(transition)
+        advance_after_outcome(transition)
     elif call != old:
         transition.record_call(call)  # Keep the new revision, so that a late report of an earlier stop is ignored.
 

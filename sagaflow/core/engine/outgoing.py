@@ -74,6 +74,7 @@ def child_command(run: RunState, step: PlannedStep, call: StepCall, *, settle: b
 
 
 def report_to_parent(run: RunState, parent: Parent) -> ChildReport:
+    """Its `revision` only puts reports in order: it rises at each stop and each resumption, and is even at a stop."""
     return ChildReport(
         saga=parent.saga,
         id=parent.id,

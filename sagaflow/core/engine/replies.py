@@ -4,7 +4,7 @@
 run's status, but moves a stopped run only if that was waiting for nothing else.
 """
 
-from sagaflow.core.engine.advance import resume_if_nobody_is_needed
+from sagaflow.core.engine.advance import advance_after_outcome
 from sagaflow.core.engine.failure_policy import failure_of, rolls_back, stop_at
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.messages import Reply
@@ -60,12 +60,12 @@ def on_outcome(transition: Transition, old: StepCall, reply: Reply) -> None:
     transition.mode.after_outcome(transition, call)
     if call.outcome in IN_DOUBT:
         # With on_error="compensate", the run stops now and rolls back as soon as the outcome is known.
-        unasked = head.status in MOVING and flight and not flight.settling
-        if unasked and not head.cancel and not head.cause and rolls_back(transition.run, call):
+        answers_a_command = head.status in MOVING and flight and not flight.settling
+        if answers_a_command and not head.cancel and not head.cause and rolls_back(transition.run, call):
             head.cancel, head.cause = Cancel.REQUESTED, failure_of(call)
         if head.status is Status.STOPPED:
             return stop_at(transition, call)
-    resume_if_nobody_is_needed(transition)
+    advance_after_outcome(transition)
 
 
 def _record_outcome(transition: Transition, call: StepCall, reply: Reply) -> StepCall | None:

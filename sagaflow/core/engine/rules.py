@@ -1,6 +1,6 @@
 """The one function that moves runs: `apply(definitions, run, inputs, now, ...)`.
 
-It is pure. The caller stores the new head, the journal entry and the owed messages in one write, and only then sends
+It is pure. The caller stores the new head, the journal entry and any outbox rows in one write, and only then sends
 any message.
 """
 
@@ -197,7 +197,9 @@ def _answer_at_rest(transition: Transition, request: Request, existed: bool | No
     head, watcher = transition.head, (request.client, request.request)
     if head.status in AT_REST:
         _answer_now(transition, request, existed)
-    if watcher not in head.watchers and (head.status not in AT_REST or not transition.run.revision):
+    # A new run remembers its starter even at rest, so that a participant that replays its first hop can answer again.
+    is_new = not transition.run.revision
+    if watcher not in head.watchers and (head.status not in AT_REST or is_new):
         head.watchers = (*head.watchers[1 - MAX_WATCHERS :], watcher)
 
 

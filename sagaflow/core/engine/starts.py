@@ -57,7 +57,7 @@ def begin(transition: Transition) -> None:
         transition.head.check_at = transition.now + CODE_RECHECK
         return
     transition.resume()
-    if not origin.plan.steps:  # It was recorded with no version, so its input has not been validated yet.
+    if not origin.has_plan:  # It was recorded with no version, so its input has not been validated yet.
         try:
             transition.run.origin = transition.entry.origin = _with_plan(origin, saga)
         except InvalidInput as error:

@@ -9,18 +9,22 @@ A timer is a time in the head, and it fires in three stages:
 
 So a deadline measures the participant's silence, and not the orchestrator's backlog.
 
-To add a timer of the whole run, give it a field in `head.Timers`, list it in `_run_timers`, and act on it in
-`_fire_run_timers`. A timer of one call belongs in `InFlightCall`, and in `on_wake` and `_fire_call_timers`.
-"""
+To add a timer of the whole run:
 
-from typing import Literal
+- Give it a field in `head.Timers`, and list it in `_run_timers`.
+- Set it where its condition begins, such as `Transition.stop`. A choreographed run gets its status from
+  `following._copy_status`, and does not pass through those methods.
+- Act on it in `_fire_run_timers`. Clear it there and wherever its condition ends, or it fires for ever.
+
+A timer of one call belongs in `InFlightCall`, and in `on_wake` and `_fire_call_timers`.
+"""
 
 from sagaflow.core.engine import locks
 from sagaflow.core.engine.advance import advance, cancel
 from sagaflow.core.engine.starts import begin
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.head import Head
-from sagaflow.core.protocol.messages import Marker
+from sagaflow.core.protocol.messages import Marker, MarkerQueue
 from sagaflow.core.protocol.plan import LOCAL, Kind
 from sagaflow.core.protocol.status import FINAL, MOVING, Direction, Failure, Outcome, Reason
 
@@ -69,7 +73,7 @@ def on_wake(transition: Transition) -> None:
     if head.wake_at is None or now < head.wake_at:
         return
     reply_queue = transition.mode.reply_queue(head)
-    marker_queues: dict[Literal["replies", "hops", "requests"], None] = {}
+    marker_queues: dict[MarkerQueue, None] = {}
     if any(_is_due(time, now) for time in _run_timers(head)):
         marker_queues[reply_queue] = None
     for name in _timed_calls(transition):
@@ -113,7 +117,7 @@ def _fire_run_timers(transition: Transition, at: float) -> None:
     elif _is_due(_expiry(head), at):
         transition.note("timed_out")
         cancel(transition, Failure("", "timeout", f"the run took more than {plan.timeout:g} s"))
-    elif _is_due(head.check_at, at) and not plan.steps:
+    elif _is_due(head.check_at, at) and not transition.run.origin.has_plan:
         begin(transition)
 
 
@@ -122,6 +126,7 @@ def _fire_call_timers(transition: Transition, marker: Marker) -> list[str]:
     head, silent = transition.head, []
     for name, flight in list(head.flights.items()) if head.status in MOVING else ():
         step = transition.planned(name)
+        # Only a marker behind the requests can end a wait, since signals come that way. The rest need the replies.
         came_by_its_queue = (marker.behind == "requests") == (step.kind is Kind.WAIT)
         if not (came_by_its_queue and _is_due(flight.deadline_at, marker.at)):
             continue

@@ -1,13 +1,13 @@
 """A change to one run while the rules are working it out, and the basic things that they can do to the run."""
 
-from typing import Any, Literal
+from typing import Any
 
 from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.saga_parts import Stage
 from sagaflow.core.engine import outgoing
 from sagaflow.core.protocol.head import Head, InFlightCall
-from sagaflow.core.protocol.messages import Action, Answer, Envelope, Query, Reply, Start
+from sagaflow.core.protocol.messages import Action, Answer, Envelope, MarkerQueue, Query, Reply, Start
 from sagaflow.core.protocol.payload import Json
 from sagaflow.core.protocol.plan import LOCAL, Kind, PlannedStep, StepPolicy
 from sagaflow.core.protocol.report import report
@@ -127,7 +127,8 @@ class Transition:
         head, nothing_happened = self.head, old.outcome in NOT_DONE
         call = StepCall(old.step, old.direction, self.now if nothing_happened else old.sent_at, old.round + 1)
         call.failed_round, call.key = old.failed_round, old.key
-        # A new round resumes a stopped child, whose revision then becomes odd. Its report of the stop is out of date.
+        # A new round resumes a stopped child, so its report of that stop is out of date. A stopped child's reports
+        # have an even revision, and its next has the odd number after that (see `outgoing.report_to_parent`).
         call.child_revision = old.child_revision and old.child_revision | 1
         if old.outcome is Outcome.FAILED or (nothing_happened and self.planned(old.step).kind is Kind.CHILD):
             call.failed_round, call.key, call.child_revision = old.round, None, None
@@ -243,7 +244,8 @@ class Transition:
 class Mode:
     """Every point at which the rules differ for a run that the orchestrator does not drive by itself.
 
-    These defaults are for orchestrated runs. `core.choreography` overrides them, and the engine knows no more of it.
+    These defaults suit orchestrated runs. `core.choreography` has subclasses, which act as this class does for any
+    run that is not choreographed. The engine knows no more of it than this.
     """
 
     def redirect(self, start: Start, origin: Origin) -> Start | None:
@@ -274,6 +276,6 @@ class Mode:
         """Whether a retry must first ask what became of a call, and not simply send it again."""
         return False
 
-    def reply_queue(self, head: Head) -> Literal["replies", "hops"]:
+    def reply_queue(self, head: Head) -> MarkerQueue:
         """The queue in which replies for this run wait."""
         return "replies"

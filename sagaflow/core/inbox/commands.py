@@ -42,7 +42,7 @@ def decide(
         return Decision()
 
     # Under a live lease.
-    if record.lease_until is not None and now < record.lease_until:
+    if record.has_live_lease(now):
         return _park(record, command)
 
     # Absent, and perhaps pruned.
@@ -55,7 +55,7 @@ def decide(
 
     # In doubt, absent, or known to have had no effect.
     command = _first_copy(record, command)
-    record = _open(record, command)
+    record = _open(record, command, now)
     claim = Claim(token, Purpose.RUN, command, record.failed_round, transactional, record.doubt, can_reconcile)
     if reason := why_defer(command):
         return _defer(record, command, reason, now)
@@ -65,7 +65,7 @@ def decide(
 
 
 def _first_copy(record: Record, command: Command) -> Command:
-    """Of two copies of a command, the parked one counts. A later copy may lack its hop."""
+    """Of two copies of a command, the parked one counts. A resend may carry less than the original did."""
     return record.parked if record.parked and not supersedes(command, record.parked) else command
 
 
@@ -78,15 +78,15 @@ def _park(record: Record, command: Command) -> Decision:
     return Decision(record)
 
 
-def _open(old: Record, command: Command) -> Record:
+def _open(old: Record, command: Command, now: float) -> Record:
     """A copy of the record in the command's round, with no lease."""
     record = clone(old)
-    record.crashes += old.lease_until is not None  # A lease that has run out was not renewed by its worker.
+    record.crashes = old.crashes_by(now)
     if old.round < command.round:
         failed_round = old.round if old.outcome is Outcome.FAILED else old.failed_round
         record.failed_round = max(failed_round, command.failed_round)
         record.round, record.outcome, record.attempts, record.crashes = command.round, None, 0, 0
-        record.hop = record.onward = None
+        record.clear_onward()
     record.lease_until, record.parked = None, command
     return record
 

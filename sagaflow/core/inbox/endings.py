@@ -55,6 +55,7 @@ def _is_believed_failure(record: Record, claim: Claim, verdict: Verdict) -> bool
         return False
     if claim.purpose is Purpose.RECONCILE:
         return True
+    # Nothing would undo a kept step, so a rollback is the same whether or not an earlier attempt worked.
     is_kept = claim.command.keep and claim.command.direction is Direction.DO
     return record.claim == claim.token and (is_kept or not claim.doubt_before)
 
@@ -73,8 +74,8 @@ def _end_attempt(before: Record, claim: Claim, ending: Ending) -> Record:
     record = clone(before)
     record.lease_until, record.code, record.message = None, ending.code, ending.message
     record.attempts += claim.purpose is Purpose.RUN
-    if not record.is_sealed:  # What an earlier outcome owed is replaced by what this one owes.
-        record.hop = record.onward = None
+    if not record.is_sealed:
+        record.clear_onward()
     return record
 
 

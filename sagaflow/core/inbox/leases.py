@@ -44,8 +44,8 @@ def renew(record: Record, claim: Claim, now: float, *, overdue: bool) -> Decisio
         record.lease_until = record.wake_at = now + LEASE
     elif record.has_parked_over(claim.command):
         record.lease_until, record.wake_at = None, now
-    elif record.copy_acked and claim.command.hop:
-        # Neither the broker nor an orchestrator may have this command, so it comes back if this worker dies.
+    elif record.copy_acked and not claim.command.is_from_orchestrator:
+        # Nobody else may have this command any more, so the timer must bring it back if this worker dies.
         record.lease_until, record.wake_at = None, now + ABANDON_AFTER + LEASE
     else:
         record.lease_until = record.wake_at = None

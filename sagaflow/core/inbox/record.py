@@ -31,7 +31,8 @@ class Record:
     """The token of the last attempt that was started."""
     lease_until: float | None = None
     parked: Command | None = None
-    """The command to pass to `decide` again at `wake_at`."""
+    """The command to pass to `decide` again at `wake_at`. It is set while an attempt runs, in case its worker dies;
+    between attempts; and after the outcome, until that is published."""
     wake_at: float | None = None
     copy_acked: bool | None = None
     """A copy of the command was acked while an attempt was running, so the broker may hold no copy any more."""
@@ -49,6 +50,17 @@ class Record:
     def is_sealed(self) -> bool:
         """Whether the outcome holds for every later round: the step is done, or the run has gone on from it."""
         return self.outcome is Outcome.DONE or (self.hop is not None and self.hop.head.status is not Status.STOPPED)
+
+    def has_live_lease(self, now: float) -> bool:
+        return self.lease_until is not None and now < self.lease_until
+
+    def crashes_by(self, now: float) -> int:
+        """The crashes so far. A lease that has run out is one more, since its worker did not renew it."""
+        return self.crashes + (self.lease_until is not None and self.lease_until <= now)
+
+    def clear_onward(self) -> None:
+        """Drop what an earlier outcome sent on, because a new outcome is going to replace it."""
+        self.hop = self.onward = None
 
     def may_be_pruned(self, command: Command, pruned_before: float) -> bool:
         """Whether there is no record, and the command is so old that its record may have been deleted."""

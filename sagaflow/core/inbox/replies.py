@@ -46,7 +46,7 @@ def replay(record: Record, command: Command) -> Decision:
 
 
 def close(record: Record, command: Command, now: float, outcome: Outcome) -> Decision:
-    """End the round. The timer is written with the outcome, so a crash before the publish loses nothing."""
+    """End the round, and set the timer that would publish it again. The caller may clear that: see `needs_timer`."""
     record.outcome = outcome
     _set_timer(record, command, now)
     return Decision(record, reply_from(record, command), onward=record.onward or ())
@@ -59,11 +59,11 @@ def needs_timer(record: Record, command: Command) -> bool:
     acked only after the confirm or after `publish_later`, and the run's own timer asks again until it is answered.
     """
     owes_dead_letter = command.event is not None and record.outcome is not Outcome.DONE
-    return bool(record.onward or record.hop or owes_dead_letter or record.copy_acked)
+    return bool(record.onward or owes_dead_letter or record.copy_acked)
 
 
-def confirm_published(record: Record, reply: Reply) -> Decision:
-    """Clear the timer, because the broker has confirmed this reply and all that goes with it."""
+def clear_timer(record: Record, reply: Reply) -> Decision:
+    """Clear the timer that would publish this reply again. Either the broker has confirmed it, or it needs none."""
     if not _is_copy_of(reply, record) or record.parked is None or _has_later_round_parked(record):
         return Decision()
     record = clone(record)

@@ -58,9 +58,10 @@ class Interruptions:
     stops: int = 0
     """Numbers the stops, so that an action can name the one that it answers."""
     stop_event: str | None = None
-    """The part of its event's id that tells the present stop from others."""
+    """The suffix of the id of this stop's `RunStopped` event. It differs for each stop."""
     resuming: Literal["retry", "onward"] | None = None
-    """Set from when a stop or a wait for locks ends until the run has its locks and restarts its timers."""
+    """The run has resumed and has not restarted its timers yet, perhaps because it waits for locks. "retry" then sends
+    its calls again, and "onward" only goes on."""
     flags: tuple[str, ...] = ()
     """Late replies that contradict what the run acted on."""
     last_request: str | None = None
@@ -118,7 +119,7 @@ class Choreography:
     """The state of `core.choreography`. It is empty in an orchestrated run."""
 
     hops: int | None = None
-    """The length of the history in the furthest hop that has been seen."""
+    """Not a count of hops: the number of history lines in the furthest hop that has been seen."""
     following: bool | None = None
     """The participants move this run, and the orchestrator only records it."""
 

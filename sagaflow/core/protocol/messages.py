@@ -80,6 +80,7 @@ class Command(_AboutCall):
     deadline: Seconds
     retry: Retry
     keep: bool = False
+    """A rollback passes over this step, so it need not know whether an earlier attempt had its effect."""
     input: Payload = None
     result: Payload = None
     """In a compensation: the action's result."""
@@ -96,6 +97,11 @@ class Command(_AboutCall):
     """With `hop`: the client and request of the start that set the run going, or going again."""
     sender: Name | None = None
     """With `hop`: where to send a `Pace`."""
+
+    @property
+    def is_from_orchestrator(self) -> bool:
+        """If it is not, it is an event or comes from a neighbour, and perhaps nobody will ever send it again."""
+        return self.event is None and self.hop is None
 
 
 @dataclass(kw_only=True)
@@ -162,6 +168,9 @@ class ChildReport(_AboutRun):
     output: Payload = None
 
 
+MarkerQueue: TypeAlias = Literal["replies", "hops", "requests"]
+
+
 @dataclass(kw_only=True)
 class Marker(_AboutRun):
     """Orchestrator to itself, behind the messages that were waiting when a timer ran out."""
@@ -169,7 +178,7 @@ class Marker(_AboutRun):
     type: Literal["marker"] = "marker"
     uid: Name
     at: Time
-    behind: Literal["replies", "hops", "requests"] = "replies"
+    behind: MarkerQueue = "replies"
 
 
 @dataclass(kw_only=True)
@@ -190,7 +199,7 @@ class Start(_Request):
     choreographed: bool = False
     """It goes to the saga's first participant."""
     probe: bool | None = None
-    """Answer only if the run exists. The real start is in the caller's transaction, which may yet roll back."""
+    """Create no run, and answer only if it exists. Sent for a start with `tx=`, and after a start's answer is lost."""
     correlation_id: Line | None = None
     causation_id: Line | None = None
     trace: Trace | None = None

@@ -54,6 +54,11 @@ class Origin:
     trace: str | None = None
     context: dict[str, str] | None = None
 
+    @property
+    def has_plan(self) -> bool:
+        """False while the run waits for an orchestrator that has its version of the saga."""
+        return bool(self.plan.steps)
+
 
 @dataclass
 class StepCall:
@@ -76,7 +81,7 @@ class StepCall:
     resolved_by: str | None = None
     """Who resolved it, until its participant confirms the outcome."""
     child_revision: int | None = None
-    """Reports from its child run that have a lower revision are stale."""
+    """The `revision` of its child's latest report. Reports with a lower one are out of date."""
 
 
 @dataclass
@@ -120,9 +125,10 @@ class RunState:
     origin: Origin
     head: Head
     inputs: MutableMapping[str, Json] = field(default_factory=dict)
-    """For each step that has been reached: its input, its list of items, or the time at which its sleep ends.
+    """The values that the run has fixed: for each step reached, its input, its items or the end of its sleep.
 
-    For a wait, it is a list that holds the signal's value from when that arrives until it is rejected.
+    For a wait, it is a list that holds the signal's value from when that arrives until it is rejected. The run's
+    output is here too, under `OUTPUT`.
     """
     calls: MutableMapping[tuple[str, Direction], StepCall] = field(default_factory=dict)
     revision: int = 0

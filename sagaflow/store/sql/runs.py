@@ -102,7 +102,7 @@ def _names(versions: Versions) -> list[str]:
 
 def _row(change: Change) -> tuple[Any, ...]:
     """The arguments of save_runs.sql, in order."""
-    run, entry, _, owed = change
+    run, entry, _, for_outbox = change
     origin, head, step = run.origin, run.head, run.step
     return (
         origin.id,
@@ -120,7 +120,7 @@ def _row(change: Change) -> tuple[Any, ...]:
         origin.parent and origin.parent.id,
         head.updated_at if head.status in FINAL else None,
         _awaiting(run) if head.flights else None,
-        to_json([wire.encode(message) for message in owed]).decode() if owed else None,
+        to_json([wire.encode(message) for message in for_outbox]).decode() if for_outbox else None,
         head.updated_at + RESERVED_FOR,
         _HEAD.serializer.to_json(head, exclude_none=True).decode(),
         entry and _ENTRY.serializer.to_json(entry, exclude_none=True).decode(),

@@ -9,7 +9,6 @@ from sagaflow import Retry
 from sagaflow.core.inbox import Decision, Purpose, Verdict
 from sagaflow.core.inbox.commands import MAX_CRASHES
 from sagaflow.core.inbox.leases import LEASE
-from sagaflow.core.inbox.replies import REPUBLISH_AFTER
 from sagaflow.core.protocol.status import Direction
 from tests.core.driver import RESULT, Driver, Inbox, key_of
 
@@ -71,7 +70,7 @@ def test_message_is_parked_while_a_lease_is_live(message):
     box.receive(COMMAND)
     decision = box.receive(message)
     assert (decision.reply, decision.claim) == (None, None)
-    assert (box.record.parked, box.record.wake_at) == (message, box.now + REPUBLISH_AFTER)
+    assert (box.record.parked, box.record.wake_at) == (message, box.now + LEASE)
 
 
 def test_parked_settle_prevents_the_next_attempt():
