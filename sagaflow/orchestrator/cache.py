@@ -41,8 +41,9 @@ class RunCache:
             self._short.add(id, found)
 
     def forget_idle(self, now: float) -> None:
-        for id in [id for id, (run, _) in self._long.runs.items() if run.head.updated_at < now - FORGET_AFTER]:
-            self._long.drop(id)
+        for runs in (self._short, self._long):
+            while (oldest := next(iter(runs.runs.values()), None)) and oldest.run.head.updated_at < now - FORGET_AFTER:
+                runs.drop(oldest.run.origin.id)
 
 
 class _LeastRecentlyUsed:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -26,6 +26,8 @@ class Submission:
     inputs: list[Addressed]
     """Those that have not been applied yet."""
     applied: asyncio.Future[None]
+    is_own: bool = False
+    """It comes from a poll, so its runs are busy until their inputs are applied."""
     before_ack: list[Awaitable[object]] = field(default_factory=list)
     """Publishes that nothing in the database stands behind, so the delivery is acked only after them."""
 
@@ -47,6 +49,24 @@ class Lane:
     @property
     def takes_timers(self) -> bool:
         return len(self.busy) < MAX_BUSY_RUNS
+
+    def mark_applied(self, submission: Submission, applied: Container[str]) -> None:
+        """Finish the submission, or put it back at the front with the inputs of the runs that were left out."""
+        self._drop_inputs(submission, applied)
+        if submission.inputs:
+            self.waiting.appendleft(submission)
+        elif not submission.applied.done():
+            submission.applied.set_result(None)
+
+    def fail(self, submission: Submission, error: Exception) -> None:
+        self._drop_inputs(submission, {id for id, _ in submission.inputs})
+        if not submission.applied.done():
+            submission.applied.set_exception(error)
+
+    def _drop_inputs(self, submission: Submission, ids: Container[str]) -> None:
+        if submission.is_own:
+            self.release(id for id, _ in submission.inputs if id in ids)
+        submission.inputs = [(id, input) for id, input in submission.inputs if id not in ids]
 
     def release(self, ids: Iterable[str]) -> None:
         for id in ids:

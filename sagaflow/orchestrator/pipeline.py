@@ -13,7 +13,7 @@ from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine.rules import Grant, Message, RunInput, Wake
-from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Command, Envelope, Marker, Start
+from sagaflow.core.protocol.messages import Answer, ChildCommand, ChildReport, Command, Envelope, Marker, Start
 from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Lane, Submission
 from sagaflow.orchestrator.processor import Applied, RunProcessor
 from sagaflow.orchestrator.relay import Relay
@@ -22,6 +22,8 @@ from sagaflow.transport.publisher import Publication, Publisher, all_confirmed
 
 BATCH = 512
 """About how many inputs are committed together."""
+ANSWER_BYTES = 32 << 20
+"""About how much one batch may send to clients, beyond one answer for each run."""
 
 
 class Pipeline:
@@ -73,9 +75,8 @@ class Pipeline:
         for saga, id, input in found:
             by_saga[saga].append((id, input))
         for saga, inputs in by_saga.items():
-            lane, ids = self._lanes[saga], [id for id, _ in inputs]
-            lane.busy.update(ids)
-            self._submit(saga, inputs).applied.add_done_callback(partial(_release, lane, ids))
+            self._lanes[saga].busy.update(id for id, _ in inputs)
+            self._submit(saga, inputs).is_own = True
 
     def _submit(self, saga: str, inputs: list[Addressed]) -> Submission:
         submission = Submission(inputs, asyncio.get_running_loop().create_future())
@@ -97,10 +98,8 @@ class Pipeline:
                 try:
                     await self._process(batch)
                 except Exception as error:
-                    for _, submission in batch:
-                        submission.inputs = []
-                        if not submission.applied.done():
-                            submission.applied.set_exception(error)
+                    for lane, submission in batch:
+                        lane.fail(submission, error)
         finally:
             self._is_running = False
 
@@ -126,12 +125,7 @@ class Pipeline:
         applied = await retry_while_unavailable(partial(self._processor.apply, inputs))
         self._publish(batch, applied)
         for lane, submission in reversed(batch):
-            submission.inputs = [(id, input) for id, input in submission.inputs if id not in applied]
-            if submission.inputs:
-                lane.waiting.appendleft(submission)
-        for _, submission in batch:
-            if not submission.inputs and not submission.applied.done():
-                submission.applied.set_result(None)
+            lane.mark_applied(submission, applied)
         if any(run.moved_locks for run in applied.values()):
             # This cannot wait for the next poll, or a contended lock would stand idle until then.
             await retry_while_unavailable(self._grant_locks)
@@ -145,7 +139,7 @@ class Pipeline:
         for lane, submission in batch:
             for id, _ in submission.inputs:
                 if run := unpublished.pop(id, None):
-                    messages[lane] += run.messages
+                    messages[lane] += _without_excess_answers(run, len(applied))
                     rows[lane] += run.outbox_rows
                     if run.dead_letters or any(isinstance(message, Start) for message in run.messages):
                         before_ack[id] = self._tasks.spawn(self._publish_unstored(run))
@@ -182,7 +176,7 @@ class Pipeline:
         lane.unconfirmed_bytes += size
         lane.busy.update(ids)
 
-        def release(_confirmed: bool) -> None:
+        def release() -> None:
             lane.unconfirmed_bytes -= size
             lane.release(ids)
             if lane.waiting:
@@ -195,5 +189,10 @@ _TIMED = (Command, ChildCommand, Marker)
 """The messages that a run's own timers would send again."""
 
 
-def _release(lane: Lane, ids: list[str], _applied: object) -> None:
-    lane.release(ids)
+def _without_excess_answers(run: Applied, runs_in_batch: int) -> Sequence[Envelope]:
+    """Each answer can be as large as its run. The clients whose answers are dropped ask again."""
+    most = max(1, ANSWER_BYTES // runs_in_batch // max(run.size, 1))
+    if len(run.messages) <= most:
+        return run.messages
+    excess = {id(m) for m in [m for m in run.messages if isinstance(m, Answer) and m.run][most:]}
+    return [message for message in run.messages if id(message) not in excess]

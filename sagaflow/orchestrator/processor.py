@@ -40,6 +40,8 @@ class Applied(NamedTuple):
     """To publish, and then to remove from the outbox."""
     dead_letters: Sequence[tuple[Envelope, str]] = ()
     moved_locks: bool = False
+    size: int = 0
+    """The length of the run's journal."""
 
 
 class RunProcessor:
@@ -92,7 +94,7 @@ class RunProcessor:
                     applied[id] = self._after_save(known[id], result, changes[id], saved[id])
                 elif id in loaded and not result.changed:
                     self._cache.put(id, known[id])
-                    applied[id] = Applied(result.messages, dead_letters=result.rejected)
+                    applied[id] = Applied(result.messages, dead_letters=result.rejected, size=_size(known[id]))
                 else:
                     continue
                 del pending[id], known[id]
@@ -104,14 +106,13 @@ class RunProcessor:
 
     def _after_save(self, before: SizedRun | None, result: TransitionResult, change: Change, saved: Saved) -> Applied:
         run, messages = change.run, result.messages
-        self._cache.put(run.origin.id, SizedRun(run, saved.size + (before.size if before else 0)))
+        self._cache.put(run.origin.id, SizedRun(run, size := _size(before) + saved.size))
         if change.entry:
             self._report(run, change.entry)
         if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]
-        return Applied(
-            messages, list(zip(saved.outbox_ids, change.for_outbox, strict=True)), result.rejected, change.moves_locks
-        )
+        rows = list(zip(saved.outbox_ids, change.for_outbox, strict=True))
+        return Applied(messages, rows, result.rejected, change.moves_locks, size)
 
     def _report(self, run: RunState, entry: Entry) -> None:
         """Log, count and trace the run's endings, stops and flags."""
@@ -140,6 +141,10 @@ class RunProcessor:
         self._quarantined[id] = self._resources.clock() + QUARANTINE_FOR
         reason = f"its run cannot be loaded or stored: {describe(error)}"
         applied[id] = Applied(dead_letters=[(m, reason) for m in inputs if not isinstance(m, Wake | Grant | Marker)])
+
+
+def _size(known: SizedRun | None) -> int:
+    return known.size if known else 0
 
 
 def _change(before: SizedRun | None, result: TransitionResult, run: RunState) -> Change:

@@ -1,6 +1,7 @@
 """Publishing the outbox: the messages that changes of runs owe, and starts that callers commit with their own work."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.core.definition.app import App
@@ -23,22 +24,20 @@ class Relay:
         self._clock = resources.clock
         self._publisher = publisher
         self._sagas = sagas
-        self._confirmed: list[int] = []
+        self._confirmed: set[int] = set()
 
     def publish(self, rows: Sequence[tuple[int, Envelope]]) -> list[Publication]:
         """Try once to publish rows that this process has reserved. Any that fail become due again by themselves."""
         publications = self._publisher.try_send(message for _, message in rows)
         for publication in publications:
-            self._remove_if_confirmed(publication, [rows[position][0] for position in publication.positions])
+            ids = [rows[position][0] for position in publication.positions]
+            publication.when_confirmed(partial(self._confirmed.update, ids))
         return publications
 
-    def _remove_if_confirmed(self, publication: Publication, ids: list[int]) -> None:
-        publication.when_over(lambda confirmed: self._confirmed.extend(ids if confirmed else ()))
-
     async def remove_confirmed(self) -> None:
-        if ids := self._confirmed.copy():
+        if ids := list(self._confirmed):
             await self._store.remove(ids)
-            self._confirmed = list(set(self._confirmed) - set(ids))
+            self._confirmed.difference_update(ids)
 
     async def publish_due(self) -> bool:
         """Publish rows that no process has reserved. Return True if there may be more."""
@@ -48,11 +47,10 @@ class Relay:
             for item in wire.decode(body.encode()):
                 if isinstance(item, wire.Unreadable):
                     await self._publisher.dead_letter(item, item.reason)
-                    self._confirmed.append(id)
+                    self._confirmed.add(id)
                 else:
                     rows.append((id, item))
-        await all_confirmed(self.publish(rows))
-        return bool(taken)
+        return await all_confirmed(self.publish(rows)) and bool(taken)
 
 
 class StandaloneRelay(ProcessRole):

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
@@ -35,9 +36,28 @@ class Publication(NamedTuple):
     size: int
     """In bytes."""
 
-    def when_over(self, callback: Callable[[bool], object]) -> None:
-        """Call it with whether the broker has confirmed them."""
-        self.confirmed.add_done_callback(lambda future: callback(not future.cancelled() and future.result()))
+    late: asyncio.Future[bool] | None = None
+    """From `try_send`: how the attempt really ends, which may be after `confirmed` has given up on it."""
+
+    def when_over(self, callback: Callable[[], object]) -> None:
+        self.confirmed.add_done_callback(lambda _: callback())
+
+    def when_confirmed(self, callback: Callable[[], object]) -> None:
+        """Call it if and when the broker confirms, however late."""
+        (self.late or self.confirmed).add_done_callback(lambda future: _is_true(future) and callback())
+
+
+def _is_true(future: asyncio.Future[bool]) -> bool:
+    return not future.cancelled() and future.exception() is None and future.result()
+
+
+@dataclass(slots=True)
+class _Group:
+    """One publication, as it waits in its route's batcher."""
+
+    bodies: list[bytes]
+    """Those that the broker has not confirmed."""
+    late: asyncio.Future[bool] | None
 
 
 class Publisher(Protocol):
@@ -59,6 +79,10 @@ async def all_confirmed(publications: Iterable[Publication]) -> bool:
     return all([await publication.confirmed for publication in publications])
 
 
+async def all_confirmed_however_late(publications: Iterable[Publication]) -> bool:
+    return all([await (publication.late or publication.confirmed) for publication in publications])
+
+
 class BrokerPublisher:
     def __init__(
         self,
@@ -71,7 +95,7 @@ class BrokerPublisher:
         self._topology = topology
         self._tasks = tasks
         self._on_dead_letter = on_dead_letter
-        self._batchers: WeakValueDictionary[tuple[Route, bool, bool], Batcher[list[bytes], bool]]
+        self._batchers: WeakValueDictionary[tuple[Route, bool, bool], Batcher[_Group, bool]]
         self._batchers = WeakValueDictionary()
         self._quick: dict[tuple[str, Direction], bool] = {}
         self._failing_until: dict[Route, float] = {}
@@ -118,12 +142,14 @@ class BrokerPublisher:
                 flush = partial(self._publish if keep_trying else self._try_publish, route, packed)
                 batcher = self._batchers[route, packed, keep_trying] = Batcher(self._tasks, flush, limit=1024)
             bodies = list(group.values())
-            publications.append(Publication(batcher.submit(bodies, len(bodies)), list(group), sum(map(len, bodies))))
+            late = None if keep_trying else asyncio.get_running_loop().create_future()
+            confirmed = batcher.submit(_Group(bodies, late), len(bodies))
+            publications.append(Publication(confirmed, list(group), sum(map(len, bodies)), late))
         return publications
 
-    async def _publish(self, route: Route, packed: bool, groups: Sequence[list[bytes]]) -> list[bool]:
-        """If it raises, the confirmed bodies have been removed from the groups, so that a retry sends only the rest."""
-        bodies = [body for group in groups for body in group]
+    async def _publish(self, route: Route, packed: bool, groups: Sequence[_Group]) -> list[bool]:
+        """The confirmed bodies are removed from the groups, so that a retry after an error sends only the rest."""
+        bodies = [body for group in groups for body in group.bodies]
         messages = list(wire.split_into_packs(bodies)) if packed else [[body] for body in bodies]
         confirmed: list[bytes] = []
 
@@ -132,23 +158,23 @@ class BrokerPublisher:
             confirmed.extend(message)
 
         try:
-            # The first goes alone. It finds out whether the broker is there, and declares the route if need be.
-            for first in messages[:1]:
-                await publish(first)
-            if len(messages) > 1:
-                for result in await asyncio.gather(*map(publish, messages[1:]), return_exceptions=True):
-                    if result:
-                        raise result
+            # The first goes alone, to find out whether the route takes messages. But an event that one subscriber's
+            # queue refuses still reaches the others, so a refusal is no reason to keep the rest back.
+            if messages and (len(messages) == 1 or not _is_for_subscribers(route)):
+                await publish(messages.pop(0))
+            for error in await asyncio.gather(*map(publish, messages), return_exceptions=True) if messages else ():
+                if error:
+                    raise error
         except Unavailable:
             sent = set(confirmed)
             for group in groups:
-                group[:] = [body for body in group if body not in sent]
+                group.bodies = [body for body in group.bodies if body not in sent]
             raise
         return [True] * len(groups)
 
-    async def _try_publish(self, route: Route, packed: bool, groups: Sequence[list[bytes]]) -> list[bool]:
+    async def _try_publish(self, route: Route, packed: bool, groups: Sequence[_Group]) -> list[bool]:
         if time.monotonic() < self._failing_until.get(route, 0):
-            return [False] * len(groups)
+            return _set_late_results(groups, [False] * len(groups))
         attempt = self._tasks.spawn(self._attempt(route, packed, groups))
         await asyncio.wait([attempt], timeout=CONFIRM_PATIENCE)
         if attempt.done():
@@ -157,15 +183,27 @@ class BrokerPublisher:
         self._failing_until[route] = float("inf")
         return [False] * len(groups)
 
-    async def _attempt(self, route: Route, packed: bool, groups: Sequence[list[bytes]]) -> list[bool]:
-        pause = 0.0
+    async def _attempt(self, route: Route, packed: bool, groups: Sequence[_Group]) -> list[bool]:
+        results, pause = [False] * len(groups), False
         try:
-            return await self._publish(route, packed, groups)
+            results = await self._publish(route, packed, groups)
         except Unavailable as error:
             report_outage(error)
-            pause = PAUSE_AFTER_REFUSAL
-            return [not group for group in groups]
+            results, pause = [not group.bodies for group in groups], not _is_for_subscribers(route)
         finally:
+            _set_late_results(groups, results)
             self._failing_until.pop(route, None)
-            if pause:
-                self._failing_until[route] = time.monotonic() + pause
+        if pause:
+            self._failing_until[route] = time.monotonic() + PAUSE_AFTER_REFUSAL
+        return results
+
+
+def _is_for_subscribers(route: Route) -> bool:
+    return not route.queue
+
+
+def _set_late_results(groups: Sequence[_Group], results: list[bool]) -> list[bool]:
+    for group, result in zip(groups, results, strict=True):
+        if group.late and not group.late.done():
+            group.late.set_result(result)
+    return results

@@ -16,10 +16,10 @@ from sagaflow.core.inbox import Decision, leases
 from sagaflow.core.inbox.commands import RUN_ALONE_AFTER
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Command, Envelope, Reply, key_of
-from sagaflow.core.protocol.status import IN_DOUBT, NOT_DONE
+from sagaflow.core.protocol.status import IN_DOUBT, NOT_DONE, Outcome
 from sagaflow.process.environment import Resources
 from sagaflow.store.inbox import Records
-from sagaflow.transport.publisher import Publisher, all_confirmed
+from sagaflow.transport.publisher import Publication, Publisher, all_confirmed, all_confirmed_however_late
 from sagaflow.transport.topology import Topology, is_urgent
 from sagaflow.worker.choreography import Choreographer
 from sagaflow.worker.execution import Execution
@@ -28,6 +28,8 @@ from sagaflow.worker.participant import RunningParticipant
 from sagaflow.worker.reply_buffer import ReplyBuffer
 from sagaflow.worker.startup import check_sessions, live, set_up
 from sagaflow.worker.transactions import Transactions
+
+MAX_UNCONFIRMED_NOTICES = 4096
 
 
 class Dispatcher:
@@ -51,6 +53,8 @@ class Dispatcher:
         self._executions: dict[str, list[Execution]] = {}
         """By the key of their record."""
         self._run_alone = asyncio.Lock()
+        self._notices: set[asyncio.Future[bool]] = set()
+        """The `retrying` replies that are still being sent after a first failure."""
 
     async def open(self) -> None:
         for participant in self._app.participants.values():
@@ -110,14 +114,12 @@ class Dispatcher:
         `woken`: it is a parked command whose time has come, and so has no delivery.
         """
         key, lane = key_of(command), self.lanes[command.contract, is_urgent(command)]
-        if key in self._executions:
-            if woken and self.originals_of(command):
-                return True
-            await self._wait_for_originals(command)
+        if woken and self.originals_of(command):
+            return True
         execution = Execution(lane.participant, command, woken=woken)
         self._executions.setdefault(key, []).append(execution)
         try:
-            decision = await self._execute(execution, lane, is_repeat=redelivered or woken, redelivered=redelivered)
+            decision = await self._execute(execution, lane, redelivered=redelivered)
             if decision and decision.reply:
                 await self._publish(execution, command, decision, decision.reply, lane)
             return decision is not None
@@ -133,38 +135,51 @@ class Dispatcher:
                 del self._executions[key]
             execution.writer.notify()
 
-    async def _wait_for_originals(self, duplicate: Command) -> None:
-        """A duplicate goes through the inbox like any command, but only once the inbox knows of its original.
+    def _unstored_original(self, duplicate: Execution) -> Execution | None:
+        """An earlier execution of the same command that the inbox does not know to be running.
 
-        Before that, the inbox would run the handler a second time. And the duplicate cannot simply be acked: it may be
-        the broker's only copy, and the original is only in memory.
+        The duplicate waits for it, and then goes through the inbox like any command. If it went sooner, the handler
+        would be called a second time. It cannot simply be acked, since it may be the broker's only copy.
         """
-        while unstored := [one for one in self.originals_of(duplicate) if not one.has_stored_lease]:
-            await unstored[0].writer.changed()
+        executions = self._executions[duplicate.writer.key]
+        earlier = executions[: executions.index(duplicate)]
+        originals = self.originals_of(duplicate.command) if earlier else ()
+        return next((one for one in originals if one in earlier and not one.has_stored_lease), None)
 
-    async def _execute(
-        self, execution: Execution, lane: Lane, *, is_repeat: bool, redelivered: bool
-    ) -> Decision | None:
-        command, writer = execution.command, execution.writer
-        handler, must_read = lane.participant.handler(command), True
-        if handler and not (is_repeat or command.settle):
-            if not handler.transactional:
-                must_read = False  # Its claim is a compare-and-set, so it can assume that there is no record.
-            elif lane.is_quick:
-                await writer.read()  # This is ahead of the slot, so that the commands of a pack share one read.
-                must_read = False
-        async with lane:
-            if self.draining:
-                return None
-            if must_read:
-                await writer.read()
-            record = writer.record
-            crashes = 0 if record.outcome else record.crashes_by(self._resources.clock())
-            async with self._run_alone if crashes >= RUN_ALONE_AFTER else nullcontext():
-                decision = await execution.run(self._transactions.run, redelivered=redelivered)
-        if execution.took is not None:
-            lane.observe(execution.took)
-        return decision
+    async def _execute(self, execution: Execution, lane: Lane, *, redelivered: bool) -> Decision | None:
+        writer = execution.writer
+        if execution.woken:
+            await writer.read()
+            if writer.record.answers(execution.command):  # It only has to be published again, which needs no slot.
+                return await execution.run(self._transactions.run, redelivered=False)
+        is_read = not redelivered and await self._read_ahead(execution, lane)
+        while True:
+            while original := self._unstored_original(execution):
+                await original.writer.changed()
+            async with lane:
+                if self.draining:
+                    return None
+                if self._unstored_original(execution):  # It has given up its lease meanwhile.
+                    continue
+                if not is_read:
+                    await writer.read()
+                crashes = 0 if writer.record.outcome else writer.record.crashes_by(self._resources.clock())
+                async with self._run_alone if crashes >= RUN_ALONE_AFTER else nullcontext():
+                    decision = await execution.run(self._transactions.run, redelivered=redelivered)
+            if execution.took is not None:
+                lane.observe(execution.took)
+            return decision
+
+    async def _read_ahead(self, execution: Execution, lane: Lane) -> bool:
+        """Spare a command that is probably new its own read of the inbox. Return whether that was possible."""
+        command, handler = execution.command, lane.participant.handler(execution.command)
+        if not handler or command.settle or execution.woken or len(self._executions[execution.writer.key]) > 1:
+            return False
+        if not handler.transactional:
+            return True  # Its claim is a compare-and-set, so it can assume that there is no record.
+        if is_quick := lane.is_quick:
+            await execution.writer.read()  # This is ahead of the slot, so that the commands of a pack share one read.
+        return is_quick
 
     async def _publish(
         self, execution: Execution, command: Command, decision: Decision, reply: Reply, lane: Lane
@@ -182,10 +197,29 @@ class Dispatcher:
             why = f'"{command.contract}" gave up on it ({reply.outcome}): {reply.message or "no record"}'
             await self._dead_letter(command, why)
         await self._buffer.wait_for_flush()
-        if not await all_confirmed(self._publisher.try_send(messages)):
-            await execution.writer.apply(lambda record, now: inbox.publish_later(record, command, reply, now))
-        elif execution.writer.record.wake_at is not None:
+        publications, writer, is_first = self._publisher.try_send(messages), execution.writer, not execution.woken
+        if await all_confirmed(publications):
+            if writer.record.wake_at is not None:
+                await writer.apply(lambda record, now: inbox.clear_timer(record, reply))
+        elif reply.outcome is Outcome.RETRYING:
+            self._keep_sending(reply)
+        else:
+            await writer.apply(lambda record, now: inbox.publish_later(record, command, reply, now, is_first=is_first))
+            self._tasks.spawn(self._clear_timer_if_confirmed_late(execution, reply, publications))
+
+    async def _clear_timer_if_confirmed_late(
+        self, execution: Execution, reply: Reply, publications: list[Publication]
+    ) -> None:
+        """Otherwise a broker that is always slow would be sent the same messages for ever."""
+        if await all_confirmed_however_late(publications):
             await execution.writer.apply(lambda record, now: inbox.clear_timer(record, reply))
+
+    def _keep_sending(self, notice: Reply) -> None:
+        """This reply extends the run's deadline. The record's timer cannot repeat it: that is for the next attempt."""
+        if len(self._notices) < MAX_UNCONFIRMED_NOTICES:
+            for publication in self._publisher.send([notice]):
+                self._notices.add(publication.confirmed)
+                publication.confirmed.add_done_callback(self._notices.discard)
 
     async def _dead_letter(self, command: Command, reason: str) -> None:
         if (event := command.event) is None:

@@ -30,6 +30,7 @@ class Execution:
     def __init__(self, participant: RunningParticipant, command: Command, *, woken: bool) -> None:
         self.participant = participant
         self.command = command
+        self.woken = woken
         self.writer = RecordWriter(participant, command, is_delivered=not woken)
         self.took: float | None = None
         """How long the handler ran."""

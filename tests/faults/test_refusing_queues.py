@@ -5,7 +5,9 @@ from contextlib import asynccontextmanager
 
 import asyncpg
 
-from sagaflow import Participant, RunCompleted
+from sagaflow import Participant, RunCompleted, TryAgain, Unavailable
+from sagaflow.core.protocol import wire
+from sagaflow.transport import publisher
 from tests.site import A, B, Order, Shop, blank, saga, until
 
 
@@ -70,13 +72,8 @@ async def test_worker_goes_on_for_other_sagas_while_one_sagas_replies_are_not_co
 
 
 async def test_runs_go_on_while_their_events_are_not_confirmed_and_the_events_follow(site):
-    order, hanging, pager, heard = saga(steps=[A]), Hanging("RunCompleted"), Participant("pager"), set()
-
-    @pager.on(RunCompleted)
-    async def note(event, ctx):
-        heard.add(event.run_id)
-
-    await site.run(Shop(), pager)
+    order, hanging, heard = saga(steps=[A]), Hanging("RunCompleted"), set()
+    await site.run(Shop(), pager_for(heard))
     await site.run(order, prepare=hanging)
     ids = {(await site.finish(order)).id for _ in range(140)}  # More than the prefetch of replies.
     assert not heard
@@ -96,3 +93,67 @@ async def test_relay_publishes_other_sagas_starts_while_one_sagas_queue_refuses(
             if definition is other:
                 await site.record_of(handle)
         assert "stuck" in [saga for (saga,) in await site.sql("SELECT saga FROM sagaflow.outbox")]
+
+
+def pager_for(heard):
+    pager = Participant("pager")
+
+    @pager.on(RunCompleted)
+    async def note(event, ctx):
+        heard.add(event.run_id)
+
+    return pager
+
+
+async def test_event_reaches_the_other_subscribers_while_one_subscribers_queue_refuses(site):
+    order, heard = blank().step(A, when=lambda run: False), set()
+    await site.run(order, pager_for(heard))
+    async with refusing(site, site.topology.events("RunCompleted")):
+        handles = await site.client.start_many(order, [Order()] * 3 * wire.PACK_SIZE)
+        await until(lambda: heard == {handle.id for handle in handles})
+
+
+async def test_confirm_that_comes_late_still_ends_what_was_owed(site, monkeypatch):
+    monkeypatch.setattr(publisher, "CONFIRM_PATIENCE", 0.01)
+    order = saga(steps=[A])
+
+    def slow_confirms(environment):
+        publish = environment.transport.publish
+
+        async def slow(*arguments):
+            await publish(*arguments)
+            await asyncio.sleep(0.1)
+
+        environment.transport.publish = slow
+
+    async def nothing_is_owed():
+        return not await site.sql("SELECT 1 FROM sagaflow.outbox UNION SELECT 1 FROM sagaflow.inbox WHERE wake_at > 0")
+
+    await site.run(order, Shop(), prepare=slow_confirms)
+    assert (await site.finish(order)).status == "completed"
+    await until(nothing_is_owed)
+
+
+async def test_notice_of_a_retry_that_is_refused_once_still_extends_the_deadline(site):
+    shop, order, refused = Shop(), saga(steps=[A], deadline=4), []
+
+    async def busy_at_first(cmd, ctx):
+        if ctx.attempt == 1:
+            await asyncio.sleep(1.8)  # The only resend has come by now.
+            raise TryAgain(after=3)
+
+    def refuse_once(environment):
+        publish = environment.transport.publish
+
+        async def refusing_once(route, body):
+            if b"retrying" in body and not refused:
+                refused.append(body)
+                raise Unavailable("The queue has no leader.")
+            await publish(route, body)
+
+        environment.transport.publish = refusing_once
+
+    shop.on["a"] = busy_at_first
+    await site.run(order)
+    await site.run(shop, prepare=refuse_once)
+    assert ((await site.finish(order)).status, len(refused)) == ("completed", 1)

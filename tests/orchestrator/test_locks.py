@@ -71,3 +71,10 @@ async def test_burst_behind_a_limit_is_pending_with_no_timer_running(site):
     await until(counts)
     gate.set()
     assert {(await handle.wait(90)).status for handle in handles} == {"completed"}
+
+
+async def test_run_gets_a_lock_and_then_a_slot_without_waiting_for_a_poll(site, monkeypatch):
+    monkeypatch.setattr("sagaflow.process.role.POLL", 300)
+    order = blank().lock(lambda order: "the shelf").lock(lambda order: "the dock", limit=2).step(A)
+    await site.run(order, Shop())
+    assert {run.status for run in await asyncio.gather(*(site.finish(order) for _ in range(3)))} == {"completed"}

@@ -34,7 +34,7 @@ def decide(
         command = record.parked
 
     # Done in any round, or closed in this one.
-    if record.is_sealed or (record.outcome and record.round == command.round):
+    if record.answers(command):
         return replay(record, command)
 
     # In a later round.

@@ -51,6 +51,10 @@ class Record:
         """Whether the outcome holds for every later round: the step is done, or the run has gone on from it."""
         return self.outcome is Outcome.DONE or (self.hop is not None and self.hop.head.status is not Status.STOPPED)
 
+    def answers(self, command: Command) -> bool:
+        """Whether its outcome is the answer to the command: it is sealed, or closed in the command's round."""
+        return self.is_sealed or (self.outcome is not None and self.round == command.round)
+
     def has_live_lease(self, now: float) -> bool:
         return self.lease_until is not None and now < self.lease_until
 

@@ -10,6 +10,8 @@ from sagaflow.core.protocol.state import clone
 from sagaflow.core.protocol.status import Outcome
 
 REPUBLISH_AFTER = 5.0
+FIRST_REPUBLISH_AFTER = 1.0
+"""After a first failure to publish. It is short, because the run's deadline may be near."""
 
 
 def reply_from(record: Record, command: Command) -> Reply:
@@ -48,7 +50,7 @@ def replay(record: Record, command: Command) -> Decision:
 def close(record: Record, command: Command, now: float, outcome: Outcome) -> Decision:
     """End the round, and set the timer that would publish it again. The caller may clear that: see `needs_timer`."""
     record.outcome = outcome
-    _set_timer(record, command, now)
+    _set_timer(record, command, now, REPUBLISH_AFTER)
     return Decision(record, reply_from(record, command), onward=record.onward or ())
 
 
@@ -71,11 +73,11 @@ def clear_timer(record: Record, reply: Reply) -> Decision:
     return Decision(record)
 
 
-def publish_later(record: Record, command: Command, reply: Reply, now: float) -> Decision:
+def publish_later(record: Record, command: Command, reply: Reply, now: float, *, is_first: bool) -> Decision:
     """Set the timer, because the broker has not confirmed this reply or something that goes with it."""
     if not _is_copy_of(reply, record):
         return Decision()
-    _set_timer(record := clone(record), command, now)
+    _set_timer(record := clone(record), command, now, FIRST_REPUBLISH_AFTER if is_first else REPUBLISH_AFTER)
     return Decision(record)
 
 
@@ -88,7 +90,7 @@ def _has_later_round_parked(record: Record) -> bool:
     return record.parked is not None and record.parked.round > record.round and not record.is_sealed
 
 
-def _set_timer(record: Record, command: Command, now: float) -> None:
+def _set_timer(record: Record, command: Command, now: float, after: float) -> None:
     # An attempt from an earlier round can close this one. Its command would be dropped as out of date on waking.
     record.parked = record.parked or replace(command, round=record.round)
-    record.wake_at = now if _has_later_round_parked(record) else now + REPUBLISH_AFTER
+    record.wake_at = now if _has_later_round_parked(record) else now + after

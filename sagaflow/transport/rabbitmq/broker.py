@@ -98,8 +98,9 @@ class RabbitMQ:
                     wait=False,
                     timeout=CONFIRM_TIMEOUT,
                 )
-        except Unavailable:
-            self._declared.discard(needs or "")  # Someone may have deleted the queue or its binding.
+        except Unavailable as error:
+            if type(error.__cause__) is not exceptions.DeliveryError:  # That comes from a queue that is there.
+                self._declared.discard(needs or "")  # Someone may have deleted the queue or its binding.
             raise
 
     async def _prepare(self, route: Route, needs: Route | str | None) -> Channel:
