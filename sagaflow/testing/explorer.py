@@ -3,7 +3,8 @@
 import inspect
 import re
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
@@ -14,10 +15,7 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Start
-from sagaflow.testing.event_promises import about_ending, about_events
 from sagaflow.testing.faults import Fault
-from sagaflow.testing.lock_promises import unreleased
-from sagaflow.testing.promises import Runs, broken_promises
 from sagaflow.testing.trial import Trial
 from sagaflow.testing.world import World
 
@@ -43,11 +41,11 @@ class Violation(AssertionError):
     def __init__(self, problem: str, story: list[str], schedule: _Schedule, schedules: int) -> None:
         self.problem = problem
         self.story = story
-        self.faults = [fault.value for fault in schedule.values()]
+        self.faults = _faults(schedule)
         self.replay = " ".join(f"{point}:{fault}" for point, fault in schedule.items())
         self.schedules = schedules
         lines = [
-            f"{problem}\n\nThis is schedule {schedules:,}, which has {_count(len(schedule))}:\n",
+            f"{problem}\n\nThis is schedule {schedules:,}, which has {_count(len(self.faults))}:\n",
             *story,
             f'\nTo replay it: await explore(..., replay="{self.replay}")',
         ]
@@ -85,7 +83,9 @@ async def explore(
     tried, complete = 0, replay is None
     for depth in range(faults + 1 if replay is None else 1):
         parents = []
-        for schedule in pending:
+        variants: deque[_Schedule] = deque()
+        while (schedule := variants.popleft() if variants else next(pending, None)) is not None:
+            last_tried = schedule
             if tried == limit:
                 complete = False
                 break
@@ -96,19 +96,21 @@ async def explore(
                 raise InvalidInput(f"The schedule ended before point {max(schedule)}. The app is not as it was.")
             if problem:
                 raise Violation(problem, list(trial.story.lines()), schedule, tried) from cause
+            if replay is None:
+                variants.extend(_extend([(schedule, trial.points)], resolves=True))
             if depth < faults:
                 parents.append((schedule, trial.points))
-        pending = _extend(parents)
-    print(result := Exploration(tried, complete, faults if replay is None else len(schedule)))
+        pending = _extend(parents, resolves=False)
+    print(result := Exploration(tried, complete, faults if replay is None else len(_faults(last_tried))))
     return result
 
 
-def _extend(parents: list[tuple[_Schedule, list[Sequence[Fault]]]]) -> Iterator[_Schedule]:
-    """Each schedule with one more fault, after its last."""
+def _extend(parents: list[tuple[_Schedule, list[Sequence[Fault]]]], *, resolves: bool) -> Iterator[_Schedule]:
+    """Yield each schedule with one more fault after its last, or with one more `resolve`."""
     for schedule, points in parents:
         last = max(schedule, default=0)
         for point, possible in enumerate(points[last:], last + 1):
-            yield from ({**schedule, point: fault} for fault in possible)
+            yield from ({**schedule, point: fault} for fault in possible if (fault is Fault.RESOLVE) == resolves)
 
 
 async def _judge(
@@ -124,7 +126,7 @@ async def _judge(
         states = await trial.run(starts)
         for id, state in states.items():
             trial.story.tell(id, f"ends {state.head.status}")
-        if problem := await anext(_problems(trial, states), None):
+        if problem := await trial.first_problem():
             return problem, None
         trial._roster.check_signals()
         runs = [trial._view(states[start.id]) for start in starts]
@@ -139,22 +141,6 @@ async def _judge(
         return None, None
     finally:
         await trial._close()
-
-
-async def _problems(trial: Trial, runs: Runs) -> AsyncIterator[str]:
-    for broken in [*trial.broken, *[broken async for broken in unreleased(runs, trial._runs)]]:
-        yield f"A promise is broken: {broken}."
-    for id, run in reversed(list(runs.items())):  # Children first, since a parent's trouble is often theirs.
-        ending = about_ending(run, trial._events, trial.told.get(id))
-        for broken in (*broken_promises(run, runs, trial._ledger.effects), *ending):
-            yield f"A promise is broken in {trial._roster.name(id)}: {broken}."
-    for _, reason in trial.dead_letters:
-        yield f"A message ended in dead letters: {reason}"
-    for id in trial._roster.members:
-        if id not in runs:
-            yield f"A promise is broken: {trial._roster.name(id)} was started, and has no record."
-    for broken in about_events(trial._app, trial._events, trial._ledger):
-        yield f"A promise is broken: {broken}."
 
 
 async def _called(result: object) -> object:
@@ -183,6 +169,10 @@ def _parse(replay: str) -> _Schedule:
     if not all(parts):
         raise InvalidInput(f'replay={replay!r} is not a schedule. Copy it from a violation, as in "3:lose 7:cancel".')
     return dict(sorted((int(part[1]), Fault(part[2])) for part in parts if part))
+
+
+def _faults(schedule: _Schedule) -> list[str]:
+    return [fault.value for fault in schedule.values() if fault is not Fault.RESOLVE]
 
 
 def _count(faults: int) -> str:

@@ -20,10 +20,12 @@ class Fault(StrEnum):
     ORCHESTRATOR_DIES = "orchestrator-dies"
     DEADLINE = "deadline"
     CANCEL = "cancel"
+    RESOLVE = "resolve"
+    """A person's choice of remedy. It is part of a schedule, but does not count toward the number of faults."""
 
 
 def of_message(envelope: Envelope, *, is_awaited: bool) -> list[Fault]:
-    """`is_awaited`: a client waits for the run, and so repeats its start.
+    """Return the faults that can befall a message. `is_awaited`: a client waits for the run, and repeats its start.
 
     Starts, events and signals are not lost: nothing sends them again once the broker has confirmed them.
     """
@@ -35,7 +37,8 @@ def of_message(envelope: Envelope, *, is_awaited: bool) -> list[Fault]:
         case Command():
             return [Fault.REPEAT, Fault.LOSE, Fault.DELAY, *([] if envelope.hold else [Fault.DEADLINE]), Fault.CANCEL]
         case Reply() if envelope.outcome is Outcome.SKIPPED and not is_awaited:
-            # It tells of a choreographed start, and only someone who knows of a run can recover its lost hop.
+            # This reply tells the orchestrator that a choreographed run has begun. If both it and the first hop were
+            # lost, and no client repeated the start, nobody would know of the run.
             return [Fault.REPEAT, Fault.DELAY, _DIES, Fault.CANCEL]
         case Reply():
             return [Fault.REPEAT, Fault.LOSE, Fault.DELAY, _DIES, Fault.DEADLINE, Fault.CANCEL]

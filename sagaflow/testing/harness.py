@@ -12,13 +12,13 @@ from pydantic_core import to_jsonable_python
 from sagaflow.client.client import Client
 from sagaflow.client.handle import Handle
 from sagaflow.client.rpc import PendingRequest, RpcClient
-from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.run_view import Run
 from sagaflow.core.protocol.errors import NotFound, WaitTimeout
 from sagaflow.core.protocol.limits import Duration, seconds
-from sagaflow.core.protocol.messages import Answer, Command, Start, Verb
-from sagaflow.testing.world import Post, World
+from sagaflow.core.protocol.messages import Answer, Start, Verb
+from sagaflow.testing.simulator.broker import Delivery
+from sagaflow.testing.world import World
 
 In = TypeVar("In")
 
@@ -43,7 +43,6 @@ class Harness(World, Client):
         World.__init__(self, app, database_url=database_url, now=now)
         self._use_rpc(_HarnessRpcClient(self))
         self._patience = patience
-        self._slow = Tasks()
         self._driving = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
@@ -51,7 +50,6 @@ class Harness(World, Client):
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._slow.cancel()
         await self._close()
 
     async def advance(self, duration: Duration = 0) -> None:
@@ -73,9 +71,20 @@ class Harness(World, Client):
 
     async def resolve(self, run: Handle[In], *, done: bool, result: Any = None, step: str | None = None) -> Run[In]:
         """State what became of the step whose outcome is unknown. The run stays stopped until `retry` or `cancel`."""
+        if state := self._history.runs.get(run.id):
+            self._auditor.truth.guesses.update((run.id, name) for name in state.head.ended if step in (None, name))
         return await self._act(
             run, Verb.RESOLVE, done=done, step=step, result=to_jsonable_python(result, by_alias=True)
         )
+
+    def check_promises(self) -> None:
+        """Raise `AssertionError` if a run, as it stands now, disagrees with what the handlers really did.
+
+        A step that the test has resolved is left out, because the test may have said what is not true.
+        """
+        __tracebackhide__ = True
+        if problem := next(self._auditor.at_any_time(), None):
+            raise AssertionError(problem)
 
     async def _act(self, run: Handle[In], verb: Verb, **details: Any) -> Run[In]:
         before = await run.status()
@@ -84,31 +93,32 @@ class Harness(World, Client):
 
     async def _drive(self, until: Callable[[], bool], limit: float | None) -> None:
         async with self._driving:
-            end = math.inf if limit is None else self._time + limit
-            await self._slow.wait(self._patience)
+            end = math.inf if limit is None else self._cluster.now + limit
+            await self._worker.wait(self._patience)
             for _ in range(MOST_WAKES) if limit is None else itertools.count():
                 await self._run_moment()
-                if until() or self._time >= end:
+                if until() or self._cluster.now >= end:
                     return
-                if (at := min(await self._next_wake(self._time) or math.inf, end)) == math.inf:
+                if (at := min(await self._cluster.next_wake(self._cluster.now) or math.inf, end)) == math.inf:
                     break
-                self._time = at
+                self._cluster.now = at
             raise WaitTimeout(f"The run is still not final or stopped at {self.now}, and waiting will not change that.")
 
     async def _run_moment(self) -> None:
         """Messages come before timers, so a reply that is waiting is never late."""
-        for execution in self._dispatcher.to_keep_alive():
+        for execution in self._worker.dispatcher.to_keep_alive():
             await execution.keep_alive()
         for _ in range(MOST_WAKES):
-            while self._queue:
-                await self._deliver(self._queue.popleft())
+            while self._broker.ready:
+                await self._deliver(self._broker.ready.popleft())
             await self._wake()
-            if not self._queue:
+            if not self._broker.ready:
                 return
         raise WaitTimeout("A step is retried for ever with no delay, so time cannot pass. Give its Retry a delay.")
 
-    async def _dispatch(self, command: Command, post: Post) -> None:
-        await asyncio.wait([self._slow.spawn(super()._dispatch(command, post))], timeout=self._patience)
+    async def _work_on(self, delivery: Delivery) -> None:
+        await asyncio.wait([self._worker.take(delivery)], timeout=self._patience)
+        self._worker.raise_error()
 
     def _on_answer(self, answer: Answer) -> None:
         self._rpc.on_answer(answer)
@@ -116,20 +126,20 @@ class Harness(World, Client):
 
 class _HarnessRpcClient(RpcClient):
     def __init__(self, harness: Harness) -> None:
-        super().__init__(harness._resources.namespace)
+        super().__init__(harness._cluster.resources.namespace)
         self._harness = harness
 
     async def check_saga(self, saga: str) -> bool:
         if saga not in (known := self._harness._app.sagas):
             raise NotFound(f'The app has no saga "{saga}". It has: {", ".join(known) or "none"}.')
-        return False  # The conductor passes on the start of a choreographed saga.
+        return False  # The orchestrator passes the start of a choreographed saga on to its first participant.
 
     async def send(self, pending: PendingRequest) -> None:
         message = pending.message
         await self.check_saga(message.saga)
         if isinstance(message, Start) and (message.version or 0) > max(self._harness._app.sagas[message.saga]):
             raise NotFound(f'The app has no version {message.version} of saga "{message.saga}". Add it.')
-        self._harness._publisher.send([pending.message])
+        self._harness._broker.accept(pending.message)
 
     async def wait(self, pending: PendingRequest, until: Callable[[], bool], timeout: float | None) -> bool:
         if pending.ask_again:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Action, ChildCommand, ChildReport, Command, Envelope, Reply, Start
 from sagaflow.core.protocol.status import Direction, Outcome
-from sagaflow.testing.calls import Call
+from sagaflow.testing.simulator.calls import Call
 
 _FAULTS = {
     "fail": "{} fails",
@@ -24,7 +24,7 @@ _FAULTS = {
 
 
 class Story:
-    """Calls are put into words only when it is told, which is rare, and by then their transactions have ended."""
+    """A call is put into words only in `lines`. Few stories are read, and by then its transaction has ended."""
 
     def __init__(self, name: Callable[[str], str]) -> None:
         self._name = name

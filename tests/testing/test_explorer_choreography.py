@@ -14,11 +14,11 @@ from sagaflow.worker import handlers
 from tests.testing.apps import A, B, C, Job, Paid, app_of, endings, raising, violation
 
 
-def chained(name="job"):
+def choreographed(name="job"):
     return Saga(name, Job, mode="choreographed")
 
 
-async def test_chain_ends_well_through_any_two_faults_and_a_cancel_races_it_at_every_point(monkeypatch):
+async def test_choreography_ends_well_through_any_two_faults_and_a_cancel_races_it_at_every_point(monkeypatch):
     told, run = set(), Trial.run
 
     async def telling(trial, starts):
@@ -27,7 +27,7 @@ async def test_chain_ends_well_through_any_two_faults_and_a_cancel_races_it_at_e
         return runs
 
     monkeypatch.setattr(Trial, "run", telling)
-    assert await endings(app_of(chained().step(A).step(B)), faults=2) == {
+    assert await endings(app_of(choreographed().step(A).step(B)), faults=2) == {
         "completed: a b",
         "compensated:",
         "compensated: a -a",
@@ -45,15 +45,15 @@ async def test_chain_ends_well_through_any_two_faults_and_a_cancel_races_it_at_e
     }
 
 
-async def test_chain_rolls_itself_back_and_never_past_its_pivot():
-    failing = app_of(chained().step(A).step(B).step(C), outside=[A], c=raising(Failed()))
+async def test_choreography_rolls_itself_back_and_never_past_its_pivot():
+    failing = app_of(choreographed().step(A).step(B).step(C), outside=[A], c=raising(Failed()))
     assert await endings(failing) == {"compensated:", "compensated: a -a", "compensated: a b -b -a"}
-    pivoted = app_of(chained().step(A).pivot(B).step(C), c=raising(Failed()))
+    pivoted = app_of(choreographed().step(A).pivot(B).step(C), c=raising(Failed()))
     assert await endings(pivoted) == {"compensated:", "compensated: a -a", "stopped: a b"}
 
 
-async def test_step_of_a_chain_that_ignores_its_key_is_found():
-    app = app_of(chained().step(A).step(B), outside=[B], b=lambda cmd, ctx: ctx.state.update({len(ctx.state): 1}))
+async def test_step_of_a_choreography_that_ignores_its_key_is_found():
+    app = app_of(choreographed().step(A).step(B), outside=[B], b=lambda cmd, ctx: ctx.state.update({len(ctx.state): 1}))
     found = await violation("invariant", app, invariant=lambda world, runs: len(world.state("shop")) <= 1)
     assert found.faults == ["die-after-effect"]
 
@@ -66,13 +66,13 @@ async def test_orchestrator_that_takes_a_run_over_without_asking_is_found(monkey
             follow(turn, hop)
 
     monkeypatch.setattr(following, "_follow", grab)
-    assert (await violation("promise is broken in run-1", app_of(chained().step(A).step(B)))).faults == ["cancel"]
+    assert (await violation("promise is broken in run-1", app_of(choreographed().step(A).step(B)))).faults == ["cancel"]
 
 
 async def test_first_participant_that_forgets_a_start_is_found(monkeypatch):
     keys = (f"start/{number}" for number in range(10**6))
     monkeypatch.setattr(starts, "start_key", lambda namespace, id: next(keys))
-    assert (await violation("shop.a took effect twice", app_of(chained().step(A)))).faults == ["repeat"]
+    assert (await violation("shop.a took effect twice", app_of(choreographed().step(A)))).faults == ["repeat"]
 
 
 def books(handle, *, transactional=False, event=Paid, **options):
@@ -117,19 +117,19 @@ async def test_subscriber_that_counts_on_the_order_of_events_is_found():
         ctx.emit(Paid(n=1))
         ctx.emit(Paid(n=2))
 
-    app = app_of(chained().step(A), a=emit, others=[books(lambda event, ctx: ctx.state.append(event.n))])
+    app = app_of(choreographed().step(A), a=emit, others=[books(lambda event, ctx: ctx.state.append(event.n))])
     found = await violation("invariant", app, invariant=lambda world, runs: world.state("books")[:1] != [2])
     assert found.faults == ["delay"] and "the event for books.on-Paid is delayed" in str(found)
 
 
 async def test_event_that_no_replay_can_handle_is_a_violation():
-    app = app_of(chained().step(A), others=[books(raising(KeyError("total")), event=RunCompleted)])
+    app = app_of(choreographed().step(A), others=[books(raising(KeyError("total")), event=RunCompleted)])
     assert "a person replays it" in str(await violation("dead letters.*KeyError", app))
 
 
 @pytest.mark.parametrize("mode", ["orchestrated", "choreographed"])
 async def test_event_starts_one_run_which_meets_faults_like_any_other(mode):
-    first, then = chained().step(A), Saga("then", Paid, mode=mode).starts_on(Paid).step(B, lambda run: Job())
+    first, then = choreographed().step(A), Saga("then", Paid, mode=mode).starts_on(Paid).step(B, lambda run: Job())
     seen = set()
 
     async def note(world, runs):

@@ -9,7 +9,7 @@ from sagaflow.store.sqlite.database import Sqlite
 
 
 class Scratch(Sqlite):
-    """In memory. It copies the first one's empty tables, since the explorer opens thousands."""
+    """A database in memory. The explorer opens thousands, so only the first is migrated and the others copy it."""
 
     _blank: ClassVar[sqlite3.Connection | None] = None
 

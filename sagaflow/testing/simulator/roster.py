@@ -14,7 +14,7 @@ class Member:
     id: str
     saga: str
     name: str
-    """The id; or for a child, whose id cannot be foreseen, "<its parent's name>/<step>"."""
+    """The run's id. A test cannot foresee a child's id, so a child is named "<its parent's name>/<step>"."""
     parent: "Member | None" = None
     signalled: set[int] = field(default_factory=set)
     has_begun: bool = False
@@ -31,7 +31,7 @@ class Roster:
         self._sagas = sagas
         self._signals: list[tuple[str, str, Json]] = []
 
-    def meet(self, start: Start | ChildCommand) -> None:
+    def add(self, start: Start | ChildCommand) -> None:
         member = Member(start.id, start.saga, start.id)
         if isinstance(start, ChildCommand):
             member.parent = self.members[start.parent.id]
@@ -45,7 +45,7 @@ class Roster:
         self._signals.append((run, signal, value))
 
     def take_signals(self) -> list[Action]:
-        """Those whose runs have begun. Each child that takes the place of one that failed gets them anew."""
+        """Return the unsent signals whose runs have begun. A child that replaces a failed one gets them again."""
         return [
             self._signal(member, number, signal, value)
             for number, (run, signal, value) in enumerate(self._signals, 1)
@@ -69,7 +69,7 @@ class Roster:
         )
 
     def check_signals(self) -> None:
-        """A misspelt id would pass for a run that waits in peace."""
+        """Refuse a signal for a run that does not exist. Otherwise the real run would just wait, and pass."""
         for run, signal, _ in self._signals:
             if not any(f"{run}/".startswith(f"{id}/") for id in self.members):
                 raise InvalidInput(f'Signal "{signal}" is for "{run}", but the runs are: {", ".join(self.members)}.')

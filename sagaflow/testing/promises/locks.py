@@ -1,7 +1,7 @@
-"""The framework's promises about locks. They go by what runs do, and not by what their heads claim to hold."""
+"""The promises about locks. Who holds one is judged by what runs do, and not by what their heads claim to hold."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 
 from sagaflow.core.protocol.head import Lock
 from sagaflow.core.protocol.plan import Kind
@@ -9,16 +9,18 @@ from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import FINAL, Direction, Status
 from sagaflow.store.runs import RunStore
 from sagaflow.store.sql.locks import line_of
-from sagaflow.testing.promises import Runs
 
 
-def overfull(runs: Iterable[RunState]) -> Iterator[str]:
-    """To be asked after every change."""
+def exclude(runs: Collection[RunState]) -> Iterator[str]:
+    """At every moment, no lock has more users than it has room for, and no run keeps one that it must give up."""
     users: dict[str, list[tuple[str, Lock]]] = defaultdict(list)
     for run in runs:
         for lock in run.head.wanted or ():
             if _relies_on(run, lock):
                 users[line_of(lock)].append((run.origin.id, lock))
+        for lock in run.head.locks or ():
+            if _must_release(run, lock):
+                yield _unreleased(run, lock)
     for found in users.values():
         if len(found) > (room := max(lock.limit or 1 for _, lock in found)):
             ids = " and ".join(id for id, _ in found)
@@ -34,12 +36,21 @@ def _relies_on(run: RunState, lock: Lock) -> bool:
     return lock.limit is None or (head.status is Status.RUNNING and not head.cause)
 
 
-async def unreleased(runs: Runs, store: RunStore) -> AsyncIterator[str]:
-    """To be asked at rest."""
-    for id, run in runs.items():
+def _must_release(run: RunState, lock: Lock) -> bool:
+    return run.head.status in FINAL or (run.head.status is Status.STOPPED and lock.limit is not None)
+
+
+def _unreleased(run: RunState, lock: Lock) -> str:
+    return f'{run.origin.id} is {run.head.status}, and has not released the lock "{lock.key}"'
+
+
+async def are_passed_on(runs: Collection[RunState], store: RunStore) -> AsyncIterator[str]:
+    """At rest, the store's lock table has no run that is finished with a lock, and none that waits for no reason."""
+    for run in runs:
+        id = run.origin.id
         holders = {lock: (await store.line(id, lock))[0] for lock in run.head.wanted or ()}
         for lock, ids in holders.items():
-            if id in ids and (run.head.status in FINAL or (run.head.status is Status.STOPPED and lock.limit)):
-                yield f'{id} is {run.head.status}, and has not released the lock "{lock.key}"'
-        if run.head.queued is not None and not any(set(ids) - {id} for ids in holders.values()):
-            yield f"{id} stays pending, though no other run holds its locks"
+            if id in ids and _must_release(run, lock):
+                yield _unreleased(run, lock)
+        if run.head.queued is not None and not any(ids and id not in ids for ids in holders.values()):
+            yield f"{id} stays pending, though no other run keeps it from its locks"

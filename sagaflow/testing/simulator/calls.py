@@ -1,5 +1,6 @@
 """What handlers really did, kept apart from what the framework believes."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from sagaflow.core.definition.participant import HandlerRole, OwnSessions
+from sagaflow.core.protocol.status import Direction
 from sagaflow.store.database import Database, Transaction
 
 
@@ -24,7 +26,7 @@ class Call:
     at: datetime
     """In virtual time."""
     event_id: str | None = None
-    """Of the event, if it is a subscriber's. Its `run_id` is then the event's correlation id."""
+    """In a subscriber's call, the id of the event. `run_id` is then the event's correlation id."""
     outcome: Literal["running", "done", "rolled_back", "failed", "raised"] = "running"
     """A transactional handler is "done" only once its transaction has committed."""
     result: Any = None
@@ -37,13 +39,27 @@ class Call:
         return {"action": "", "compensation": "undo ", "reconcile": "reconcile "}[self.role] + self.step
 
 
+Subject = tuple[str, str, Direction]
+"""What a call is for: the id of a run or an event, a step, and a direction."""
+
+
+def _subject(call: Call) -> Subject:
+    return call.event_id or call.run_id, call.step, Direction.UNDO if call.role == "compensation" else Direction.DO
+
+
 class Ledger:
     def __init__(self) -> None:
         self.calls: list[Call] = []
         self.effects: list[Call] = []
-        """Each commit, and the first return under each key, in order."""
+        """The calls that took effect, in order: each that committed, and the first to return under each key."""
+        self.calls_for: dict[Subject, list[Call]] = defaultdict(list)
+        self.effects_for: dict[Subject, list[Call]] = defaultdict(list)
         self._keys: set[str] = set()
         self._uncommitted: dict[int, Call] = {}
+
+    def began(self, call: Call) -> None:
+        self.calls.append(call)
+        self.calls_for[_subject(call)].append(call)
 
     def returned(self, call: Call, ctx: Any, result: Any) -> None:
         call.result, call.emitted = result, tuple(event.id for event in ctx.emitted)
@@ -54,7 +70,11 @@ class Ledger:
             call.outcome = "done"
             if call.key not in self._keys:
                 self._keys.add(call.key)
-                self.effects.append(call)
+                self._took_effect(call)
+
+    def _took_effect(self, call: Call) -> None:
+        self.effects.append(call)
+        self.effects_for[_subject(call)].append(call)
 
     def watch(self, database: Database | OwnSessions) -> None:
         """Learn which of the database's transactions commit."""
@@ -68,6 +88,6 @@ class Ledger:
                 finally:
                     if (call := self._uncommitted.pop(id(inner.connection), None)) and inner.committed:
                         call.outcome = "done"
-                        self.effects.append(call)
+                        self._took_effect(call)
 
         database.transaction = transaction  # type: ignore[method-assign]

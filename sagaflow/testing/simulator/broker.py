@@ -1,0 +1,82 @@
+"""The simulated broker. One list stands for all of its queues, and the caller chooses what to deliver from it."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.triggers import command_for
+from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.messages import Answer, ChildCommand, Command, Envelope, Event, Start
+from sagaflow.process.triggers import trigger
+from sagaflow.testing.simulator.history import History
+from sagaflow.testing.simulator.link import Link
+from sagaflow.testing.simulator.roster import Roster
+
+
+@dataclass(eq=False)
+class Delivery:
+    envelope: Envelope
+    """An event is queued once for each subscriber, as the command that the subscriber's worker makes of it."""
+    redelivered: bool = False
+    woken: bool = False
+    """It is a parked command that a worker has read from the inbox. The broker has no copy of it to deliver again."""
+
+    @property
+    def is_for_worker(self) -> bool:
+        envelope = self.envelope
+        return isinstance(envelope, Command) or (isinstance(envelope, Start) and envelope.choreographed)
+
+
+class Broker:
+    def __init__(self, app: App, history: History, on_answer: Callable[[Answer], None]) -> None:
+        self.ready: deque[Delivery] = deque()
+        self.dead_letters: list[tuple[Envelope, str]] = []
+        self.roster = Roster(app.sagas)
+        self.client = Link(self)
+        """The link through which clients and people publish."""
+        self._unacked: dict[object, list[Delivery]] = defaultdict(list)
+        self._history = history
+        self._on_answer = on_answer
+        self._subscriptions = [one for owner in app.participants.values() for one in owner.subscriptions.values()]
+        self._sagas = list(app.newest_sagas())
+
+    def accept(self, sent: Envelope) -> None:
+        """Route a message. It goes through the wire format, so the receiver shares no object with the sender."""
+        (envelope,) = wire.decode(wire.encode(sent))
+        if isinstance(envelope, wire.Unreadable):
+            self.dead_letters.append((sent, envelope.reason))
+            return
+        self._history.published(envelope)
+        if isinstance(envelope, Start | ChildCommand):
+            self.roster.add(envelope)
+        if isinstance(envelope, Answer):
+            self._on_answer(envelope)
+        elif isinstance(envelope, Event):
+            self._fan_out(envelope)
+        elif isinstance(envelope, Command) and (envelope.settle or envelope.hold):
+            self.ready.appendleft(Delivery(envelope))  # These have their own queue, so they overtake a backlog.
+        else:
+            self.ready.append(Delivery(envelope))
+
+    def _fan_out(self, event: Event) -> None:
+        self.ready.extend(Delivery(command_for(one, event)) for one in self._subscriptions if one.event == event.name)
+        for saga in self._sagas:
+            if event.name in saga.triggers:
+                trigger(saga, [event], self.client)
+
+    def hand_over(self, delivery: Delivery, consumer: object) -> None:
+        """Keep a delivery, which the caller has taken out of `ready`, until the consumer acks it."""
+        if not delivery.woken:
+            self._unacked[consumer].append(delivery)
+
+    def ack(self, delivery: Delivery, consumer: object) -> None:
+        """An ack has no effect if the channel that brought the delivery has closed since."""
+        if delivery in self._unacked[consumer]:
+            self._unacked[consumer].remove(delivery)
+
+    def close_channel(self, consumer: object) -> list[Delivery]:
+        """Put everything that the consumer has not acked back at the front, and return those new deliveries."""
+        again = [Delivery(one.envelope, redelivered=True) for one in self._unacked.pop(consumer, ())]
+        self.ready.extendleft(reversed(again))
+        return again

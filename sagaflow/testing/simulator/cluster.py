@@ -1,0 +1,100 @@
+"""The clock, the database, the broker and the processes of one simulated deployment."""
+
+import itertools
+import secrets
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from copy import copy
+from functools import partial
+from typing import Any
+
+from structlog.typing import FilteringBoundLogger
+
+from sagaflow.core.definition.app import App
+from sagaflow.core.definition.participant import Participant
+from sagaflow.core.protocol.messages import Answer
+from sagaflow.process.backends import database_for_reading
+from sagaflow.process.environment import Resources
+from sagaflow.settings import Settings
+from sagaflow.testing.simulator.broker import Broker
+from sagaflow.testing.simulator.database import Scratch
+from sagaflow.testing.simulator.history import History
+from sagaflow.testing.simulator.roles import Orchestrator, Worker
+from sagaflow.worker.startup import live
+
+
+class Cluster:
+    """The app must be a private copy, because the cluster replaces its participants' lifespans."""
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        now: float,
+        database_url: str | None,
+        log: FilteringBoundLogger,
+        on_answer: Callable[[Answer], None],
+    ) -> None:
+        self.app = app
+        self.now = now
+        self.history = History()
+        self.broker = Broker(app, self.history, on_answer)
+        self.states: dict[str, Any] = {}
+        """What each participant's lifespan yielded."""
+        self._exits = AsyncExitStack()
+
+        # A shared database gets a namespace and uids of its own. In memory, ids repeat from one cluster to the next.
+        salt = secrets.token_hex(6) if database_url else "0"
+        database = database_for_reading(Settings.load(database_url=database_url)) if database_url else Scratch()
+        ids = (f"{salt}-{number}" for number in itertools.count(1))
+        self.resources = Resources(
+            namespace=f"test-{salt}", database=database, clock=lambda: self.now, mint=lambda: next(ids), log=log
+        )
+        self.runs = database.runs(self.resources.namespace)
+        self.inbox = database.inbox(self.resources.namespace)
+
+        self.history.ledger.watch(database)
+        for participant in app.participants.values():
+            participant.lifespan = partial(self._shared_lifespan, copy(participant))
+            if participant.db:
+                self.history.ledger.watch(participant.db)
+
+    @asynccontextmanager
+    async def _shared_lifespan(self, participant: Participant) -> AsyncIterator[Any]:
+        """A test keeps its fakes of outside services in lifespans, so every worker gets the same, and none ends it."""
+        if participant.name not in self.states:
+            self.states[participant.name] = await self._exits.enter_async_context(live(participant))
+        yield self.states[participant.name]
+
+    async def open(self) -> None:
+        self._exits.push_async_callback(self.resources.database.close)
+        await self.resources.database.open()
+
+    async def close(self) -> None:
+        """Stop the processes, then end the lifespans, and then close the database."""
+        await self._exits.aclose()
+
+    def start_orchestrator(self) -> Orchestrator:
+        orchestrator = Orchestrator(self.app, self.resources, self.broker, self.history)
+        self._exits.push_async_callback(_stop, orchestrator)
+        return orchestrator
+
+    async def start_worker(self) -> Worker:
+        worker = Worker(self.app, self.resources, self.broker, self.history)
+        try:
+            await worker.dispatcher.open()
+        finally:
+            self._exits.push_async_callback(worker.dispatcher.close)
+            self._exits.push_async_callback(_stop, worker)
+        self.resources.migrate = False  # Only the first worker calls the participants' `setup`.
+        return worker
+
+    async def next_wake(self, after: float = 0) -> float | None:
+        """The time of the earliest timer of a run, an inbox record or an outbox row."""
+        return await self.resources.database.admin(self.resources.namespace).next_wake(after)
+
+
+async def _stop(process: Orchestrator | Worker) -> None:
+    process.kill()
+    if process.is_busy:
+        await process.cancel()

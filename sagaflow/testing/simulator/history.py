@@ -1,0 +1,72 @@
+"""Everything that has been committed, published or called, noted as it happens."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from sagaflow.core.protocol.keys import idempotency_key
+from sagaflow.core.protocol.messages import Action, Command, Envelope, Event, Reply, Verb
+from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.state import RunState, restore
+from sagaflow.core.protocol.status import AT_REST, Outcome, Status
+from sagaflow.store.inbox import Write
+from sagaflow.store.runs import Change
+from sagaflow.testing.simulator.calls import Ledger
+
+_RESTS = {status.value: status for status in AT_REST}
+
+
+class History:
+    def __init__(self) -> None:
+        self.ledger = Ledger()
+        self.runs: dict[str, RunState] = {}
+        """Each run as an orchestrator last saved it."""
+        self.hops: dict[str, RunState] = {}
+        """Each choreographed run as it is in the furthest hop that has been published."""
+        self.children: dict[tuple[str, str], list[str]] = defaultdict(list)
+        """The ids of child runs, by their parent's id and step."""
+        self.rests: dict[str, set[Status]] = defaultdict(set)
+        """The statuses in which each run has been at rest. A child that has completed can still be rolled back."""
+        self.entries = 0
+        """How many journal entries have been saved."""
+        self.events: dict[str, Event] = {}
+        self.signals: dict[tuple[str, str | None], list[Json]] = defaultdict(list)
+        """The values that have been sent, by the run's id and the signal's name."""
+        self.closed_rounds: set[tuple[str, int, Outcome]] = set()
+        """The record's key, the round and the outcome of each inbox write outside a handler's transaction."""
+        self.outcomes: dict[str, set[Outcome]] = defaultdict(set)
+        """The outcomes of those writes, by idempotency key."""
+        self.on_save: Callable[[Change], None] = lambda change: None
+        self.on_publish: Callable[[Envelope], None] = lambda envelope: None
+
+    def saved(self, changes: Sequence[Change]) -> None:
+        for run, entry, before, _ in changes:
+            id, parent = run.origin.id, run.origin.parent
+            self.runs[id] = run
+            if parent and before is None:
+                self.children[parent.id, parent.step].append(id)
+            if entry:
+                self.entries += 1
+                self.rests[id].update(_RESTS[n.event] for n in entry.notes if n.event in _RESTS)
+        for change in changes:
+            self.on_save(change)
+
+    def written(self, writes: Sequence[Write]) -> None:
+        for key, _, record, _ in writes:
+            if record.outcome and (key, record.round, record.outcome) not in self.closed_rounds:
+                self.closed_rounds.add((key, record.round, record.outcome))
+                self.outcomes[idempotency_key(key, record.failed_round)].add(record.outcome)
+
+    def published(self, envelope: Envelope) -> None:
+        if isinstance(envelope, Event):
+            self.events.setdefault(envelope.id, envelope)
+        elif isinstance(envelope, Action) and envelope.verb is Verb.SIGNAL:
+            self.signals[envelope.id, envelope.step].append(envelope.result)
+        elif isinstance(envelope, Command | Reply) and (hop := envelope.hop):
+            known = self.hops.get(envelope.id)
+            if known is None or (hop.head.hops or 0) > (known.head.hops or 0):
+                self.hops[envelope.id] = restore(hop.head, 1, [hop.entry])
+        self.on_publish(envelope)
+
+    def has_failed(self, key: str) -> bool:
+        """Whether an inbox has recorded a definite failure under this idempotency key."""
+        return Outcome.FAILED in self.outcomes.get(key, ())
