@@ -101,7 +101,9 @@ class Trial(World):
             self._queue.append(self._arrives(self._overdue.pop(next(iter(self._overdue)))))
         elif self._last:
             await self._try(self._arrives(self._last.popleft()))
-        elif remedy := self._people.remind(self._starts, self._not_to_repeat()) or self._people.replay(self.dead_letters):
+        elif remedy := self._people.remind(self._starts, self._not_to_repeat()) or self._people.replay(
+            self.dead_letters
+        ):
             self._broker.accept(remedy)
         elif self._frozen:
             await self._thaw(self._frozen.pop())

@@ -48,9 +48,11 @@ async def are_passed_on(runs: Collection[RunState], store: RunStore) -> AsyncIte
     """At rest, the store's lock table has no run that is finished with a lock, and none that waits for no reason."""
     for run in runs:
         id = run.origin.id
-        holders = {lock: (await store.line(id, lock))[0] for lock in run.head.wanted or ()}
-        for lock, ids in holders.items():
-            if id in ids and _must_release(run, lock):
+        has_to_wait = False
+        for lock in run.head.wanted or ():
+            holders, ahead = await store.line(id, lock)
+            has_to_wait |= ahead >= (lock.limit or 1)
+            if id in holders and _must_release(run, lock):
                 yield _unreleased(run, lock)
-        if run.head.queued is not None and not any(ids and id not in ids for ids in holders.values()):
-            yield f"{id} stays pending, though no other run keeps it from its locks"
+        if run.head.queued is not None and not has_to_wait:
+            yield f"{id} stays pending, though no other run is ahead of it for its locks"

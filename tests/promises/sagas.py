@@ -8,8 +8,8 @@ from sagaflow import DefinitionError, Retry, Saga, Signal, Step
 from tests.core.driver import Approval, Order, Receipt, lines
 
 PLAIN = ["step"] * 5 + ["keep", "pivot", "irreversible"]
-CHAINED = [*PLAIN, "on_rollback"]
-LANGUAGE = [*CHAINED, "each", "each", "wait", "wait", "sleep", "child", "child", "each child"]
+CHOREOGRAPHED = [*PLAIN, "on_rollback"]
+LANGUAGE = [*CHOREOGRAPHED, "each", "each", "wait", "wait", "sleep", "child", "child", "each child"]
 KEYS = [["a"], ["b"], ["a", "b"], ["b", "a"]]
 """By the number in a run's input."""
 
@@ -37,17 +37,18 @@ def sagas(draw, kinds, name="order", mode="orchestrated", locking=False, most=4)
     for place in range(one_of(draw, *range(most, 0, -1))):
         with suppress(DefinitionError):
             saga = extended(draw, saga, kinds, f"s{place}")
-    return saga if saga.stages else saga.step(Step("shop.only", Order, Receipt))
+    return saga if saga.stages else saga.step(Step(f"shop.{name}-only", Order, Receipt))
 
 
 def extended(draw, saga, kinds, name):
     kind = one_of(draw, *kinds)
-    step = Step(f"shop.{name}", Order, Receipt, **{kind: "why"} if kind in ("keep", "irreversible") else {})
+    contract = f"shop.{saga.name}-{name}"  # A child must not share a step with its parent, as another kind of step.
+    step = Step(contract, Order, Receipt, **{kind: "why"} if kind in ("keep", "irreversible") else {})
     if kind == "pivot":
         return saga.pivot(step)
     options = {"when": one_of(draw, *[None] * 6, lambda run: True, lambda run: False)}
     if kind == "on_rollback":
-        return saga.on_rollback(Step(f"shop.{name}", Order), **options)
+        return saga.on_rollback(Step(contract, Order), **options)
     if not saga.plan.choreographed and draw(st.booleans()):
         last = saga.plan.steps[-1].parallel if saga.stages else None
         options["parallel"] = last or name
