@@ -92,7 +92,7 @@ class Trial(World):
             self._queue.append(self._arrives(self._overdue.pop(id)))
         if action := self._people.attend(runs.values(), self._chooses_to_resolve):
             self._queue.append(Delivery(action))
-        if self._queue or await self._cancel_a_wait(runs):
+        if self._queue or await self._poll_for_locks(runs) or await self._cancel_a_wait(runs):
             return True
         if (at := await self._rest.next_moment(len(self.story))) is not None:
             self._cluster.now = at
@@ -110,6 +110,13 @@ class Trial(World):
         else:
             return False
         return True
+
+    async def _poll_for_locks(self, runs: dict[str, RunState]) -> bool:
+        """No timer stands for a lock that has come free. A real orchestrator finds it by polling all the time."""
+        entries = self._history.entries
+        if any(run.head.queued is not None for run in runs.values()):
+            await self._wake()
+        return self._history.entries > entries or bool(self._queue)
 
     def _not_to_repeat(self) -> list[str]:
         """A recorded run's client must hear the outcome without asking again, unless an orchestrator has died."""
@@ -189,8 +196,6 @@ class Trial(World):
         """Start a new process in the place of one that has just died or frozen. Return False if none has."""
         if not self._orchestrator.is_alive:
             self._orchestrator = self._cluster.start_orchestrator()
-            self._orchestrator.poll()
-            await self._orchestrator.finish()
         elif not self._worker.is_alive or self._worker.pauses:
             self._frozen += self._worker.pauses
             self._worker = await self._cluster.start_worker()

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from sagaflow import Context
 from sagaflow.core.inbox.leases import LEASE
 from sagaflow.core.protocol.keys import idempotency_key, record_key
-from sagaflow.core.protocol.messages import Action, Command, Reply, Verb
+from sagaflow.core.protocol.messages import Action, Command, Reply, Verb, key_of
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Status
 from sagaflow.testing.simulator.link import Trouble
@@ -99,6 +99,17 @@ class Machine(RuleBasedStateMachine):
     @in_loop
     async def old_message_again(self, index, at):
         await self.world.deliver_again(choose(self.world.delivered, index), at)
+
+    @rule(at=either)
+    @in_loop
+    async def every_old_command_again(self, at):
+        """One old message, picked by chance, is seldom of a round that has since been followed by another."""
+        for command in self.old_commands():
+            await self.world.deliver_again(command, at)
+
+    def old_commands(self):
+        commands = [one for one in self.world.delivered if isinstance(one, Command)]
+        return list({(key_of(one), one.round, one.settle): one for one in commands}.values())[-8:]
 
     @precondition(lambda self: self.world.orchestrators)
     @rule(at=either, mishap=mishaps)
@@ -250,7 +261,22 @@ class Machine(RuleBasedStateMachine):
     @rule(index=pick, at=either)
     @in_loop
     async def old_action_arrives(self, index, at):
-        action = choose(self.actions, index)
+        await self.arrive_late(choose(self.actions, index), at)
+
+    @precondition(stopped)
+    @rule(index=pick, verb=verbs, behaviour=behaviours, at=either)
+    @in_loop
+    async def two_people_answer_one_stop(self, index, verb, behaviour, at):
+        """The slower one's action arrives after the other's retry, when the run may have stopped again."""
+        run = choose(self.stopped(), index)
+        await self.act(run, verb, delayed=True)
+        slower = self.actions[-1]
+        await self.act(run, Verb.RETRY)
+        await self.progress([behaviour])
+        await self.world.flush()
+        await self.arrive_late(slower, at)
+
+    async def arrive_late(self, action, at):
         before = self.world.records[action.id]
         await self.world.send(action, at)
         if action.stop not in (None, before.head.stops) and action.verb is not Verb.SIGNAL:
@@ -282,10 +308,14 @@ class Machine(RuleBasedStateMachine):
     def judge(self, problems):
         assert not problems, problems[0]
 
+    async def own_problems(self):
+        """What the test kit's auditor cannot know."""
+        return await self.inspector.check()
+
     @invariant()
     @in_loop
     async def promises_hold(self):
-        self.judge([*self.world.auditor.at_any_time(), *await self.inspector.check()])
+        self.judge([*self.world.auditor.at_any_time(), *await self.own_problems()])
 
     def teardown(self):
         try:
@@ -306,7 +336,7 @@ class Machine(RuleBasedStateMachine):
         world.broker.client.send(start for start in world.starts if start.id not in world.records)
         for attempt in range(40):
             await world.calm_down()
-            self.judge([problem async for problem in world.auditor.at_rest()] + await self.inspector.check())
+            self.judge([problem async for problem in world.auditor.at_rest()] + await self.own_problems())
             world.replay_dead_letters()
             if not self.live() and not world.ready:
                 self.judge([problem async for problem in world.auditor.in_the_end({})])

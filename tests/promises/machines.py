@@ -225,13 +225,15 @@ class Mistakes(Machine):
         if self.world.records[id] is not run:  # An orchestrator that is paused has not taken the action yet.
             self.guesses[id, call.step, call.direction, call.round] = done
 
-    @invariant()
-    def guess_that_a_participant_contradicts_is_flagged(self):
+    async def own_problems(self):
+        return [*await super().own_problems(), *self.unflagged_contradictions()]
+
+    def unflagged_contradictions(self):
         for (id, step, way, number), done in self.guesses.items():
             run = self.world.records[id]
-            if run.calls[step, way].round == number:  # A retry withdraws "not done".
-                heard = {
-                    (r.outcome, r.round) for r in self.world.heard if (r.id, r.step, r.direction) == (id, step, way)
-                }
-                if (Outcome.FAILED, number) in heard if done else any(o is Outcome.DONE for o, _ in heard):
-                    assert any(f'"{step}"' in flag for flag in run.head.flags)
+            if run.calls[step, way].round != number:  # A retry withdraws "not done".
+                continue
+            heard = {(r.outcome, r.round) for r in self.world.heard if (r.id, r.step, r.direction) == (id, step, way)}
+            is_wrong = (Outcome.FAILED, number) in heard if done else any(one is Outcome.DONE for one, _ in heard)
+            if is_wrong and not any(f'"{step}"' in flag for flag in run.head.flags):
+                yield f"a participant has contradicted the guess at {step}, and the run is not flagged"

@@ -226,15 +226,16 @@ class Sandbox(World):
         """With no more faults, everything must come to rest by itself."""
         rest = RestDetector(self.cluster)
         await self.reconnect()
-        await self.finish_work()
-        await self.poll()
         for _ in range(500):
             await self.work("succeed")
             if self.deliverable():
+                continue
+            entries = self.history.entries
+            await self.poll()  # No timer stands for a lock that has come free.
+            if self.deliverable() or self.pauses() or self.history.entries > entries:
                 continue
             await self._remove_confirmed()
             if (moment := await rest.next_moment(self.history.entries)) is None:
                 return
             self.cluster.now = moment
-            await self.poll()
         raise AssertionError(f"no rest: {[run.head for run in self.records.values()]}")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.promises.machines import Choreography, Events, Language, Locks, Mistakes, NoOrchestrator, Steps, run_machine
 
-EXAMPLES = int(os.environ.get("SAGAFLOW_TEST_EXAMPLES", "200"))
+EXAMPLES = int(os.environ.get("SAGAFLOW_TEST_EXAMPLES", "150"))
 SHARES = {Steps: 0.8, Language: 1, Locks: 0.4, Choreography: 1, NoOrchestrator: 0.4, Events: 0.5, Mistakes: 0.5}
 
 

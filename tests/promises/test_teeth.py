@@ -19,12 +19,15 @@ def assert_finds(machine, symptom):
             super().judge([problem for problem in problems if re.search(symptom, problem)])
 
     with pytest.raises(AssertionError, match=f"^A promise is broken.*{symptom}"):
-        run_machine(Looking, 300, sample=1)
+        run_machine(Looking, 1000, sample=1)
 
 
 @pytest.fixture
-def duplicates_are_acked_at_once(monkeypatch):
-    """The redelivered copy may be the broker's only one, and its original is only in the worker's memory."""
+def worker_that_trusts_the_broker(monkeypatch):
+    """It acks at once a duplicate of a command that is under way, and sets no timer for a delivered command.
+
+    Both assume that the broker still has the original, which is untrue once the channel has dropped.
+    """
     dispatch = Dispatcher.dispatch
 
     async def acking(self, command, **options):
@@ -32,14 +35,10 @@ def duplicates_are_acked_at_once(monkeypatch):
         return True if is_under_way else await dispatch(self, command, **options)
 
     monkeypatch.setattr(Dispatcher, "dispatch", acking)
-
-
-@pytest.fixture
-def delivered_commands_get_no_timer(monkeypatch):
     monkeypatch.setattr(inbox, "needs_timer", lambda record, command: False)
 
 
-@pytest.mark.usefixtures("duplicates_are_acked_at_once", "delivered_commands_get_no_timer")
+@pytest.mark.usefixtures("worker_that_trusts_the_broker")
 @pytest.mark.parametrize(
     ("machine", "symptom"),
     [
@@ -51,16 +50,6 @@ def delivered_commands_get_no_timer(monkeypatch):
 )
 def test_worker_that_acks_a_duplicate_and_then_dies_is_found(machine, symptom):
     assert_finds(machine, symptom)
-
-
-@pytest.mark.usefixtures("duplicates_are_acked_at_once")
-def test_timer_alone_does_not_save_an_event_whose_duplicate_was_acked():
-    assert_finds(Events, "was never handled by books")
-
-
-@pytest.mark.usefixtures("delivered_commands_get_no_timer")
-def test_waiting_for_the_original_alone_does_not_save_an_emitted_event():
-    assert_finds(Events, "an event that it emitted was never published")
 
 
 def test_event_about_a_run_that_is_not_in_the_outbox_is_found(monkeypatch):

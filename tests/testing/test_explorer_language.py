@@ -220,3 +220,8 @@ async def test_harness_sends_a_queued_signal_and_lists_children():
         assert [(run.saga, run.status) for run in await h.runs()] == [("job", "running"), ("kid", "running")]
         h.signal("j-1/kid", approval, Job(n=1))
         assert ((await handle.wait()).status, h.ran) == ("completed", ["shop.a", "shop.b"])
+
+
+async def test_run_that_gets_its_slot_only_at_the_next_poll_is_not_taken_for_stuck():
+    app = app_of(job.lock(lambda input: "key").lock(lambda input: "pool", limit=1).step(A))
+    assert await endings(app, Job(), Job(), faults=0) == {"completed completed: a a"}

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from sagaflow.core.protocol.messages import Command, Envelope, Reply
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import Status
+from sagaflow.store.inbox import Write
 from sagaflow.store.runs import Change
 from sagaflow.testing.promises import events, locks, messages, progress, sequence, steps
 from sagaflow.testing.promises.truth import Truth
@@ -23,6 +24,11 @@ class Auditor:
     def watch(self) -> None:
         """Also check each change as it is saved and each message as it is published, to catch what does not last."""
         self._history.on_save, self._history.on_publish = self._on_save, self._on_publish
+        self._history.on_write = self._on_write
+
+    def _on_write(self, write: Write) -> None:
+        if command := write.record.parked:
+            self._on_the_way += self._in(command.id, messages.claim_is_of_an_open_round(write.record))
 
     def _on_save(self, change: Change) -> None:
         run = change.run
@@ -69,9 +75,8 @@ class Auditor:
             yield problem
         history, broker = self._history, self._cluster.broker
         for id, run in reversed(history.runs.items()):
-            for problem in self._in(
-                id, (*progress.is_mended(run), *events.rests_are_announced(run, history, told.get(id)))
-            ):
+            found = [*progress.is_mended(run), *events.rests_are_announced(run, history, told.get(id))]
+            for problem in self._in(id, found):
                 yield problem
         for _, reason in broker.dead_letters:
             yield f"A message ended in dead letters: {reason}"

@@ -1,13 +1,19 @@
-"""The promises about single messages, which are checked as each is published."""
+"""The promises about single commands and replies, which are checked as each is published or taken on."""
 
 from collections.abc import Iterator
 
+from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.keys import record_key
 from sagaflow.core.protocol.messages import Command, Reply
 from sagaflow.core.protocol.status import Outcome
 from sagaflow.testing.promises.truth import DO, UNDO, Truth
 
 _NOT_RECORDED = (Outcome.ALIVE, Outcome.RETRYING, Outcome.SKIPPED, Outcome.FORGOTTEN)
+
+
+def claim_is_of_an_open_round(record: Record) -> Iterator[str]:
+    if (command := record.parked) and record.lease_until and (record.outcome or command.round < record.round):
+        yield f"a worker took on round {command.round} of {command.step}, which was over"
 
 
 def reply_is_committed(reply: Reply, truth: Truth) -> Iterator[str]:

@@ -36,6 +36,7 @@ class History:
         self.outcomes: dict[str, set[Outcome]] = defaultdict(set)
         """The outcomes of those writes, by idempotency key."""
         self.on_save: Callable[[Change], None] = lambda change: None
+        self.on_write: Callable[[Write], None] = lambda write: None
         self.on_publish: Callable[[Envelope], None] = lambda envelope: None
 
     def saved(self, changes: Sequence[Change]) -> None:
@@ -51,7 +52,9 @@ class History:
             self.on_save(change)
 
     def written(self, writes: Sequence[Write]) -> None:
-        for key, _, record, _ in writes:
+        for write in writes:
+            self.on_write(write)
+            key, record = write.key, write.record
             if record.outcome and (key, record.round, record.outcome) not in self.closed_rounds:
                 self.closed_rounds.add((key, record.round, record.outcome))
                 self.outcomes[idempotency_key(key, record.failed_round)].add(record.outcome)
