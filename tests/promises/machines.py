@@ -50,6 +50,23 @@ class Steps(Machine):
         await self.begin(deployment)
         await self.head_start(done, behaviour, settles)
 
+    @rule(behaviour=st.just("succeed") | behaviours)
+    @in_loop
+    async def reply_is_held_up_until_after_a_retry(self, behaviour):
+        """The next round then meets an inbox record that already has an outcome."""
+        world = self.world
+        await world.work(behaviour)
+        held = world.take(object)
+        for _ in range(6):
+            if not self.stopped():
+                await world.tick()
+                await world.flush(cut_off=True)
+        held += world.take(object)
+        for run in self.stopped():
+            await self.act(run, Verb.RETRY)
+        await world.work("succeed")
+        world.ready.extend(held)
+
 
 class Language(Machine):
     @initialize(deployment=deployments(LANGUAGE), **opening)
