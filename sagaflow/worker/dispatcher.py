@@ -142,8 +142,9 @@ class Dispatcher:
         would be called a second time. It cannot simply be acked, since it may be the broker's only copy.
         """
         executions = self._executions[duplicate.writer.key]
-        earlier = executions[: executions.index(duplicate)]
-        originals = self.originals_of(duplicate.command) if earlier else ()
+        if executions[0] is duplicate:
+            return None
+        earlier, originals = executions[: executions.index(duplicate)], self.originals_of(duplicate.command)
         return next((one for one in originals if one in earlier and not one.has_stored_lease), None)
 
     async def _execute(self, execution: Execution, lane: Lane, *, redelivered: bool) -> Decision | None:
