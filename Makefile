@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile
 
-# These need Chromium, Node, PgBouncer, promtool and docker-compose, which .ci/tools installs.
+# The slow suites. They need the git history, and Chromium, Node, PgBouncer, promtool and docker-compose, which .ci/tools installs.
 test-deploy: $(INSTALLED)
 	.venv/bin/python -m pytest tests/deploy
 
