@@ -143,7 +143,16 @@ def test_examples_do_what_the_page_says(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_no_example_escapes_under_another_language(page):
-    assert {block.language for block in blocks(page)} <= {"python", "text", "diff", "console", "mermaid", "sh", "json", "sql"}
+    assert {block.language for block in blocks(page)} <= {
+        "python",
+        "text",
+        "diff",
+        "console",
+        "mermaid",
+        "sh",
+        "json",
+        "sql",
+    }
 
 
 @pytest.mark.parametrize(
