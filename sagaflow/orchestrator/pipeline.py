@@ -18,7 +18,7 @@ from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Lane, Sub
 from sagaflow.orchestrator.processor import Applied, RunProcessor
 from sagaflow.orchestrator.relay import Relay
 from sagaflow.process.environment import Resources
-from sagaflow.transport.publisher import Publication, Publisher, all_confirmed
+from sagaflow.transport.publisher import Publication, Publisher, publish_unstored
 
 BATCH = 512
 """About how many inputs are committed together."""
@@ -141,19 +141,15 @@ class Pipeline:
                 if run := unpublished.pop(id, None):
                     messages[lane] += _without_excess_answers(run, len(applied))
                     rows[lane] += run.outbox_rows
-                    if run.dead_letters or any(isinstance(message, Start) for message in run.messages):
-                        before_ack[id] = self._tasks.spawn(self._publish_unstored(run))
+                    # Dead letters, and starts that are passed on, exist only in the deliveries that brought them.
+                    starts = [message for message in run.messages if isinstance(message, Start)]
+                    if starts or run.dead_letters:
+                        before_ack[id] = self._tasks.spawn(publish_unstored(self._publisher, starts, run.dead_letters))
                 if id in before_ack:
                     submission.before_ack.append(before_ack[id])
         for lane in messages:
             self._publish_until_confirmed(lane, messages[lane])
             self._publish_once(lane, messages[lane], rows[lane])
-
-    async def _publish_unstored(self, run: Applied) -> None:
-        """Dead letters, and starts that are passed on, exist nowhere but in the deliveries that brought them."""
-        dead_letters = [self._publisher.dead_letter(*letter) for letter in run.dead_letters]
-        await all_confirmed(self._publisher.send([message for message in run.messages if isinstance(message, Start)]))
-        await asyncio.gather(*dead_letters)
 
     def _publish_once(self, lane: Lane, messages: list[Envelope], rows: list[tuple[int, Envelope]]) -> None:
         """One try is enough for outbox rows, and for a child's report to a parent that has asked and will ask again."""

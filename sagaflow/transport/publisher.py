@@ -83,6 +83,15 @@ async def all_confirmed_however_late(publications: Iterable[Publication]) -> boo
     return all([await (publication.late or publication.confirmed) for publication in publications])
 
 
+async def publish_unstored(
+    publisher: Publisher, messages: Iterable[Envelope], dead_letters: Iterable[tuple[Envelope, str]]
+) -> None:
+    """Return once all are confirmed. This is for what no timer would repeat, so its delivery must wait for it."""
+    kept = [publisher.dead_letter(envelope, reason) for envelope, reason in dead_letters]
+    await all_confirmed(publisher.send(messages))
+    await asyncio.gather(*kept)
+
+
 class BrokerPublisher:
     def __init__(
         self,

@@ -1,6 +1,5 @@
 """All that a worker does for choreographed runs. The rules behind it are in `core.choreography`."""
 
-import asyncio
 import secrets
 
 from sagaflow.core.choreography import hops, starts
@@ -14,7 +13,7 @@ from sagaflow.core.protocol.messages import Command, Envelope, Pace, Reply, Star
 from sagaflow.process.environment import Resources
 from sagaflow.process.triggers import defer_start
 from sagaflow.store.inbox import Records, Write
-from sagaflow.transport.publisher import Publisher, all_confirmed
+from sagaflow.transport.publisher import Publisher, publish_unstored
 
 PACE_EVERY = 10.0
 """How often a neighbour is told again whether a step is quick."""
@@ -74,9 +73,7 @@ class Choreographer:
             result = TransitionResult(None, rejected=[(start, reason)])
         if start in result.messages:
             await defer_start(start, self._resources.log)
-        dead_letters = [self._publisher.dead_letter(*letter) for letter in result.rejected]
-        await all_confirmed(self._publisher.send(result.messages))
-        await asyncio.gather(*dead_letters)
+        await publish_unstored(self._publisher, result.messages, result.rejected)
 
     async def _record(self, start: Start) -> TransitionResult:
         resources, sagas = self._resources, self._app.sagas

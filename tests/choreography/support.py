@@ -3,6 +3,7 @@
 from sagaflow import Participant, Step
 from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.messages import Command, Reply
+from tests.core.driver import packs_of
 from tests.site import Order, Receipt, until
 
 X = Step("depot.x", Order, Receipt)
@@ -39,7 +40,7 @@ class Tap:
             kept = []
             for envelope in wire.decode(body):
                 (self.lost if self.loses and self.loses(envelope) else kept).append(envelope)
-            for packed in wire.pack(map(wire.encode, kept)):
+            for packed in packs_of(map(wire.encode, kept)):
                 await publish(route, packed, *headers)
                 self.messages.append(kept)
 

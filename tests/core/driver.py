@@ -66,6 +66,10 @@ def broken(_):
     raise ValueError("a bug")
 
 
+def packs_of(bodies):
+    return map(wire.join, wire.split_into_packs(bodies))
+
+
 def over_the_wire(envelope):
     [arrived] = wire.decode(wire.encode(envelope))
     assert arrived == envelope

@@ -7,7 +7,7 @@ from sagaflow.core.protocol.messages import Query
 from sagaflow.orchestrator import cache, pipeline
 from sagaflow.store.runs import SizedRun
 from tests.choreography.support import Tap
-from tests.core.driver import Driver
+from tests.core.driver import Driver, packs_of
 from tests.site import A, Order, saga, until
 
 
@@ -32,7 +32,7 @@ async def test_burst_of_queries_about_a_large_run_gets_only_as_many_answers_as_f
     await site.run(order, prepare=tap)
     handle = await site.client.start(order, Order(text="x" * 100_000))
     queries = [Query(saga="order", id=handle.id, client="burst", request=f"q{n}") for n in range(wire.PACK_SIZE)]
-    await site.publish(site.topology.requests("order"), *wire.pack(map(wire.encode, queries)))
+    await site.publish(site.topology.requests("order"), *packs_of(map(wire.encode, queries)))
 
     def answers():
         return tap.sent(lambda sent: sent.type == "answer" and sent.client == "burst")

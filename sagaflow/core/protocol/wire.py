@@ -35,12 +35,8 @@ def encode(envelope: Envelope) -> bytes:
     return body
 
 
-def pack(bodies: Iterable[bytes]) -> Iterator[bytes]:
-    """Join encoded envelopes into as few messages as the limits allow."""
-    return map(join, split_into_packs(bodies))
-
-
 def split_into_packs(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Group encoded envelopes into as few messages as the limits allow. `join` makes each group a body."""
     group: list[bytes] = []
     size = 0
     for body in bodies:

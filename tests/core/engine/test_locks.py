@@ -1,4 +1,4 @@
-"""One run's side of locks. The state machine in test_promises.py has several runs contend for them."""
+"""One run's side of locks. A state machine in tests/promises has several runs contend for them."""
 
 import pytest
 

@@ -11,7 +11,7 @@ from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.limits import MAX_MESSAGE, MAX_PAYLOAD
 from sagaflow.core.protocol.messages import Action, Answer, Marker, Query, Start, Verb
 from sagaflow.core.protocol.wire import PACK_BYTES, PACK_SIZE, Unreadable
-from tests.core.driver import Driver, charge, reply_to, three_steps
+from tests.core.driver import Driver, charge, packs_of, reply_to, three_steps
 
 COMMAND = Driver().command
 ENVELOPES = [
@@ -34,17 +34,17 @@ def changed(**fields):
 
 def test_every_envelope_arrives_equal_alone_or_in_a_pack():
     assert [wire.decode(body) for body in BODIES] == [[envelope] for envelope in ENVELOPES]
-    assert [wire.decode(body) for body in wire.pack(BODIES)] == [ENVELOPES]
+    assert [wire.decode(body) for body in packs_of(BODIES)] == [ENVELOPES]
 
 
 def test_lone_envelope_is_not_wrapped_and_nothing_makes_no_message():
-    assert (list(wire.pack(BODIES[:1])), list(wire.pack([]))) == (BODIES[:1], [])
+    assert (list(packs_of(BODIES[:1])), list(packs_of([]))) == (BODIES[:1], [])
 
 
 def test_packs_are_limited_in_count_and_in_bytes():
-    assert [len(wire.decode(body)) for body in wire.pack(BODIES[:1] * (PACK_SIZE + 2))] == [PACK_SIZE, 2]
+    assert [len(wire.decode(body)) for body in packs_of(BODIES[:1] * (PACK_SIZE + 2))] == [PACK_SIZE, 2]
     large = changed(input="x" * PACK_BYTES)
-    assert [len(wire.decode(body)) for body in wire.pack([*BODIES[:2], large, BODIES[0]])] == [2, 1, 1]
+    assert [len(wire.decode(body)) for body in packs_of([*BODIES[:2], large, BODIES[0]])] == [2, 1, 1]
 
 
 def test_unknown_fields_are_ignored():
@@ -89,7 +89,7 @@ def test_unreadable_body_is_kept_intact_with_a_short_reason_in_bounded_time(name
 
 
 def test_bad_envelope_in_a_pack_does_not_spoil_its_neighbours():
-    [body] = wire.pack([BODIES[0], changed(input=float("nan")), changed(v=2), BODIES[2]])
+    [body] = packs_of([BODIES[0], changed(input=float("nan")), changed(v=2), BODIES[2]])
     first, *bad, last = wire.decode(body)
     assert (first, last) == (ENVELOPES[0], ENVELOPES[2])
     assert [type(result) for result in bad] == [Unreadable, Unreadable]

@@ -36,7 +36,7 @@ from sagaflow.core.protocol.status import Direction, Failure, Status
 from sagaflow.testing import Harness
 from sagaflow.transport.topology import Topology
 from tests import site
-from tests.core.driver import RESULT, Driver, Order, blank, reserve, stored, three_steps
+from tests.core.driver import RESULT, Driver, Order, blank, packs_of, reserve, stored, three_steps
 from tests.core.protocol.test_wire import ENVELOPES, START
 from tests.site import A, B, C, Shop
 
@@ -156,7 +156,7 @@ def mutants(draw):
 
 @st.composite
 def damaged(draw):
-    body = draw(st.sampled_from([*BODIES, *wire.pack(BODIES[:4])]))
+    body = draw(st.sampled_from([*BODIES, *packs_of(BODIES[:4])]))
     at = draw(st.integers(0, len(body)))
     return body[:at] + draw(st.binary(max_size=3)) + body[at + draw(st.integers(0, 3)) :]
 
