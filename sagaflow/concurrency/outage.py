@@ -20,6 +20,10 @@ _last_logged: dict[str, float] = {}
 _failed_at = [-math.inf]
 
 
+class InterpreterExiting(RuntimeError):
+    """Python is exiting and has shut its thread pools down, so no later try can work."""
+
+
 async def retry_while_unavailable(attempt: Callable[[], Awaitable[T]]) -> T:
     pause = 0.02
     while True:
@@ -36,6 +40,8 @@ async def retry_after_any_error(duty: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await retry_while_unavailable(duty)
+        except InterpreterExiting:
+            raise
         except Exception:
             get_logger().exception("a background duty failed and will be tried again")
         await asyncio.sleep(PAUSE_AFTER_BUG)

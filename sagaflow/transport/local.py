@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from sagaflow.concurrency.outage import retry_after_any_error
+from sagaflow.concurrency.outage import InterpreterExiting, retry_after_any_error
 from sagaflow.store.sqlite.database import Sqlite, is_running
 from sagaflow.store.sqlite.messages import Message, MessageStore
 from sagaflow.transport.contract import Delivery, Depth
@@ -140,7 +140,10 @@ class Local:
                 async with asyncio.timeout(POLL):
                     await self._wake_pump.wait()
             self._wake_pump.clear()
-            await retry_after_any_error(self._dispatch)
+            try:
+                await retry_after_any_error(self._dispatch)
+            except InterpreterExiting:
+                return  # A program may leave its `SyncClient` open when it ends.
 
     async def _dispatch(self) -> None:
         try:

@@ -1,5 +1,9 @@
 """An unexpected error while a delivery is handled is logged, and costs neither the message nor the consumer."""
 
+import asyncio
+import subprocess
+import sys
+
 import pytest
 
 from sagaflow.core.protocol import wire
@@ -51,3 +55,16 @@ async def test_local_pump_is_not_ready_while_it_fails_and_then_recovers(site, mo
     await until(lambda: not transport.is_consuming, 5)
     assert (await site.finish(order)).status == "completed"
     assert transport.is_consuming and "a bug" in caplog.text
+
+
+@pytest.mark.parametrize("site", ["embedded"], indirect=True)
+async def test_program_that_exits_with_its_client_open_logs_no_error(site):
+    await site.run(saga(steps=[A]), Shop())
+    program = f"""
+import threading, time, sagaflow
+client = sagaflow.SyncClient(database_url={site.settings.database_url!r}, namespace={site.settings.namespace!r})
+print(client.start("order", {{}}).wait(20).status)
+threading.Thread(target=time.sleep, args=[0.3]).start()  # The client polls again while Python waits for this.
+"""
+    ended = await asyncio.to_thread(subprocess.run, [sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr) == ("completed\n", "")

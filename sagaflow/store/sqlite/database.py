@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sagaflow.concurrency.outage import InterpreterExiting
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.store.database import Escaped, Stale
 from sagaflow.store.inbox import InboxStore
@@ -84,7 +85,11 @@ class Sqlite(SqlStores):
         """Call it with the connection, on the connection's thread. Calls run in the order that they were made."""
         if self._thread is None:
             return work(self._connection)
-        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(lambda: work(self._connection))))
+        try:
+            result = self._thread.submit(lambda: work(self._connection))
+        except RuntimeError as error:
+            raise InterpreterExiting(str(error)) from None
+        return await asyncio.shield(asyncio.wrap_future(result))
 
     def roll_back(self) -> None:
         """It does not wait, so a cancelled task can call it too."""
