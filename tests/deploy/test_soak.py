@@ -1,5 +1,6 @@
 """The soak of `make chaos`, in small, on one node."""
 
+import re
 import subprocess
 import sys
 
@@ -22,4 +23,6 @@ def test_nothing_is_lost_doubled_or_stuck_through_every_kind_of_fault(tmp_path):
 
 def test_audit_finds_the_doubled_effects_of_broken_deduplication(tmp_path):
     done = soak(tmp_path, "--runs", "500", "--faults", "1", "--break-deduplication")
-    assert (done.returncode, "reserve reserve" in done.stdout) == (1, True), done.stdout + done.stderr
+    # A plain order reserves once. The copy of its command may run at any later point in its story.
+    doubled = re.search(r"\(place_order\w*\) is \w+, but its effects were: reserve .*reserve", done.stdout)
+    assert (done.returncode, bool(doubled)) == (1, True), done.stdout + done.stderr
