@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from sagaflow.core.protocol.plan import Retry
     from sagaflow.core.protocol.report import StepStatus
     from sagaflow.core.protocol.status import Failure, Reason, Status
+    from sagaflow.core.values.reading import is_stored
     from sagaflow.serving import running
 
 __all__ = [
@@ -67,6 +68,7 @@ __all__ = [
     "TxContext",
     "Unavailable",
     "WaitTimeout",
+    "is_stored",
     "running",
 ]
 
@@ -76,6 +78,7 @@ _HOMES = (
     "core.protocol.status",
     "core.protocol.plan",
     "core.protocol.report",
+    "core.values.reading",
     "core.definition.step",
     "core.definition.run_view",
     "core.definition.events",

@@ -11,6 +11,7 @@ from sagaflow.concurrency.tasks import at_most
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.messages import Start
+from sagaflow.core.values.intake import from_model
 from sagaflow.process import tracing
 from sagaflow.process.backends import transport_for_client
 from sagaflow.process.environment import fresh_id
@@ -140,12 +141,14 @@ class Client:
         context: Mapping[str, str] | None,
         choreographed: bool,
     ) -> PendingRequest:
+        data, meta = encode_untyped(input) if isinstance(saga, str) else from_model(saga.input.encode(input))
         pending = handle._start = self._rpc.prepare(
             "start",
             saga=handle.saga,
             id=handle.id,
             version=None if isinstance(saga, str) else saga.version,
-            input=encode_untyped(input) if isinstance(saga, str) else saga.input.encode(input),
+            input=data,
+            input_meta=meta,
             labels=labels or {},
             context=context or None,
             choreographed=choreographed,

@@ -6,7 +6,8 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, Generic, cast
 
 from pydantic import BaseModel
@@ -19,9 +20,11 @@ from sagaflow.core.definition.step import Signal
 from sagaflow.core.protocol.errors import InvalidInput, NotFound, Refused, WaitTimeout
 from sagaflow.core.protocol.limits import Duration, check_name, clip, seconds
 from sagaflow.core.protocol.messages import Start, Verb
-from sagaflow.core.protocol.payload import Codec
+from sagaflow.core.protocol.payload import NO_META, Encoded
 from sagaflow.core.protocol.report import Report
 from sagaflow.core.protocol.status import FINAL
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.intake import from_model
 
 In = TypeVar("In")
 Value = TypeVar("Value")
@@ -133,10 +136,11 @@ class Handle(Generic[In, Output]):
 
         If the same signal is sent twice, the first value is used. Raises `Refused` if the signal comes too late.
         """
-        name, data = (
-            (signal, value) if isinstance(signal, str) else (signal.name, signal.result.encode(cast(Value, value)))
-        )
-        return await self.act(Verb.SIGNAL, step=name, result=data, by=by, timeout=timeout)
+        if isinstance(signal, str):
+            name, encoded = signal, encode_untyped(value)
+        else:
+            name, encoded = signal.name, from_model(signal.result.encode(cast(Value, value)))
+        return await self.act(Verb.SIGNAL, step=name, result=encoded, by=by, timeout=timeout)
 
     async def act(
         self,
@@ -158,7 +162,8 @@ class Handle(Generic[In, Output]):
         it. Resolve also requires `done`, the step's `result` if `done` is True, and `step` if the outcomes of
         several steps are unknown.
         """
-        fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": encode_untyped(result)}
+        data, meta = encode_untyped(result) if isinstance(result, Encoded | BaseModel | None) else by_hand(result)
+        fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": data, "result_meta": meta}
         return await self._ask(timeout, "action", **fields, why=why and clip(why), by=by or whoami())
 
     async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Run[In, Output]:
@@ -206,9 +211,22 @@ class Handle(Generic[In, Output]):
         return f"Handle({self.saga!r}, {self.id!r})"
 
 
-def encode_untyped(value: object) -> Any:
+def encode_untyped(value: object) -> Encoded:
     """Encode a value that has no declared model. It must be JSON data or an instance of a pydantic model."""
-    return (Codec(type(value), "The value") if isinstance(value, BaseModel) else _ANY_JSON).encode(value)
+    if isinstance(value, Encoded):
+        return value
+    return (_codec_for(type(value)) if isinstance(value, BaseModel) else _ANY_JSON).encode(value)
+
+
+@lru_cache(256)
+def _codec_for(model: type[BaseModel]) -> Codec[Any]:
+    return Codec(model, "The value")
+
+
+def by_hand(value: object, *, spare: list[str] | None = None) -> Encoded:
+    """Encode what a person typed. It is refused if it has a field that nothing uses, other than those in `spare`."""
+    data, meta = _ANY_JSON.encode(value)
+    return Encoded(data, replace(meta or NO_META, made_by="person", spare=spare))
 
 
 def whoami() -> str:

@@ -3,6 +3,7 @@
 Each package imports only from those above it in this list:
 
 - `protocol`: what processes send and store.
+- `values`: how users' values become JSON and back.
 - `definition`: what users write.
 - `engine`: how a run moves. `inbox`: how a participant makes repeated commands harmless.
 - `choreography`: how participants move a run with no orchestrator.

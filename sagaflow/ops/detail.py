@@ -8,7 +8,7 @@ from functools import partial
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.payload import Json
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.secrets import WHOLE, mask
+from sagaflow.core.protocol.secrets import WHOLE, mask, secrets_in
 from sagaflow.core.protocol.state import OUTPUT
 from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.ops.advice import Advice, advise
@@ -65,7 +65,8 @@ def detail(stored: Stored, now: float) -> Detail:
             keys.setdefault(call.step, {})[call.direction] = key_of(run, call)
     origin = run.origin
     # Until a run has a plan, the names of its secret fields are unknown, so mask whole values.
-    hide = partial(mask, names=origin.plan.secrets if origin.plan.steps else [WHOLE])
+    metas = [origin.input_meta, *run.metas.values(), *(call.result_meta for call in run.calls.values())]
+    hide = partial(mask, names=secrets_in(origin.plan, metas) if origin.plan.steps else [WHOLE])
     return Detail(
         **vars(summary(run)),
         input=hide(origin.input),
@@ -76,7 +77,7 @@ def detail(stored: Stored, now: float) -> Detail:
             if way is Direction.DO and run.is_done(step)
         },
         keys=keys,
-        output=hide(run.inputs.get(OUTPUT)),
+        output=hide(run.output.data),
         mode="choreographed" if origin.plan.choreographed else "orchestrated",
         parent=origin.parent.id if origin.parent else None,
         children=children,

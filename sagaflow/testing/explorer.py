@@ -15,6 +15,7 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Start
+from sagaflow.core.values.intake import from_model
 from sagaflow.testing.faults import Fault
 from sagaflow.testing.trial import Trial
 from sagaflow.testing.world import World
@@ -158,7 +159,8 @@ def _start(app: App, number: int, given: Any) -> Start:
                 f"{len(fitting)} of the app's sagas take a {type(given).__name__}. Say which one: pass (saga, input)."
             )
         saga, input = fitting[0], given
-    start = Start(saga=saga.name, id=f"run-{number}", version=saga.version, input=saga.input.encode(input))
+    data, meta = from_model(saga.input.encode(input))
+    start = Start(saga=saga.name, id=f"run-{number}", version=saga.version, input=data, input_meta=meta)
     if saga.plan.choreographed:
         start.choreographed, start.client = True, start.id
     return start

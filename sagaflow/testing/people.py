@@ -7,6 +7,7 @@ from sagaflow.core.protocol.messages import Action, Envelope, Event, Start, Verb
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import IN_DOUBT, Direction, Reason, Status
+from sagaflow.core.values.intake import from_model
 from sagaflow.testing.simulator.cluster import Cluster
 from sagaflow.testing.story import Story
 
@@ -66,7 +67,7 @@ class People:
         source = self._cluster.app.sagas[origin.saga][origin.version].stages[step.name].source
         try:
             if source and doubted.direction is Direction.DO:
-                action.result = source.result.encode(effects[-1].result)
+                action.result, action.result_meta = from_model(source.result.encode(effects[-1].result))
         except InvalidInput:
             return None
         return action

@@ -17,6 +17,7 @@ from sagaflow.core.protocol.errors import DefinitionError, Failed, SagaflowError
 from sagaflow.core.protocol.messages import Answer, ChildCommand, Command, Envelope, Start
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.state import RunState
+from sagaflow.core.values.intake import from_model
 from sagaflow.logs import get_logger
 from sagaflow.testing.promises import Auditor
 from sagaflow.testing.simulator.broker import Delivery
@@ -87,7 +88,8 @@ class World:
     def events(self, kind: type[E]) -> list[E]:
         """The events of that kind that have been published, in order, each once."""
         name, codec = describe_event(kind)
-        return [codec.decode(event.data) for event in self._history.events.values() if event.name == name]
+        events = [event for event in self._history.events.values() if event.name == name]
+        return [codec.decode(event.data, event.data_meta) for event in events]
 
     async def runs(self, saga: Saga[Any] | None = None) -> list[Run[Any]]:
         """Every run, or those of one saga, in the order that they were started: by a test, a parent or an event."""
@@ -96,7 +98,7 @@ class World:
 
     def signal(self, run: str, signal: Signal[E], value: E | None = None) -> None:
         """Queue a signal, which is sent once the run has begun. `run` is an id, or "<id>/<step>" for a child."""
-        self._roster.queue_signal(run, signal.name, signal.result.encode(cast(E, value)))
+        self._roster.queue_signal(run, signal.name, from_model(signal.result.encode(cast(E, value))))
         self._send_signals()
 
     def state(self, participant: Participant | str) -> Any:

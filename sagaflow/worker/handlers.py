@@ -16,7 +16,9 @@ from sagaflow.core.inbox import Ending, Verdict
 from sagaflow.core.protocol.errors import Failed, InvalidInput, TryAgain
 from sagaflow.core.protocol.limits import clip, describe
 from sagaflow.core.protocol.messages import Command
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.secrets import scrub
+from sagaflow.core.values.readers import Checks
 
 _FAULTS = (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup)
 
@@ -25,9 +27,9 @@ async def call(
     handler: Handler, command: Command, ctx: Context[Any], threads: Executor, around: Middleware | None
 ) -> Ending:
     """Raises only if its own task is cancelled."""
-    step, undo = handler.step, handler.role == "compensation"
+    undo = handler.role == "compensation"
     try:
-        arguments = [step.input.decode(command.input), *([step.result.decode(command.result)] if undo else ()), ctx]
+        arguments = [*_decode(handler, command, ctx), ctx]
     except InvalidInput as error:
         return _bad_input(error)
     call_next = (
@@ -53,7 +55,7 @@ async def call_batch(
 ) -> list[Ending]:
     """Raises `Split` unless what the transaction holds agrees with the endings."""
     try:
-        inputs = [handler.step.input.decode(command.input) for command in commands]
+        inputs = [_decode(handler, command, item)[0] for command, item in zip(commands, ctx.items, strict=True)]
     except InvalidInput as error:
         return _alone(commands, partial(_bad_input, error))
     try:
@@ -89,6 +91,15 @@ def _unless_ours(error: BaseException) -> BaseException:
     return error
 
 
+def _decode(handler: Handler, command: Command, ctx: Context[Any]) -> list[Any]:
+    """Only an action may refuse a value that has the right types. The others deal with what has been done."""
+    step, checks = handler.step, Checks.TIMELESS if handler.role == "action" else Checks.TYPES
+    values = [step.input.decode(command.input, command.input_meta, checks, ctx.provenance)]
+    if handler.role == "compensation":
+        values.append(step.result.decode(command.result, command.result_meta, checks, ctx.provenance))
+    return values
+
+
 def _bad_input(error: InvalidInput) -> Ending:
     return Ending(Verdict.BAD_INPUT, code="bad_input", message=describe(error))
 
@@ -100,10 +111,10 @@ def _bad_result(problem: str, ctx: Context[Any]) -> Ending:
 
 def _returned(handler: Handler, result: object, ctx: Context[Any]) -> Ending:
     try:
-        data = None if handler.role == "compensation" else handler.step.result.encode(result)
+        encoded = Encoded() if handler.role == "compensation" else handler.step.result.encode(result, ctx.provenance)
     except InvalidInput as error:
         return _bad_result(describe(error), ctx)
-    return Ending(Verdict.DONE, data, events=ctx.emitted)
+    return Ending(Verdict.DONE, encoded.data, events=ctx.emitted, result_meta=encoded.meta)
 
 
 async def _in_thread(threads: Executor, function: Callable[..., Any], arguments: list[Any]) -> Any:

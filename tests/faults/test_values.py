@@ -37,15 +37,14 @@ CARRIED = [
     Box(anything=nested(60)),
     Box(money=Decimal("1.10"), blob=b"\0", by_id={UUID(int=1): frozenset({1})}),
     Box(at=datetime(1, 1, 1, 0, 0, 0, 1, UTC), lasts=timedelta(microseconds=-1)),
+    Box(anything={1: (2, Decimal("0.10"), UUID(int=1))}, blob=b"\xff"),
 ]
 REFUSED = [
     Box(anything="\ud800"),
-    Box(anything=(1, 2)),
-    Box(anything={1: 2}),
+    Box(anything=[Order()]),
     Box(anything=nested(10_000)),
     Box(anything="x" * (17 << 20)),
     Box(ratio=float("nan")),
-    Box(blob=b"\xff"),
 ]
 
 
@@ -73,11 +72,13 @@ async def test_value_arrives_equal_or_is_refused_and_a_refused_result_is_not_tak
         assert "cannot be sent" in run.failure.message
     for box in CARRIED:
         handle = await site.client.start(parcel, box)
-        run, stored = await handle.wait(20), await site.record_of(handle)
+        run = await handle.wait(20)
+        await site.record_of(handle)
+        stored = await site.client.handle(parcel, handle.id).status()
         # Equality would let 1.0 pass for 1, and 0.0 for -0.0.
-        for arrived in (seen[run.id], run.input, run[second], Box.model_validate(stored.steps[1].result)):
+        for arrived in (seen[run.id], run.input, run[second], stored[second]):
             assert arrived == box and repr((arrived.ratio, arrived.money)) == repr((box.ratio, box.money))
-            assert repr(arrived.anything) == repr(box.anything)
+            assert (repr(arrived.anything), arrived.model_fields_set) == (repr(box.anything), box.model_fields_set)
     assert (len(seen), undone, await site.depth(site.topology.dead)) == (len(CARRIED), [], 0)
 
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_json
 
 from sagaflow import InvalidInput, Participant, Retry, Saga, Step
-from sagaflow.core.protocol.payload import Codec
 from sagaflow.core.protocol.secrets import mask
+from sagaflow.core.values.codec import Codec
 from sagaflow.ops.detail import load_detail
 
 
@@ -54,13 +54,13 @@ def is_hidden(text):
 )
 def test_secret_at_any_depth_arrives_equal_and_is_masked(model, value):
     codec = Codec(model, "It")
-    data = codec.encode(value)
-    assert codec.decode(data) == value and not is_hidden(str(data))
+    data, meta = codec.encode(value)
+    assert codec.decode(data, meta) == value and not is_hidden(str(data))
     assert is_hidden(str(mask(data, codec.secrets)))
 
 
 def test_secret_that_no_type_declares_is_refused_since_it_could_not_be_masked():
-    with pytest.raises(InvalidInput, match="would arrive changed"):
+    with pytest.raises(InvalidInput, match="password: it is a SecretStr"):
         Codec(dict, "It").encode({"password": SecretStr("hunter2")})
 
 

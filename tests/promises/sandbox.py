@@ -55,10 +55,10 @@ class Sandbox(World):
     def _picky(self, step):
         """A copy of the step whose input does not fit while `refuses_inputs` is set, as after a bad deploy."""
 
-        def decode(data):
+        def decode(*arguments):
             if self.refuses_inputs:
                 raise InvalidInput("the input does not fit")
-            return step.input.decode(data)
+            return step.input.decode(*arguments)
 
         picky = copy(step)
         vars(picky)["input"] = copy(step.input)

@@ -14,6 +14,7 @@ from sagaflow.core.engine.transition import Mode, Transition
 from sagaflow.core.protocol.errors import Conflict, InvalidInput
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.messages import Action, MarkerQueue, Query, Reply, Start
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.state import Hop, Origin, RunState, StepCall, clone
 from sagaflow.core.protocol.status import AT_REST, Cancel, Direction, Outcome, Status
 
@@ -95,9 +96,11 @@ def _follow(transition: Transition, hop: Hop) -> None:
 
 def _copy_progress(transition: Transition, hop: Hop, notes_seen: int) -> None:
     head, theirs = transition.head, hop.head
+    if (origin := hop.entry.origin) and origin.input != transition.run.origin.input:
+        transition.replace_input(Encoded(origin.input, origin.input_meta))
     for name, value in hop.entry.inputs.items():
         if name not in transition.run.inputs:
-            transition.freeze_input(name, value)
+            transition.freeze_input(name, value, (hop.entry.metas or {}).get(name))
     for call in hop.entry.calls:
         if transition.run.calls.get((call.step, call.direction)) != call:
             transition.record_call(call)

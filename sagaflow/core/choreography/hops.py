@@ -63,8 +63,9 @@ def store_hop(record: Record, result: TransitionResult, earlier_notes: list[Note
     if run is None or result.entry is None or run.head.check_at is not None:
         return
     entry = Entry(run.origin, dict(run.inputs), list(run.calls.values()), earlier_notes + result.entry.notes)
-    run.head.hops = len(entry.notes)
-    data = [run.origin.input, run.origin.sent_input, entry.inputs, [call.result for call in entry.calls]]
+    entry.metas, run.head.hops = dict(run.metas) or None, len(entry.notes)
+    results = [(call.result, call.result_meta) for call in entry.calls]
+    data = [run.origin.input, run.origin.input_meta, run.origin.sent_input, entry.inputs, entry.metas, results]
     if not earlier_notes or len(to_json(data)) <= MAX_HOP:
         record.hop = Hop(run.head, entry)
         record.onward = [*(record.onward or ()), *(m for m in result.messages if isinstance(m, Command | Event))]

@@ -13,6 +13,8 @@ from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.keys import idempotency_key
 from sagaflow.core.protocol.limits import MAX_EVENTS
 from sagaflow.core.protocol.messages import Command, Event, key_of
+from sagaflow.core.protocol.status import Direction, Failure
+from sagaflow.core.values.provenance import Provenance
 
 if TYPE_CHECKING:
     from asyncpg import Connection
@@ -46,6 +48,7 @@ class Context(Generic[State]):
         self._heartbeat = heartbeat
         self._clock = clock
         self.emitted: list[Event] = []
+        self.provenance = Provenance()
 
     @property
     def idempotency_key(self) -> str:
@@ -58,6 +61,13 @@ class Context(Generic[State]):
         if self._command.action_key is None:
             raise AttributeError("Only a compensation has ctx.action_key. Use ctx.idempotency_key here.")
         return self._command.action_key
+
+    @property
+    def failure(self) -> Failure:
+        """What began the rollback: its step, code and message. It is available only in a compensation."""
+        if self._command.direction is not Direction.UNDO:
+            raise AttributeError("Only a compensation has ctx.failure, because only a rollback has a cause.")
+        return self._command.failure or Failure("", "unknown", "the command does not say why the run rolls back")
 
     @property
     def correlation_id(self) -> str:
@@ -85,7 +95,7 @@ class Context(Generic[State]):
     def emit(self, event: object) -> None:
         """Publish an event, if and only if this call of the handler returns and its outcome is committed."""
         name, codec = describe_event(type(event))
-        data, key = codec.encode(event), self.idempotency_key
+        (data, meta), key = codec.encode(event, self.provenance), self.idempotency_key
         if len(self.emitted) >= MAX_EVENTS:
             raise InvalidInput(f"A handler may emit {MAX_EVENTS} events, and this is one more. Put lists in them.")
         self.emitted.append(
@@ -98,6 +108,7 @@ class Context(Generic[State]):
                 trace=self._command.trace,
                 context=self._command.context,
                 data=data,
+                data_meta=meta,
             )
         )
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.limits import check_name
-from sagaflow.core.protocol.payload import Codec
 from sagaflow.core.protocol.status import Failure, Reason
+from sagaflow.core.values.codec import Codec
 
 
 class RunEvent(BaseModel):

@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol
 from typing_extensions import TypeVar
 
 from sagaflow.core.protocol.errors import NotFound
-from sagaflow.core.protocol.payload import Codec, Json
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.report import (
     STANDS,
     Report,
@@ -16,6 +16,8 @@ from sagaflow.core.protocol.report import (
 )
 from sagaflow.core.protocol.state import StepCall
 from sagaflow.core.protocol.status import Outcome, Status
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.provenance import Provenance
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -35,18 +37,24 @@ class RunData(Generic[In]):
     """What a builder function may read: `run.id`, `run.input`, and results."""
 
     def __init__(
-        self, id: str, codec: Codec[In], input: Json, find: Callable[[str], StepCall | StepReport | None]
+        self,
+        id: str,
+        codec: Codec[In],
+        input: Encoded,
+        find: Callable[[str], StepCall | StepReport | None],
+        provenance: Provenance | None = None,
     ) -> None:
         self.id = id
         self._codec = codec
         self._input = input
         self._find = find
+        self._provenance = provenance
         self._decoded: In | None = None
 
     @property
     def input(self) -> In:
         if self._decoded is None:
-            self._decoded = self._codec.decode(self._input)
+            self._decoded = self._codec.decode(*self._input, provenance=self._provenance)
         return self._decoded
 
     def __getitem__(self, step: Source[Out]) -> Out:
@@ -54,7 +62,7 @@ class RunData(Generic[In]):
         if (found := self._done(step.step_name)) is None:
             advice = "Use run.all(step)" if self._find(f"{step.step_name}[0]") else "run.get(step) gives None for it"
             raise KeyError(f'Step "{step.step_name}" has no single result in run "{self.id}". {advice}.')
-        return step.result.decode(found.result)
+        return self._result(step, found)
 
     def get(self, step: Source[Out]) -> Out | None:
         """Like `run[step]`, but None for a step that was skipped, failed, or has not been reached."""
@@ -65,7 +73,10 @@ class RunData(Generic[In]):
         if self._done(step.step_name):
             raise KeyError(f'Step "{step.step_name}" has a single result in run "{self.id}". Use run[step].')
         names = takewhile(self._find, (f"{step.step_name}[{index}]" for index in count()))
-        return [step.result.decode(found.result) for name in names if (found := self._done(name))]
+        return [self._result(step, found) for name in names if (found := self._done(name))]
+
+    def _result(self, step: Source[Out], call: StepCall | StepReport) -> Out:
+        return step.result.decode(call.result, call.result_meta, provenance=self._provenance)
 
     def _done(self, name: str) -> StepCall | StepReport | None:
         found = self._find(name)
@@ -96,8 +107,8 @@ class Run(RunData[In], Generic[In, Output]):
                 )
             return by_name.get(name)
 
-        super().__init__(report.id, codec, report.input, find)
-        self._output = output, report.output
+        super().__init__(report.id, codec, Encoded(report.input, report.input_meta), find)
+        self._output = output, Encoded(report.output, report.output_meta)
         self.saga = report.saga
         self.version = report.version
         self.status = report.status
@@ -119,8 +130,8 @@ class Run(RunData[In], Generic[In, Output]):
         """The value that the saga's `returns` function returned."""
         if self.status is not Status.COMPLETED:
             raise NotFound(f'Run "{self.id}" is {self.status}, so it has no output. Check run.status first.')
-        codec, data = self._output
-        return codec.decode(data)
+        codec, output = self._output
+        return codec.decode(*output)
 
     def __repr__(self) -> str:
         why = f", reason={self.reason}" if self.reason else ""

@@ -15,8 +15,8 @@ from sagaflow.core.definition.saga_parts import LockRule, SagaParts, Stage, Trig
 from sagaflow.core.definition.step import Signal, Step, check_reason
 from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.limits import MAX_CONCURRENCY, Duration, check_name, seconds
-from sagaflow.core.protocol.payload import Codec
 from sagaflow.core.protocol.plan import Kind, Plan, PlannedStep, Retry, StepPolicy
+from sagaflow.core.values.codec import Codec
 
 In = TypeVar("In")
 Cmd = TypeVar("Cmd")

@@ -6,8 +6,8 @@ from typing import Any
 
 from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.step import Signal, Step
-from sagaflow.core.protocol.payload import Codec
 from sagaflow.core.protocol.plan import Plan
+from sagaflow.core.values.codec import Codec
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.limits import PARTICIPANT, check_name
-from sagaflow.core.protocol.payload import Codec
+from sagaflow.core.values.codec import Codec
 
 In = TypeVar("In")
 Out = TypeVar("Out")

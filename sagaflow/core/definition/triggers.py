@@ -10,6 +10,9 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.protocol.limits import Line
 from sagaflow.core.protocol.messages import Command, Event, Start
 from sagaflow.core.protocol.status import Direction
+from sagaflow.core.values.intake import from_model
+from sagaflow.core.values.provenance import Provenance
+from sagaflow.core.values.readers import Checks
 
 _ID = TypeAdapter(Line)
 
@@ -28,9 +31,10 @@ def command_for(subscription: Subscription, event: Event) -> Command:
         retry=subscription.policy.retry,
         keep=True,
         input=event.data,
+        input_meta=event.data_meta,
         trace=event.trace,
         context=event.context,
-        event=replace(event, data=None),
+        event=replace(event, data=None, data_meta=None),
     )
 
 
@@ -39,15 +43,17 @@ def start_for(saga: Saga[Any], event: Event) -> Start | None:
 
     Every delivery of the same event gives the same run id. Exceptions from the user's functions propagate.
     """
-    trigger = saga.triggers[event.name]
-    value = trigger.codec.decode(event.data)
+    trigger, provenance = saga.triggers[event.name], Provenance()
+    value = trigger.codec.decode(event.data, event.data_meta, Checks.TIMELESS, provenance)
     if trigger.when and not trigger.when(value):
         return None
+    input = from_model(saga.input.encode(trigger.build(value), provenance))
     return Start(
         saga=saga.name,
         id=_ID.validate_python(trigger.id(value)) if trigger.id else f"{saga.name}/{event.id}",
         version=saga.version,
-        input=saga.input.encode(trigger.build(value)),
+        input=input.data,
+        input_meta=input.meta,
         choreographed=bool(saga.plan.choreographed),
         correlation_id=event.correlation_id,
         causation_id=event.id,

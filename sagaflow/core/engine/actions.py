@@ -3,16 +3,22 @@
 `settle` and `resolve` establish what happened and leave a stopped run stopped. `retry` and `cancel` move it.
 """
 
+from dataclasses import replace
+from typing import Any
+
 from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
 from sagaflow.core.engine.transition import Transition
+from sagaflow.core.engine.user_code import checked_signal
 from sagaflow.core.protocol.errors import InvalidInput, Refused
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.messages import Action, Verb
-from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.payload import NO_META, Encoded
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.report import MAY_STAND, STANDS, report
 from sagaflow.core.protocol.state import StepCall, clone
 from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Cancel, Direction, Failure, Outcome, Status
+from sagaflow.core.values import intake
+from sagaflow.core.values.codec import Codec
 
 
 def act(transition: Transition, action: Action) -> None:
@@ -94,9 +100,9 @@ def _resolve(transition: Transition, action: Action) -> None:
     call = clone(_to_resolve(transition, action))
     if action.done is None:
         raise Refused(f'Say whether step "{call.step}" of run "{action.id}" is done or not done.')
-    call.outcome, call.result = Outcome.DONE if action.done else Outcome.BLOCKED, None
+    call.outcome, call.result, call.result_meta = Outcome.DONE if action.done else Outcome.BLOCKED, None, None
     if action.done and call.direction is Direction.DO:
-        call.result = _checked(transition, call.step, action.result, needed=True)
+        call.result, call.result_meta = _checked_result(transition, call.step, action)
     call.resolved_by, call.code, call.message = action.by, None, None
     _note_action(transition, action)
     transition.note("resolved", transition.record_call(call), "done" if action.done else "not done", action.by)
@@ -126,16 +132,18 @@ def _to_resolve(transition: Transition, action: Action) -> StepCall:
     raise Refused(f'Run "{action.id}" has no step whose outcome is unknown. Retry or cancel it.')
 
 
-def _checked(transition: Transition, name: str, value: Json, *, needed: bool) -> Json:
+def _result_codec(transition: Transition, name: str) -> Codec[Any] | None:
     step = transition.run.origin.plan.find(name)
-    if step and (stage := transition.stage(step)) and stage.source:
-        return stage.source.result.normalise(value)
-    if needed:
-        raise Refused(
-            f'The orchestrator that was asked lacks step "{name}" of version '
-            f"{transition.run.origin.version}, so it cannot check the result. Deploy that version and ask again."
-        )
-    return value  # It is checked when the run comes to use it.
+    return stage.source.result if step and (stage := transition.stage(step)) and stage.source else None
+
+
+def _checked_result(transition: Transition, name: str, action: Action) -> Encoded:
+    if codec := _result_codec(transition, name):
+        return intake.accept(codec, Encoded(action.result, action.result_meta))
+    raise Refused(
+        f'The orchestrator that was asked lacks step "{name}" of version '
+        f"{transition.run.origin.version}, so it cannot check the result. Deploy that version and ask again."
+    )
 
 
 def _abandon(transition: Transition, action: Action) -> None:
@@ -156,7 +164,11 @@ def _signal(transition: Transition, action: Action) -> None:
         if not run.origin.plan.steps:
             raise Refused(f'Run "{action.id}" waits for version {run.origin.version}. Signal it once that is deployed.')
         raise InvalidInput(f'Saga "{action.saga}" has no signal "{name}". It has: {", ".join(waits) or "none"}.')
-    value = _checked(transition, name, action.result, needed=False)
+    value = Encoded(action.result, action.result_meta)
+    if codec := _result_codec(transition, name):
+        value = intake.accept(codec, value)
+    elif not (meta := value.meta or NO_META).made_by:
+        value = Encoded(value.data, replace(meta, made_by="program"))  # It is checked when the run comes to use it.
     call = run.calls.get((name, Direction.DO))
     if _has_signal(transition, name) or (
         call and call.code == "rejected" and transition.head.status is not Status.STOPPED
@@ -165,16 +177,17 @@ def _signal(transition: Transition, action: Action) -> None:
     passed = call and call.outcome and name not in transition.head.ended
     if transition.head.status in FINAL or transition.head.direction is Direction.UNDO or passed:
         raise Refused(f'Run "{action.id}" is {transition.head.status}, and no longer waits for signal "{name}".')
-    transition.freeze_input(name, [value])
+    transition.freeze_items(name, [value])
     transition.note("signal", StepCall(name, Direction.DO, transition.now), action.why, action.by)
     advance(transition)
 
 
 def _has_signal(transition: Transition, name: str) -> bool:
     """An orchestrator without the saga's version stores a signal unchecked. If it proves invalid, it does not count."""
-    if signal := transition.run.inputs.get(name):
+    signal = transition.run.signal(name)
+    if signal and (codec := _result_codec(transition, name)):
         try:
-            _checked(transition, name, signal[0], needed=False)
+            checked_signal(codec, signal)
         except InvalidInput:
             return transition.run.is_done(name)
     return bool(signal)

@@ -103,8 +103,8 @@ def _send_more(transition: Transition, step: PlannedStep) -> None:
         head.cursors[step.name] = min(size, sent + room)
         for index in range(sent, head.cursors[step.name]):
             transition.send_first(step.item(index))
-    if step.kind is Kind.WAIT and step.name in head.flights and (signal := run.inputs.get(step.name)):
-        user_code.take_signal(transition, step, signal[0])
+    if step.kind is Kind.WAIT and step.name in head.flights and (signal := run.signal(step.name)):
+        user_code.take_signal(transition, step, signal)
 
 
 def cancel(transition: Transition, cause: Failure) -> None:

@@ -12,9 +12,11 @@ from sagaflow.core.engine.starts import begin, create
 from sagaflow.core.engine.transition import Mode, Transition
 from sagaflow.core.protocol.limits import clip
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Reply
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind, Plan
 from sagaflow.core.protocol.state import Origin, clone
 from sagaflow.core.protocol.status import AT_REST, FINAL, Direction, Failure, Outcome, Status
+from sagaflow.core.values.intake import from_model
 
 _BY_PARENT = "parent_rolls_back"
 
@@ -26,7 +28,7 @@ def create_child(definitions: Definitions, command: ChildCommand, now: float, ui
     """A settle creates the run too. If it has overtaken the command, that command then finds the run rolled back."""
     origin = Origin(command.id, uid, command.saga, command.version, now, command.labels, Plan(), command.input)
     origin.parent, origin.correlation_id, origin.trace = command.parent, command.correlation_id, command.trace
-    origin.context = command.context
+    origin.context, origin.input_meta = command.context, from_model(Encoded(command.input, command.input_meta)).meta
     transition = create(find_saga(definitions, origin), origin, now, mode)
     transition.head.parent_round = (command.direction, command.round)
     if command.direction is Direction.UNDO:
@@ -46,6 +48,8 @@ def on_child_command(transition: Transition, command: ChildCommand) -> None:
     is_retry = order > head.parent_round and command.direction is head.parent_round[0]
     head.parent_round = order
     cause = Failure("", _BY_PARENT, f'its parent "{command.parent.id}" rolls back')
+    if command.failure and not head.cause:
+        head.parent_failure = command.failure
     if command.direction is Direction.UNDO and head.status is Status.COMPLETED:
         head.cause, head.watchers = cause, ()
         rollback.begin(transition)
@@ -89,8 +93,9 @@ def on_child_report(transition: Transition, report: ChildReport) -> None:
             direction=call.direction,
             round=call.round,
             outcome=outcome,
-            result=report.output if call.direction is Direction.DO else None,
         )
+        if call.direction is Direction.DO:
+            reply.result, reply.result_meta = report.output, report.output_meta
         if outcome is not Outcome.DONE:
             reply.code, reply.message = failure.code if failure else None, said
         return on_outcome(transition, call, reply)

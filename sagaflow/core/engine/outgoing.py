@@ -4,9 +4,9 @@ from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.keys import child_id, idempotency_key, record_key
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Command, Envelope, Event
 from sagaflow.core.protocol.plan import PlannedStep
-from sagaflow.core.protocol.secrets import mask
-from sagaflow.core.protocol.state import OUTPUT, Parent, RunState, StepCall
-from sagaflow.core.protocol.status import FINAL, Direction, Status
+from sagaflow.core.protocol.secrets import mask, secrets_in
+from sagaflow.core.protocol.state import Parent, RunState, StepCall
+from sagaflow.core.protocol.status import FINAL, Direction, Failure, Status
 
 
 def needs_outbox(message: Envelope, head: Head) -> bool:
@@ -22,6 +22,7 @@ def needs_outbox(message: Envelope, head: Head) -> bool:
 
 def command(run: RunState, step: PlannedStep, call: StepCall, *, settle: bool) -> Command:
     origin, policy = run.origin, step.policy(undo=call.direction is Direction.UNDO)
+    input = run.input_of(call.step)
     message = Command(
         saga=origin.saga,
         id=origin.id,
@@ -36,18 +37,24 @@ def command(run: RunState, step: PlannedStep, call: StepCall, *, settle: bool) -
         deadline=policy.deadline,
         retry=policy.retry,
         keep=step.keep is not None,
-        input=run.input_of(call.step),
+        input=input.data,
+        input_meta=input.meta,
         correlation_id=origin.correlation_id,
         trace=origin.trace,
         context=origin.context,
     )
     if call.direction is Direction.UNDO:
         action = run.calls[call.step, Direction.DO]
-        message.result = action.result
+        message.result, message.result_meta, message.failure = action.result, action.result_meta, _first_cause(run)
         message.action_key = action.key or idempotency_key(
             record_key(origin.uid, call.step, Direction.DO), action.failed_round
         )
     return message
+
+
+def _first_cause(run: RunState) -> Failure | None:
+    """What began the rollback, here or in the run's parent."""
+    return run.head.cause and (run.head.parent_failure or run.head.cause)
 
 
 def child_of(run: RunState, call: StepCall) -> str:
@@ -56,7 +63,7 @@ def child_of(run: RunState, call: StepCall) -> str:
 
 
 def child_command(run: RunState, step: PlannedStep, call: StepCall, *, settle: bool) -> ChildCommand:
-    origin = run.origin
+    origin, input = run.origin, run.input_of(call.step)
     return ChildCommand(
         saga=step.contract,
         id=child_of(run, call),
@@ -65,7 +72,9 @@ def child_command(run: RunState, step: PlannedStep, call: StepCall, *, settle: b
         direction=call.direction,
         round=call.round,
         settle=settle,
-        input=run.input_of(call.step),
+        input=input.data,
+        input_meta=input.meta,
+        failure=_first_cause(run),
         labels=origin.labels,
         correlation_id=origin.correlation_id or origin.id,
         trace=origin.trace,
@@ -85,7 +94,8 @@ def report_to_parent(run: RunState, parent: Parent) -> ChildReport:
         status=run.head.status,
         reason=run.head.reason,
         failure=run.head.failure or run.head.cause,
-        output=run.inputs.get(OUTPUT),
+        output=run.output.data,
+        output_meta=run.output.meta,
     )
 
 
@@ -108,6 +118,6 @@ def rest_event(run: RunState, now: float) -> Event:
             "labels": origin.labels,
             "failure": failure and vars(failure).copy(),
             "reason": head.reason and head.reason.value,
-            "output": mask(run.inputs.get(OUTPUT), origin.plan.secrets),
+            "output": mask(run.output.data, secrets_in(origin.plan, [run.output.meta])),
         },
     )

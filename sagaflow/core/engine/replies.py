@@ -91,7 +91,7 @@ def _record_outcome(transition: Transition, call: StepCall, reply: Reply) -> Ste
     call = _record_details(transition, call, reply)
     call.outcome, call.resolved_by = reply.outcome, None
     if reply.outcome is Outcome.DONE:
-        call.result = reply.result
+        call.result, call.result_meta = reply.result, reply.result_meta
     elif reply.outcome is Outcome.FAILED and transition.planned(call.step).kind is not Kind.CHILD:
         call.failed_round = call.round  # Not for a child, whose id is derived from this.
     transition.note(reply.outcome.value, call, reply.message)

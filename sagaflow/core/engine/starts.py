@@ -11,9 +11,11 @@ from sagaflow.core.protocol.errors import Conflict, InvalidInput
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Start
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Plan
 from sagaflow.core.protocol.state import Origin, RunState, clone
 from sagaflow.core.protocol.status import Failure, Reason, Status
+from sagaflow.core.values import intake
 
 
 def origin_for(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid: str) -> Origin:
@@ -23,7 +25,7 @@ def origin_for(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid:
     """
     origin = Origin(start.id, uid, start.saga, start.version or 0, now, start.labels, Plan(), start.input)
     origin.correlation_id, origin.causation_id, origin.trace = start.correlation_id, start.causation_id, start.trace
-    origin.context, misfit = start.context, None
+    origin.context, origin.input_meta, misfit = start.context, start.input_meta, None
     for version in sorted((v for v in versions if v >= (start.version or max(versions))), reverse=True):
         try:
             return _with_plan(origin, versions[version])
@@ -35,10 +37,11 @@ def origin_for(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid:
 
 
 def _with_plan(origin: Origin, saga: Saga[Any]) -> Origin:
-    input = saga.input.normalise(origin.input)
-    sent = None if input == origin.input else origin.input
+    sent = Encoded(origin.input, origin.input_meta)
+    input = intake.accept(saga.input, sent, upgrade=saga.version > origin.version)
     origin = clone(origin)
-    origin.version, origin.plan, origin.input, origin.sent_input = saga.version, saga.plan, input, sent
+    origin.version, origin.plan, (origin.input, origin.input_meta) = saga.version, saga.plan, input
+    origin.sent_input = None if input.data == sent.data else sent.data
     return origin
 
 
@@ -79,8 +82,5 @@ def _has_same_input(saga: Saga[Any] | None, origin: Origin, start: Start) -> boo
         return True  # The same event started both, even if another input was built from it this time.
     if start.input == origin.input or (start.input is not None and start.input == origin.sent_input):
         return True
-    try:
-        # Equal values can be written differently: a set has no order.
-        return bool(saga and saga.input.decode(start.input) == saga.input.decode(origin.input))
-    except InvalidInput:
-        return False
+    again, first = Encoded(start.input, start.input_meta), Encoded(origin.input, origin.input_meta)
+    return saga is not None and intake.is_same_value(saga.input, again, first)

@@ -8,7 +8,7 @@ from sagaflow.core.definition.saga_parts import Stage
 from sagaflow.core.engine import outgoing
 from sagaflow.core.protocol.head import Head, InFlightCall
 from sagaflow.core.protocol.messages import Action, Answer, Envelope, MarkerQueue, Query, Reply, Start
-from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta
 from sagaflow.core.protocol.plan import LOCAL, Kind, PlannedStep, StepPolicy
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.state import Entry, Note, Origin, RunState, StepCall, clone
@@ -23,6 +23,7 @@ from sagaflow.core.protocol.status import (
     Reason,
     Status,
 )
+from sagaflow.core.values.provenance import Provenance
 
 FIRST_RESEND = 10.0
 LONGEST_RESEND = 6 * 3600.0
@@ -66,11 +67,12 @@ class Transition:
             return self.saga.stages[step.name]
         return None
 
-    def data(self) -> RunData[Any]:
+    def data(self, provenance: Provenance | None = None) -> RunData[Any]:
         """The run as the user's functions see it."""
         assert self.saga
         origin, calls = self.run.origin, self.run.calls
-        return RunData(origin.id, self.saga.input, origin.input, lambda name: calls.get((name, Direction.DO)))
+        input = Encoded(origin.input, origin.input_meta)
+        return RunData(origin.id, self.saga.input, input, lambda name: calls.get((name, Direction.DO)), provenance)
 
     def child_of(self, call: StepCall) -> str:
         return outgoing.child_of(self.run, call)
@@ -87,8 +89,25 @@ class Transition:
         self.entry.calls.append(call)
         return call
 
-    def freeze_input(self, name: str, value: Json) -> None:
-        self.run.inputs[name] = self.entry.inputs[name] = value
+    def freeze_input(self, name: str, data: Json, meta: Meta | None = None) -> None:
+        self.run.inputs[name] = self.entry.inputs[name] = data
+        self._freeze_meta(name, meta)
+
+    def freeze_items(self, name: str, items: list[Encoded]) -> None:
+        self.freeze_input(name, [item.data for item in items])
+        for index, item in enumerate(items):
+            self._freeze_meta(f"{name}[{index}]", item.meta)
+
+    def _freeze_meta(self, name: str, meta: Meta | None) -> None:
+        if meta or name in self.run.metas:
+            self.entry.metas = self.entry.metas or {}
+            self.run.metas[name] = self.entry.metas[name] = meta or NO_META
+
+    def replace_input(self, input: Encoded) -> None:
+        """Store the run's input again, with more in it. What the caller sent is kept, to recognise a repeat."""
+        origin = self.run.origin = self.entry.origin = clone(self.run.origin)
+        origin.sent_input = origin.input if origin.sent_input is None else origin.sent_input
+        origin.input, origin.input_meta = input
 
     def record_request(self, request: str) -> None:
         self.run.requests[request] = None
@@ -100,11 +119,18 @@ class Transition:
         self.head.ended += (name,)
 
     def end_local_call(
-        self, name: str, outcome: Outcome, *, result: Json = None, code: str | None = None, message: str | None = None
+        self,
+        name: str,
+        outcome: Outcome,
+        *,
+        result: Encoded | None = None,
+        code: str | None = None,
+        message: str | None = None,
     ) -> None:
         """End a wait or a sleep."""
         call = clone(self.call(name))
-        call.outcome, call.result, call.code, call.message = outcome, result, code, message
+        call.outcome, call.code, call.message = outcome, code, message
+        call.result, call.result_meta = result or Encoded()
         self.note(outcome.value, self.record_call(call), message)
         self.mark_ended(name)
 

@@ -4,12 +4,14 @@ Each public function raises `NoCode` if this process lacks the code, and `Fault`
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
 
+from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.saga_parts import Stage
 from sagaflow.core.definition.step import Step
@@ -17,10 +19,14 @@ from sagaflow.core.engine import locks
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_SECONDS, describe
-from sagaflow.core.protocol.payload import Codec, Json
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind, PlannedStep
-from sagaflow.core.protocol.state import OUTPUT, StepCall
+from sagaflow.core.protocol.state import OUTPUT, StepCall, clone
 from sagaflow.core.protocol.status import Direction, Failure, Outcome, Reason
+from sagaflow.core.values import intake
+from sagaflow.core.values.codec import Codec
+from sagaflow.core.values.provenance import Provenance
+from sagaflow.core.values.readers import Checks
 
 T = TypeVar("T")
 
@@ -56,11 +62,12 @@ def choose_locks(transition: Transition, step: PlannedStep) -> None:
 
 def reach(transition: Transition, step: PlannedStep) -> None:
     """Test the step's condition and freeze its input."""
-    stage, data = _needed(transition.stage(step)), transition.data()
-    when = stage.when
+    stage, provenance = _needed(transition.stage(step)), Provenance()
+    _fix_new_defaults(transition)
+    data, when = transition.data(provenance), stage.when
     skipped = when is not None and _blaming(step.name, lambda: not when(data))
     if not skipped and step.kind is not Kind.WAIT:
-        transition.freeze_input(step.name, _blaming(step.name, _build, transition, step, stage, data))
+        _blaming(step.name, _freeze_input, transition, step, stage, data, provenance)
     skipped = skipped or not transition.run.size(step)
     over = skipped or step.kind is Kind.ROLLBACK
     transition.head.cursors[step.name] = int(over)
@@ -69,43 +76,72 @@ def reach(transition: Transition, step: PlannedStep) -> None:
         transition.note("skipped" if skipped else "armed", transition.record_call(call))
 
 
+def _fix_new_defaults(transition: Transition) -> None:
+    """If a deploy has given the input another field, store its default, so that later steps see the same one."""
+    codec, origin = _needed(transition.saga).input, transition.run.origin
+    if codec.machinery.survey.has_defaults and transition.run.revision:
+        stored = Encoded(origin.input, origin.input_meta)
+        with suppress(InvalidInput):  # This is a fault only for code that reads the input.
+            if (completed := intake.with_defaults(codec, stored)) is not stored:
+                transition.replace_input(completed)
+
+
 def check_result(transition: Transition, name: str) -> None:
     if transition.run.is_done(name) and (source := _needed(transition.stage(transition.planned(name))).source):
-        _blaming(name, source.result.decode, transition.call(name).result)
+        call = transition.call(name)
+        sent = Encoded(call.result, call.result_meta)
+        # A signal has been checked already, and so has the result that a person gave.
+        checks = Checks.TYPES if call.resolved_by or transition.planned(name).kind is Kind.WAIT else Checks.TIMELESS
+        if (completed := _blaming(name, intake.with_defaults, source.result, sent, checks)) is not sent:
+            call = transition.record_call(clone(call))
+            call.result, call.result_meta = completed
 
 
-def take_signal(transition: Transition, step: PlannedStep, signal: Json) -> None:
+def take_signal(transition: Transition, step: PlannedStep, signal: Encoded) -> None:
     stage = _needed(transition.stage(step))
     assert stage.source
-    value, require = _blaming(step.name, stage.source.result.decode, signal), stage.require
-    if require is None or _blaming(step.name, lambda: bool(require(value))):
+    codec, require = stage.source.result, stage.require
+    signal = _blaming(step.name, checked_signal, codec, signal)
+    if require is None or _blaming(step.name, lambda: bool(require(codec.decode(*signal)))):
         return transition.end_local_call(step.name, Outcome.DONE, result=signal)
     transition.freeze_input(step.name, [])  # If the run stops here and is retried, it waits for another signal.
     transition.end_local_call(step.name, Outcome.FAILED, code="rejected", message=f'signal "{step.name}" said no')
 
 
+def checked_signal(codec: Codec[Any], stored: Encoded) -> Encoded:
+    """An orchestrator without the saga's version stores a signal unchecked, with the mark of who made it."""
+    return intake.accept(codec, stored) if stored.meta and stored.meta.made_by else intake.with_defaults(codec, stored)
+
+
 def make_output(transition: Transition, last: PlannedStep) -> None:
-    saga = _needed(transition.saga)
+    saga, provenance = _needed(transition.saga), Provenance()
     if build := saga.make_output:
-        transition.freeze_input(OUTPUT, _blaming(last.name, lambda: saga.result.encode(build(transition.data()))))
+        output = _blaming(last.name, lambda: saga.result.encode(build(transition.data(provenance)), provenance))
+        transition.freeze_input(OUTPUT, *output)
 
 
-def _build(transition: Transition, step: PlannedStep, stage: Stage, data: Any) -> Json:
+def _freeze_input(
+    transition: Transition, step: PlannedStep, stage: Stage, data: RunData[Any], provenance: Provenance
+) -> None:
     if stage.build is None:
-        return transition.run.origin.input  # The step takes the saga's own model, which this has been through.
+        origin = transition.run.origin  # The step takes the saga's own model, which this has been through.
+        return transition.freeze_input(step.name, origin.input, origin.input_meta)
     value = stage.build(data)
     if not isinstance(stage.source, Step | Saga):
-        return _end_of_sleep(value, transition.now)
-    return _items(stage.source.input, value) if step.fan_out else stage.source.input.encode(value)
+        transition.freeze_input(step.name, _end_of_sleep(value, transition.now))
+    elif step.fan_out:
+        transition.freeze_items(step.name, _items(stage.source.input, value, provenance))
+    else:
+        transition.freeze_input(step.name, *stage.source.input.encode(value, provenance))
 
 
-def _items(codec: Codec[Any], values: Any) -> list[Json]:
+def _items(codec: Codec[Any], values: Any, provenance: Provenance) -> list[Encoded]:
     if isinstance(values, str | bytes) or hasattr(values, "model_dump"):
         raise InvalidInput(f"each needs a list of inputs, and its function gave one {type(values).__name__}.")
     items, size = [], 0
     for item in islice(values, MAX_ITEMS + 1):
-        items.append(codec.encode(item))
-        size += len(to_json(items[-1]))
+        items.append(codec.encode(item, provenance))
+        size += len(to_json(items[-1].data))
         if len(items) > MAX_ITEMS or size > MAX_MESSAGE:
             raise InvalidInput(
                 f"each takes at most {MAX_ITEMS:,} items and {MAX_MESSAGE:,} bytes. Give chunks to a child saga."

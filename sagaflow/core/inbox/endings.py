@@ -22,7 +22,8 @@ def finish(before: Record, claim: Claim, ending: Ending, now: float) -> Decision
     record = _end_attempt(before, claim, ending)
     match verdict:
         case Verdict.DONE:
-            record.result, record.doubt, record.failed_round = ending.result, False, claim.failed_round
+            record.result, record.result_meta = ending.result, ending.result_meta
+            record.doubt, record.failed_round = False, claim.failed_round
             record.onward = [*(record.onward or ()), *ending.events] or None
             return close(record, command, now, Outcome.DONE)
         case Verdict.FAILED_FOR_CERTAIN:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from sagaflow.core.protocol.messages import Command, Event, Reply
-from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.payload import Json, Meta
 from sagaflow.core.protocol.state import Hop
 from sagaflow.core.protocol.status import Outcome, Status
 
@@ -45,6 +45,7 @@ class Record:
     """In a choreography: the run as this outcome left it."""
     held: bool | None = None
     """In a choreography: the orchestrator has stopped the run, so the outcome gets no hop."""
+    result_meta: Meta | None = None
 
     @property
     def is_sealed(self) -> bool:
@@ -137,3 +138,4 @@ class Ending:
     after: float | None = None
     """How long `TryAgain` asked to wait."""
     events: Sequence[Event] = ()
+    result_meta: Meta | None = None

@@ -26,6 +26,7 @@ def reply_from(record: Record, command: Command) -> Reply:
         round=record.round,
         outcome=record.outcome or Outcome.ALIVE,
         result=record.result,
+        result_meta=record.result_meta,
         key=idempotency_key(key_of(command), record.failed_round) if record.claim else None,
         attempts=record.attempts,
         code=record.code,

@@ -112,6 +112,8 @@ class Listeners:
     """The client and request of everyone who is waiting for it."""
     parent_round: tuple[Direction, int] | None = None
     """In a child run: the direction and round of the latest command from its parent."""
+    parent_failure: Failure | None = None
+    """In a child run that rolls back because its parent does: what began the parent's rollback."""
 
 
 @dataclass(kw_only=True)

@@ -9,6 +9,7 @@ from pydantic import Field, StringConstraints, ValidationError
 from sagaflow.core.protocol.errors import DefinitionError, SagaflowError, summarise
 
 MAX_PAYLOAD = 1 << 20
+MAX_META = 2 << 20
 MAX_MESSAGE = 8 << 20
 MAX_NESTING = 64
 MAX_TEXT = 2000

@@ -18,7 +18,7 @@ from sagaflow.core.protocol.limits import (
     Time,
     Trace,
 )
-from sagaflow.core.protocol.payload import Payload
+from sagaflow.core.protocol.payload import Meta, Payload
 from sagaflow.core.protocol.plan import Retry
 from sagaflow.core.protocol.report import Report
 from sagaflow.core.protocol.state import Hop, Parent
@@ -64,6 +64,7 @@ class Event(_Envelope):
     trace: Trace | None = None
     context: Labels | None = None
     data: Payload = None
+    data_meta: Meta | None = None
 
 
 @dataclass(kw_only=True)
@@ -82,9 +83,13 @@ class Command(_AboutCall):
     keep: bool = False
     """A rollback passes over this step, so it need not know whether an earlier attempt had its effect."""
     input: Payload = None
+    input_meta: Meta | None = None
     result: Payload = None
     """In a compensation: the action's result."""
+    result_meta: Meta | None = None
     action_key: Line | None = None
+    failure: Failure | None = None
+    """In a compensation: what began the rollback."""
     correlation_id: Line | None = None
     """None: the run's id."""
     trace: Trace | None = None
@@ -111,6 +116,7 @@ class Reply(_AboutCall):
     type: Literal["reply"] = "reply"
     outcome: Outcome
     result: Payload = None
+    result_meta: Meta | None = None
     key: Line | None = None
     attempts: Count = 0
     code: Text | None = None
@@ -147,6 +153,9 @@ class ChildCommand(_AboutRun):
     round: Count
     settle: bool = False
     input: Payload = None
+    input_meta: Meta | None = None
+    failure: Failure | None = None
+    """What began the parent's rollback, if it has one."""
     labels: Labels = field(default_factory=dict)
     correlation_id: Line
     trace: Trace | None = None
@@ -166,6 +175,7 @@ class ChildReport(_AboutRun):
     reason: Reason | None = None
     failure: Failure | None = None
     output: Payload = None
+    output_meta: Meta | None = None
 
 
 MarkerQueue: TypeAlias = Literal["replies", "hops", "requests"]
@@ -195,6 +205,7 @@ class Start(_Request):
     type: Literal["start"] = "start"
     version: Annotated[Count, Field(ge=1)] | None = None
     input: Payload = None
+    input_meta: Meta | None = None
     labels: Labels = field(default_factory=dict)
     choreographed: bool = False
     """It goes to the saga's first participant."""
@@ -240,6 +251,7 @@ class Action(_Request):
     done: bool | None = None
     """With `resolve`: whether the step happened."""
     result: Payload = None
+    result_meta: Meta | None = None
 
 
 @dataclass(kw_only=True)

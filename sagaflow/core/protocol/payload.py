@@ -1,17 +1,16 @@
-"""Converts users' values to and from JSON. A value that would not decode to an equal value is rejected."""
+"""A user's value as it is sent and stored: plain JSON, and beside it whatever JSON cannot say about the value."""
 
 import math
-from typing import Annotated, Any, Generic, TypeAlias, TypeVar, cast
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
-from pydantic import AfterValidator, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic import AfterValidator
 
-from sagaflow.core.protocol.errors import DefinitionError, InvalidInput, summarise
-from sagaflow.core.protocol.limits import MAX_NESTING, MAX_PAYLOAD, describe
-from sagaflow.core.protocol.secrets import reveal, scrub, secret_names
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.limits import MAX_NESTING
 
-T = TypeVar("T")
 Json: TypeAlias = Any
+Skip: TypeAlias = Literal["field_validators", "all_validators"]
 
 
 def check_json(value: Json, depth: int = 0) -> Json:
@@ -31,79 +30,29 @@ def check_json(value: Json, depth: int = 0) -> Json:
 Payload: TypeAlias = Annotated[Any, AfterValidator(check_json)]
 
 
-class Codec(Generic[T]):
-    """Encodes and decodes the values of one model. `what` describes the value in error messages."""
+@dataclass(frozen=True)
+class Meta:
+    """What a payload's JSON cannot say about its value. A place in the payload is named by its JSON Pointer."""
 
-    def __init__(self, model: type[T] | None, what: str) -> None:
-        self.model = model
-        self.secrets = secret_names(model)
-        self._what = what
-        self._name = getattr(model, "__name__", repr(model))
-        try:
-            self._adapter: TypeAdapter[T] = TypeAdapter(cast("type[T]", model))
-        except (PydanticUserError, TypeError) as error:
-            raise DefinitionError(
-                f"{what} is declared as {model!r}, which pydantic cannot validate. Use a pydantic model."
-            ) from error
-
-    def encode(self, value: T) -> Json:
-        try:
-            value = self._adapter.validator.validate_python(value)
-        except Exception as error:
-            raise self._validation_error(error) from None
-        try:
-            text = self._adapter.serializer.to_json(value, by_alias=True, round_trip=True, warnings=False)
-            if self.secrets:
-                dumped = self._adapter.dump_python(value, by_alias=True, round_trip=True, warnings=False)
-                text = to_json(reveal(from_json(text), dumped))
-            data = from_json(_check_size(text))
-            if text.count(b"{") + text.count(b"[") > MAX_NESTING or b"Infinity" in text or b"NaN" in text:
-                check_json(data)
-            if (arrived := self._parse(text)) != value:
-                raise InvalidInput(
-                    f"{_difference(value, arrived)} would arrive changed. "
-                    "Use types that survive JSON: no infinities, subclasses, or untyped tuples or secrets"
-                )
-        except ValidationError as error:
-            raise InvalidInput(
-                f"{self._what} cannot be sent: in JSON, which has no infinity or NaN, it no longer fits its model "
-                f"({summarise(error)})."
-            ) from None
-        except Exception as error:
-            raise InvalidInput(f"{self._what} cannot be sent: {describe(error)}.") from None
-        return data
-
-    def decode(self, data: Json) -> T:
-        try:
-            return self._parse(_check_size(to_json(data)))
-        except Exception as error:
-            raise InvalidInput(scrub(str(self._validation_error(error)), data, self.secrets)) from None
-
-    def normalise(self, data: Json) -> Json:
-        """Validate external JSON and fill in its defaults once, so that every later reader sees the same value."""
-        return self.encode(self.decode(data))
-
-    def _parse(self, text: bytes) -> T:
-        value: T = self._adapter.validator.validate_json(text, by_alias=True, by_name=True)
-        return value
-
-    def _validation_error(self, error: Exception) -> InvalidInput:
-        why = summarise(error) if isinstance(error, ValidationError) else describe(error)
-        return InvalidInput(f"{self._what} does not fit {self._name}: {why}.")
+    unset: dict[str, list[str]] | None = None
+    """For each object, the fields that hold a default because nobody set them."""
+    types: dict[str, str] | None = None
+    """The Python type of each value that the model alone would not restore, such as a date in a `dict`."""
+    passed: list[str] | None = None
+    """Fingerprints of the validators that have accepted the value. They cannot refuse it later."""
+    skip: Skip | None = None
+    """Validators that must not run again, because they would change the value a second time."""
+    secrets: list[str] | None = None
+    """The names of the secret fields, for a process whose own model lacks some of them."""
+    spare: list[str] | None = None
+    """The names of fields that the model is not expected to have."""
+    made_by: Literal["model", "program", "person"] | None = None
+    """Until the value is accepted. A model has validated it already. What a person typed must all be used."""
 
 
-def _check_size(text: bytes) -> bytes:
-    if len(text) > MAX_PAYLOAD:
-        raise InvalidInput(
-            f"it is {len(text):,} bytes of JSON and the limit is {MAX_PAYLOAD:,}. "
-            "Store it elsewhere and send a reference"
-        )
-    return text
+NO_META = Meta()
 
 
-def _difference(sent: object, arrived: object) -> str:
-    if type(sent) is type(arrived):
-        for name, value in getattr(sent, "__dict__", {}).items():
-            if getattr(arrived, name, None) != value:
-                return f"field {name!r}"
-    return f"this {type(sent).__name__}"
+class Encoded(NamedTuple):
+    data: Json = None
+    meta: Meta | None = None

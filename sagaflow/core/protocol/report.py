@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.payload import Json, Meta
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.state import OUTPUT, RunState, StepCall
+from sagaflow.core.protocol.state import RunState, StepCall
 from sagaflow.core.protocol.status import IN_DOUBT, Cancel, Direction, Failure, Outcome, Reason, Status
 
 
@@ -38,6 +38,7 @@ class StepReport:
     status: StepStatus
     attempts: int = 0
     result: Json = None
+    result_meta: Meta | None = None
 
 
 @dataclass
@@ -59,6 +60,8 @@ class Report:
     output: Json = None
     trimmed: bool = False
     """True if the results are left out, because together they are too large for one message."""
+    input_meta: Meta | None = None
+    output_meta: Meta | None = None
 
 
 def report(run: RunState) -> Report:
@@ -77,7 +80,9 @@ def report(run: RunState) -> Report:
         head.failure or head.cause,
         head.cancel,
         origin.input,
-        run.inputs.get(OUTPUT),
+        run.output.data,
+        input_meta=origin.input_meta,
+        output_meta=run.output.meta,
     )
 
 
@@ -86,7 +91,8 @@ def _step_report(run: RunState, name: str, kind: Kind) -> StepReport:
     if do is None:
         return StepReport(name, StepStatus.NOT_STARTED)
     undo = run.calls.get((name, Direction.UNDO))
-    return StepReport(name, _undo_status(undo) if undo else _do_status(do, kind), do.attempts, do.result)
+    status = _undo_status(undo) if undo else _do_status(do, kind)
+    return StepReport(name, status, do.attempts, do.result, do.result_meta)
 
 
 _DONE = {Kind.WAIT: StepStatus.PASSED, Kind.SLEEP: StepStatus.PASSED, Kind.ROLLBACK: StepStatus.ARMED}

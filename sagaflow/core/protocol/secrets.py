@@ -5,17 +5,20 @@ the names of the secret fields in all its models.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
+from sagaflow.core.protocol.payload import Meta
+from sagaflow.core.protocol.plan import Plan
+
 MASK = "**********"
 WHOLE = ""
 """A special entry in a list of secret field names. It means that the whole value is secret."""
-_SECRETS = (Secret, SecretStr, SecretBytes)
+SECRETS = (Secret, SecretStr, SecretBytes)
 
 
 def secret_names(model: Any, names: tuple[str, ...] = (WHOLE,), seen: set[Any] | None = None) -> frozenset[str]:
@@ -24,7 +27,7 @@ def secret_names(model: Any, names: tuple[str, ...] = (WHOLE,), seen: set[Any] |
     In a recursive call, `names` holds the name and alias of the field whose type contains `model`.
     """
     kind = get_origin(model) or model
-    if isinstance(kind, type) and issubclass(kind, _SECRETS):
+    if isinstance(kind, type) and issubclass(kind, SECRETS):
         return frozenset(names)
     parts = [(names, part) for part in get_args(model)]
     if (id(kind), names) not in (seen := set() if seen is None else seen):  # Models may refer to themselves.
@@ -53,13 +56,18 @@ def _fields(kind: Any, names: tuple[str, ...]) -> list[tuple[tuple[str, ...], An
 
 def reveal(data: Any, dumped: Any) -> Any:
     """Replace the masked secrets in `data`, a JSON-mode dump, with their values from `dumped`, a Python-mode dump."""
-    if isinstance(dumped, _SECRETS):
+    if isinstance(dumped, SECRETS):
         return to_jsonable_python(dumped.get_secret_value())
     if isinstance(data, dict) and isinstance(dumped, dict) and len(data) == len(dumped):
         return {key: reveal(value, twin) for (key, value), twin in zip(data.items(), dumped.values(), strict=True)}
     if isinstance(data, list) and isinstance(dumped, Collection) and len(data) == len(dumped):
         return [reveal(value, twin) for value, twin in zip(data, dumped, strict=True)]
     return data
+
+
+def secrets_in(plan: Plan, metas: Iterable[Meta | None]) -> set[str]:
+    """The names to mask in a run's payloads. Their senders may know of secret fields that the plan does not."""
+    return set(plan.secrets or ()).union(*(meta.secrets for meta in metas if meta and meta.secrets))
 
 
 def mask(data: Any, names: Collection[str] | None) -> Any:

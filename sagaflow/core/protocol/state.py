@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from sagaflow.core.protocol.head import Head
-from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.payload import Encoded, Json, Meta
 from sagaflow.core.protocol.plan import Plan, PlannedStep
 from sagaflow.core.protocol.status import (
     IN_DOUBT,
@@ -53,6 +53,7 @@ class Origin:
     """The event that started it."""
     trace: str | None = None
     context: dict[str, str] | None = None
+    input_meta: Meta | None = None
 
     @property
     def has_plan(self) -> bool:
@@ -82,6 +83,7 @@ class StepCall:
     """Who resolved it, until its participant confirms the outcome."""
     child_revision: int | None = None
     """The `revision` of its child's latest report. Reports with a lower one are out of date."""
+    result_meta: Meta | None = None
 
 
 @dataclass
@@ -110,6 +112,7 @@ class Entry:
     notes: list[Note] = field(default_factory=list)
     requests: list[str] | None = None
     """The actions and signals that were applied."""
+    metas: dict[str, Meta] | None = None
 
 
 @dataclass
@@ -134,11 +137,13 @@ class RunState:
     revision: int = 0
     requests: MutableMapping[str, None] = field(default_factory=dict)
     """Every action and signal that has been applied, so that a repeat of its message can be ignored."""
+    metas: MutableMapping[str, Meta] = field(default_factory=dict)
+    """The `Meta` of each value in `inputs` that has one. That of an item is under the item's name."""
 
     def copy_with(self, head: Head) -> "RunState":
         """A copy that can be added to without changing this one."""
         inputs, calls, requests = _cheap_copy(self.inputs), _cheap_copy(self.calls), _cheap_copy(self.requests)
-        return RunState(self.origin, head, inputs, calls, self.revision, requests)
+        return RunState(self.origin, head, inputs, calls, self.revision, requests, _cheap_copy(self.metas))
 
     @property
     def call(self) -> StepCall | None:
@@ -164,9 +169,17 @@ class RunState:
     def size(self, step: PlannedStep) -> int:
         return len(self.inputs.get(step.name, ())) if step.fan_out else 1
 
-    def input_of(self, name: str) -> Json:
+    def input_of(self, name: str) -> Encoded:
         step, _, index = name.partition("[")
-        return self.inputs[step][int(index[:-1])] if index else self.inputs[step]
+        return Encoded(self.inputs[step][int(index[:-1])] if index else self.inputs[step], self.metas.get(name))
+
+    def signal(self, name: str) -> Encoded | None:
+        """The value that has come for a wait, and has not been rejected."""
+        return self.input_of(f"{name}[0]") if self.inputs.get(name) else None
+
+    @property
+    def output(self) -> Encoded:
+        return Encoded(self.inputs.get(OUTPUT), self.metas.get(OUTPUT))
 
     def is_done(self, name: str, direction: Direction = Direction.DO) -> bool:
         call = self.calls.get((name, direction))
@@ -185,6 +198,7 @@ def restore(head: Head, revision: int, entries: list[Entry], earlier: RunState |
     run.origin, run.revision = origins[-1], revision
     for entry in entries:
         run.inputs.update(entry.inputs)
+        run.metas.update(entry.metas or ())
         run.calls.update({(call.step, call.direction): call for call in entry.calls})
         run.requests.update(dict.fromkeys(entry.requests or ()))
     return run

@@ -30,7 +30,7 @@ class Unreadable:
 def encode(envelope: Envelope) -> bytes:
     body = _SERIALIZERS[type(envelope)].to_json(envelope, exclude_none=True)
     if len(body) > MAX_MESSAGE and isinstance(envelope, Answer) and envelope.run and not envelope.run.trimmed:
-        steps = [replace(step, result=None) for step in envelope.run.steps]
+        steps = [replace(step, result=None, result_meta=None) for step in envelope.run.steps]
         return encode(replace(envelope, run=replace(envelope.run, steps=steps, trimmed=True)))
     return body
 

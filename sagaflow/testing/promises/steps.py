@@ -6,7 +6,7 @@ from typing import Any
 
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.saga_parts import Stage
-from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import LOCAL, Kind
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import NOT_DONE, Outcome, Status
@@ -109,9 +109,9 @@ def _as_defined(run: RunState, saga: Saga[Any], truth: Truth, now: float) -> Ite
                 yield f'it went on from "{name}", though no signal that it accepts was sent'
 
 
-def _accepts(stage: Stage, value: Json) -> bool:
+def _accepts(stage: Stage, value: Encoded) -> bool:
     try:
-        return not (stage.require and stage.source) or bool(stage.require(stage.source.result.decode(value)))
+        return not (stage.require and stage.source) or bool(stage.require(stage.source.result.decode(*value)))
     except Exception:
         return False
 

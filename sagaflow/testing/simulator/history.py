@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from sagaflow.core.protocol.keys import idempotency_key
 from sagaflow.core.protocol.messages import Action, Command, Envelope, Event, Reply, Verb
-from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.state import RunState, restore
 from sagaflow.core.protocol.status import AT_REST, Outcome, Status
 from sagaflow.store.inbox import Write
@@ -29,7 +29,7 @@ class History:
         self.entries = 0
         """How many journal entries have been saved."""
         self.events: dict[str, Event] = {}
-        self.signals: dict[tuple[str, str | None], list[Json]] = defaultdict(list)
+        self.signals: dict[tuple[str, str | None], list[Encoded]] = defaultdict(list)
         """The values that have been sent, by the run's id and the signal's name."""
         self.closed_rounds: set[tuple[str, int, Outcome]] = set()
         """The record's key, the round and the outcome of each inbox write outside a handler's transaction."""
@@ -63,7 +63,7 @@ class History:
         if isinstance(envelope, Event):
             self.events.setdefault(envelope.id, envelope)
         elif isinstance(envelope, Action) and envelope.verb is Verb.SIGNAL:
-            self.signals[envelope.id, envelope.step].append(envelope.result)
+            self.signals[envelope.id, envelope.step].append(Encoded(envelope.result, envelope.result_meta))
         elif isinstance(envelope, Command | Reply) and (hop := envelope.hop):
             known = self.hops.get(envelope.id)
             if known is None or (hop.head.hops or 0) > (known.head.hops or 0):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sagaflow.core.definition.app import Definitions
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.messages import Action, ChildCommand, Start, Verb
-from sagaflow.core.protocol.payload import Json
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind
 
 
@@ -29,7 +29,7 @@ class Roster:
         self.members: dict[str, Member] = {}
         """By id, in the order that their starts were sent."""
         self._sagas = sagas
-        self._signals: list[tuple[str, str, Json]] = []
+        self._signals: list[tuple[str, str, Encoded]] = []
 
     def add(self, start: Start | ChildCommand) -> None:
         member = Member(start.id, start.saga, start.id)
@@ -41,7 +41,7 @@ class Roster:
     def name(self, id: str) -> str:
         return self.members[id].name if id in self.members else id
 
-    def queue_signal(self, run: str, signal: str, value: Json) -> None:
+    def queue_signal(self, run: str, signal: str, value: Encoded) -> None:
         self._signals.append((run, signal, value))
 
     def take_signals(self) -> list[Action]:
@@ -53,7 +53,7 @@ class Roster:
             if member.has_begun and run in (member.id, member.name) and number not in member.signalled
         ]
 
-    def _signal(self, member: Member, number: int, signal: str, value: Json) -> Action:
+    def _signal(self, member: Member, number: int, signal: str, value: Encoded) -> Action:
         steps = [step for saga in self._sagas[member.saga].values() for step in saga.plan.steps]
         if not any(step.kind is Kind.WAIT and step.name == signal for step in steps):
             raise InvalidInput(f'Saga "{member.saga}" has no signal "{signal}". Send it to a run that waits for it.')
@@ -65,7 +65,8 @@ class Roster:
             verb=Verb.SIGNAL,
             by="the test",
             step=signal,
-            result=value,
+            result=value.data,
+            result_meta=value.meta,
         )
 
     def check_signals(self) -> None:

@@ -1,0 +1,139 @@
+"""Encoding and decoding the values of one model."""
+
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from pydantic import PydanticUserError, ValidationError
+from pydantic_core import from_json, to_json
+
+from sagaflow.core.protocol.errors import DefinitionError, InvalidInput, summarise
+from sagaflow.core.protocol.limits import describe
+from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta
+from sagaflow.core.protocol.secrets import scrub
+from sagaflow.core.values import python_types
+from sagaflow.core.values.misfits import Misfit, compare
+from sagaflow.core.values.model import Model
+from sagaflow.core.values.places import Place, places, restore_unset
+from sagaflow.core.values.provenance import Provenance
+from sagaflow.core.values.readers import Checks
+from sagaflow.core.values.reading import Reading
+from sagaflow.core.values.writing import check_size, write
+
+T = TypeVar("T")
+
+
+class Codec(Generic[T]):
+    """`what` describes the value in the message of the `InvalidInput` that is raised if it does not fit."""
+
+    def __init__(self, model: type[T] | None, what: str) -> None:
+        self.model = model
+        self.what = what
+        try:
+            self.machinery = Model(model)
+        except (PydanticUserError, TypeError) as error:
+            raise DefinitionError(
+                f"{what} is declared as {model!r}, which pydantic cannot validate. Use a pydantic model."
+            ) from error
+        self.secrets = self.machinery.secrets
+
+    def encode(self, value: T, provenance: Provenance | None = None) -> Encoded:
+        """Pass the provenance of the call that made the value, if that call was given stored values."""
+        try:
+            if type(value) is not self.model or type(value) not in self.machinery.survey.fields:
+                value = self._coerce(value, provenance)
+        except Exception as error:
+            raise InvalidInput(self._scrub(self._refusal(error), value)) from None
+        try:
+            encoded = write(self.machinery, value, provenance.excused if provenance else ())
+            return self._with_remainders(value, encoded, provenance) if provenance else encoded
+        except (Misfit, InvalidInput) as error:
+            raise InvalidInput(self._scrub(f"{self.what} cannot be sent: {error}.", value)) from None
+
+    def _coerce(self, value: T, provenance: Provenance | None) -> T:
+        """Validate a value that no model has validated, such as a dict or a number."""
+        try:
+            coerced = self.machinery.validate(value)
+        except Exception:
+            with suppress(Misfit):  # It may be a stored value that is being handed on, and that time has overtaken.
+                if provenance and not (write(self.machinery, value, provenance.excused).meta or NO_META).skip:
+                    return value
+            raise
+        # Pydantic copies a TypedDict, whose unknown fields are remembered by its identity.
+        return value if provenance and provenance.remainders and coerced == value else coerced
+
+    def _with_remainders(self, value: T, encoded: Encoded, provenance: Provenance) -> Encoded:
+        if not provenance.remainders:
+            return encoded
+        whole = provenance.restore(self.machinery.survey, value, copy_of(encoded))
+        check_size(to_json(whole.data))
+        # A field that changes the value when it is put back was not unknown after all: a validator reads it.
+        return whole if self.reads_as(whole, value) else encoded
+
+    def decode(
+        self, data: Json, meta: Meta | None = None, checks: Checks = Checks.TYPES, provenance: Provenance | None = None
+    ) -> T:
+        """Pass a provenance if the value goes to user code that may hand it on."""
+        meta = meta or NO_META
+        text, value = self._read(data, meta, checks, provenance)
+        if provenance:
+            for place in self._inexact_places(value, data, text):
+                provenance.remember(place, meta)
+        if meta.unset:
+            restore_unset(self.machinery.survey, value, data, meta.unset)
+        return value
+
+    def gaps(self, data: Json, meta: Meta | None, checks: Checks) -> list[Place]:
+        """The objects in a payload that lack some of the model's fields, or have others."""
+        text, value = self._read(data, meta or NO_META, checks, None)
+        inexact = self._inexact_places(value, data, text)
+        return [place for place in inexact if place.unknown_keys() or place.missing_fields()]
+
+    def reads_as(self, encoded: Encoded, value: T) -> bool:
+        try:
+            compare(self.machinery.survey, value, self.decode(*encoded), [])
+        except (InvalidInput, Misfit):
+            return False
+        return True
+
+    def _read(self, data: Json, meta: Meta, checks: Checks, provenance: Provenance | None) -> tuple[bytes, T]:
+        try:
+            text = check_size(to_json(data))
+            try:
+                # Nothing is excused at first, because a union chooses its member by what the others refuse.
+                first = Checks.TIMELESS if checks is Checks.TYPES else checks
+                return text, self.machinery.read(text, meta, first, Reading(checks is not Checks.ALL, meta.skip))
+            except Exception:
+                if checks is Checks.ALL or (checks is Checks.TIMELESS and not meta.passed):
+                    raise
+            lenient = Reading(True, meta.skip, meta.passed or (), excuses_every_refusal=checks is Checks.TYPES)
+            value = self.machinery.read(text, meta, checks, lenient)
+        except Exception as error:
+            raise InvalidInput(scrub(self._refusal(error), data, self.secrets.union(meta.secrets or ()))) from None
+        if provenance:
+            provenance.excused |= lenient.refused
+        return text, value
+
+    def _inexact_places(self, value: T, data: Json, text: bytes) -> list[Place]:
+        """The places to search for unknown or missing fields. There are none if the value writes the same JSON."""
+        if not self.machinery.survey.has_records:
+            return []
+        with suppress(Exception):
+            if self.machinery.to_json(value) == text:
+                return []
+        return list(places(self.machinery.survey, value, data))
+
+    def _refusal(self, error: Exception) -> str:
+        why = summarise(error) if isinstance(error, ValidationError) else describe(error)
+        return f"{self.what} does not fit {self.machinery.name}: {why}."
+
+    def _scrub(self, text: str, value: Any) -> str:
+        """A validator's message may quote a secret."""
+        with suppress(Exception):
+            if self.secrets:
+                return scrub(text, python_types.write(self.machinery.to_python(value))[0], self.secrets)
+        return text
+
+
+def copy_of(encoded: Encoded) -> Encoded:
+    """A copy whose JSON may be changed. Stored JSON is shared between a run's states and messages."""
+    return Encoded(from_json(to_json(encoded.data)), encoded.meta)

@@ -1,0 +1,121 @@
+"""What a model's pydantic core schema says about it: its fields, their names in JSON, and its validators."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+from sagaflow.core.values.reading import fingerprint, is_pydantics
+
+Node: TypeAlias = dict[str, Any]
+"""One level of a core schema."""
+Path: TypeAlias = list[str | int]
+
+RECORDS = ("model", "dataclass", "typed-dict")
+FIELD_LISTS = ("model-fields", "dataclass-args", "typed-dict")
+_GROUPS = ("steps", "choices", "fields", "definitions")
+
+
+def map_children(node: Node, function: Callable[[Node], Node]) -> Node:
+    """A copy of the node, with the function applied to each schema directly inside it."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, list | tuple):
+            return type(part)(map(visit, part))
+        return function(part) if isinstance(part, dict) else part
+
+    changed = dict(node)
+    for key, part in node.items():
+        if key in _GROUPS and isinstance(part, dict):  # Its keys are the user's: names of fields, or a union's tags.
+            changed[key] = {name: visit(child) for name, child in part.items()}
+        elif key in _GROUPS or key.endswith("schema"):
+            changed[key] = visit(part)
+    return changed
+
+
+def all_nodes(node: Node) -> list[Node]:
+    found = []
+
+    def visit(child: Node) -> Node:
+        found.append(child)
+        return map_children(child, visit)
+
+    visit(node)
+    return found
+
+
+def inside_validators(node: Node) -> Node:
+    while node["type"] in ("function-before", "function-after", "function-wrap"):
+        node = node["schema"]
+    return node
+
+
+def fields_of(node: Node) -> dict[str, Node]:
+    """The fields of one of `FIELD_LISTS`, by name."""
+    fields = node["fields"]
+    return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+
+
+def written_key(name: str, field: Node) -> str:
+    return str(field.get("serialization_alias") or name)
+
+
+def declared_paths(name: str, field: Node) -> list[Path]:
+    """Where the model itself looks for a field: under its validation aliases, and then under its name."""
+    alias = field.get("validation_alias") or []
+    paths = [[alias]] if isinstance(alias, str) else alias if not alias or isinstance(alias[0], list) else [alias]
+    return [*paths, [name]]
+
+
+def stored_paths(name: str, field: Node, written_keys: set[str]) -> list[Path]:
+    """Where to look for a field in stored data: where it is written, and then wherever no other field is written."""
+    others = [path for path in declared_paths(name, field) if path[0] not in written_keys]
+    return [[written_key(name, field)], *others]
+
+
+def post_init_of(node: Node) -> Callable[..., Any] | None:
+    """The user's own `model_post_init` or `__post_init__`, if it takes no arguments but pydantic's."""
+    if not node.get("post_init"):
+        return None
+    if node["type"] == "model":
+        function: Callable[..., Any] = getattr(node["cls"], node["post_init"])
+        return None if is_pydantics(function) else function
+    has_init_vars = any(field.get("init_only") for field in inside_validators(node["schema"]).get("fields", ()))
+    return None if has_init_vars else node["cls"].__post_init__
+
+
+class Field(NamedTuple):
+    name: str
+    keys: tuple[str, ...]
+    """The keys that it is read from, in order. It is written under the first."""
+    may_hold_records: bool
+    is_excluded: bool
+
+
+class Survey:
+    """The facts about a whole schema that the codec needs."""
+
+    def __init__(self, schema: Node) -> None:
+        nodes = all_nodes(schema)
+        kinds = {node["type"] for node in nodes if "type" in node}
+        functions = [node["function"]["function"] for node in nodes if node.get("type", "").startswith("function-")]
+        functions += [function for node in nodes if (function := post_init_of(node))]
+        self.validators = sorted({fingerprint(function) for function in functions if not is_pydantics(function)})
+        self.has_records = not kinds.isdisjoint(RECORDS)
+        self.has_defaults = "default" in kinds
+        self.has_raw_validators = not kinds.isdisjoint(("function-before", "function-wrap"))
+        """Whether some validator is given the data before pydantic has parsed it."""
+        self.fields: dict[type, list[Field]] = {
+            node["cls"]: list(_fields(inner))
+            for node in nodes
+            if node.get("type") in ("model", "dataclass")
+            and (inner := inside_validators(node["schema"]))["type"] in FIELD_LISTS
+            and not node.get("root_model")
+        }
+
+
+def _fields(node: Node) -> Iterator[Field]:
+    fields = fields_of(node)
+    written_keys = {written_key(name, field) for name, field in fields.items()}
+    for name, field in fields.items():
+        keys = tuple(dict.fromkeys(str(path[0]) for path in stored_paths(name, field, written_keys)))
+        may_hold_records = any(part.get("type") in (*RECORDS, "definition-ref") for part in all_nodes(field))
+        yield Field(name, keys, may_hold_records, bool(field.get("serialization_exclude")))
