@@ -39,6 +39,7 @@ class ProcessRole(ABC):
         )
         self.receiver = Receiver(environment.transport, self.topology, self.publisher, self.work)
         self.draining = False
+        self._event_names = app.event_names()
 
     def queues(self) -> list[QueueSpec]:
         """The queues that it consumes."""
@@ -81,8 +82,13 @@ class ProcessRole(ABC):
         await self.receiver.listen(spec.routes, partial(self._trigger, versions[max(versions)], spec), prefetch=32)
 
     async def _trigger(self, saga: Saga[Any], spec: QueueSpec, events: list[Event], redelivered: bool) -> bool:
+        self.warn_of_namesakes(events)
         await asyncio.gather(*trigger(saga, events, self.publisher, spec.routes[0]))
         return True
+
+    def warn_of_namesakes(self, events: list[Event]) -> None:
+        for problem in filter(None, map(self._event_names.warning_for, events)):
+            self.environment.log.warning("two event classes share a name", problem=problem)
 
     def poll(self, duty: Callable[[], Awaitable[bool]]) -> None:
         """Call it several times a second until draining begins, and again at once whenever it returns True."""

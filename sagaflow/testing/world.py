@@ -8,7 +8,7 @@ import structlog
 from structlog.typing import FilteringBoundLogger
 
 from sagaflow.core.definition.app import App
-from sagaflow.core.definition.events import describe_event
+from sagaflow.core.definition.events import describe_event, kinds_of
 from sagaflow.core.definition.participant import Handler, Participant
 from sagaflow.core.definition.run_view import Run
 from sagaflow.core.definition.saga import Saga
@@ -88,8 +88,8 @@ class World:
     def events(self, kind: type[E]) -> list[E]:
         """The events of that kind that have been published, in order, each once."""
         name, codec = describe_event(kind)
-        events = [event for event in self._history.events.values() if event.name == name]
-        return [codec.decode(event.data, event.data_meta) for event in events]
+        path, named = kinds_of(kind)[0].class_path, (one for one in self._history.events.values() if one.name == name)
+        return [codec.decode(one.data, one.data_meta) for one in named if not path or one.class_path in (None, path)]
 
     async def runs(self, saga: Saga[Any] | None = None) -> list[Run[Any]]:
         """Every run, or those of one saga, in the order that they were started: by a test, a parent or an event."""

@@ -80,6 +80,7 @@ class Dispatcher:
             self.choreographer,
             self._threads,
             self._app.middleware,
+            self._app.event_names(),
         )
         for step in definition.steps:
             for urgent in (False, True):

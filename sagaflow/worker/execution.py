@@ -104,8 +104,8 @@ class Execution:
     def context(self, kind: type[C]) -> C:
         participant, claim = self.participant, self.claim
         attempt = max(self.writer.record.attempts + (claim.purpose is Purpose.RUN), 1)
-        log = participant.resources.log
-        return kind(claim.command, claim.failed_round, attempt, participant.state, log, self._heartbeat, self._clock)
+        state, log, names = participant.state, participant.resources.log, participant.event_names
+        return kind(claim.command, claim.failed_round, attempt, state, log, self._heartbeat, self._clock, names)
 
     async def call(self, handler: Handler, ctx: Context[Any]) -> Ending:
         (ending,) = await observed(handler, [self], partial(self._call, handler, ctx))

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from sagaflow.core.definition.app import Middleware
+from sagaflow.core.definition.event_names import EventNames
 from sagaflow.core.definition.participant import Handler, Participant
 from sagaflow.core.protocol.messages import Command
 from sagaflow.core.protocol.status import Direction
@@ -27,6 +28,7 @@ class RunningParticipant:
     choreographer: Choreographer
     threads: Executor
     middleware: Middleware | None
+    event_names: EventNames
     tokens: Iterator[str] = field(init=False)
     """A unique name for each claim."""
 

@@ -7,7 +7,7 @@ from functools import partial
 from sagaflow.concurrency.batcher import Batcher
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
-from sagaflow.core.definition.participant import Subscription
+from sagaflow.core.definition.participant import Participant
 from sagaflow.core.definition.triggers import command_for
 from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.messages import Command, Event, Pace, Start, key_of
@@ -65,8 +65,8 @@ class Worker(ProcessRole):
         if spec.kind == "starts":
             return await self.receiver.listen(spec.routes, self._receive_starts, prefetch=32)
         lane = self._dispatcher.lanes[spec.subject, spec.kind == "undo"]
-        subscription = lane.participant.definition.subscriptions.get(spec.subject)
-        on_envelopes: OnEnvelopes = partial(self._receive_events, subscription) if subscription else self._receive
+        owner = lane.participant.definition
+        on_envelopes: OnEnvelopes = partial(self._receive_events, owner) if spec.kind == "events" else self._receive
         # It takes no more than it can start at once, so that slow work is left for other workers.
         await self.receiver.listen(spec.routes, on_envelopes, prefetch=lane.size, prefetch_bytes=COMMAND_PREFETCH_BYTES)
 
@@ -87,8 +87,9 @@ class Worker(ProcessRole):
             return await dispatch(commands[0], redelivered=redelivered)
         return all(await asyncio.gather(*[dispatch(command, redelivered=redelivered) for command in commands]))
 
-    async def _receive_events(self, subscription: Subscription, events: list[Event], redelivered: bool) -> bool:
-        return await self._receive([command_for(subscription, event) for event in events], redelivered)
+    async def _receive_events(self, owner: Participant, events: list[Event], redelivered: bool) -> bool:
+        self.warn_of_namesakes(events)
+        return await self._receive([command_for(owner, event) for event in events], redelivered)
 
     async def _receive_starts(self, starts: list[Start], redelivered: bool) -> bool:
         await asyncio.gather(*map(self._dispatcher.choreographer.start, starts))

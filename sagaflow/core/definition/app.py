@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from sagaflow.core.definition.checks import check_whole, compensable
+from sagaflow.core.definition.event_names import EventNames
 from sagaflow.core.definition.participant import Participant
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.step import Step
@@ -73,10 +74,11 @@ class App:
                 self._add(stage.source)
 
     def check(self) -> None:
-        """Check that each step has the handlers that it needs.
+        """Check that each step has the handlers that it needs, and that each event's name has one meaning.
 
         This runs when a process starts, because handlers may be registered after the app is created.
         """
+        self.event_names()
         for participant in self.participants.values():
             for (contract, role), handler in participant.handlers.items():
                 # A step that has no result may have a compensation without an action, for use with `on_rollback`.
@@ -95,6 +97,12 @@ class App:
                         f"reason for having none. Add one with @{participant.name}.compensation, or declare "
                         'the Step with keep="why" or irreversible="why".'
                     )
+
+    def event_names(self) -> EventNames:
+        owners = self.participants.values()
+        codecs = [step.input for one in owners for step in one.steps if step.contract in one.subscriptions]
+        codecs += [trigger.codec for saga in self.newest_sagas() for trigger in saga.triggers.values()]
+        return EventNames(codec.model for codec in codecs if codec.model)
 
     def _is_used_as_step(self, contract: str) -> bool:
         return any(s.contract == contract and s.kind is Kind.STEP for saga in self.all_sagas() for s in saga.plan.steps)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
-from sagaflow.core.definition.events import describe_event
+from sagaflow.core.definition.event_names import EventNames
+from sagaflow.core.definition.events import describe_event, kinds_of
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.keys import idempotency_key
 from sagaflow.core.protocol.limits import MAX_EVENTS
@@ -34,6 +35,7 @@ class Context(Generic[State]):
         log: "FilteringBoundLogger",
         heartbeat: Callable[[], None],
         clock: Callable[[], float],
+        event_names: EventNames,
     ) -> None:
         self.run_id = command.id
         self.saga = command.saga
@@ -47,6 +49,8 @@ class Context(Generic[State]):
         self._log = log
         self._heartbeat = heartbeat
         self._clock = clock
+        self._event_names = event_names
+        self._emits = 0
         self.emitted: list[Event] = []
         self.provenance = Provenance()
 
@@ -94,14 +98,17 @@ class Context(Generic[State]):
 
     def emit(self, event: object) -> None:
         """Publish an event, if and only if this call of the handler returns and its outcome is committed."""
-        name, codec = describe_event(type(event))
+        _, codec = describe_event(type(event))
         (data, meta), key = codec.encode(event, self.provenance), self.idempotency_key
-        if len(self.emitted) >= MAX_EVENTS:
+        if self._emits >= MAX_EVENTS:
             raise InvalidInput(f"A handler may emit {MAX_EVENTS} events, and this is one more. Put lists in them.")
-        self.emitted.append(
+        handled = self._command.event
+        for kind in (kinds := kinds_of(type(event), in_reaction_to=handled.name if handled else None)):
+            self._event_names.check(kind)
+        self.emitted.extend(
             Event(
-                name=name,
-                id=idempotency_key(key, len(self.emitted)),
+                name=kind.name,
+                id=idempotency_key(key, self._emits),
                 at=self._clock(),
                 correlation_id=self.correlation_id,
                 causation_id=self.event_id or key,
@@ -109,8 +116,13 @@ class Context(Generic[State]):
                 context=self._command.context,
                 data=data,
                 data_meta=meta,
+                subtypes=list(kind.subtypes) or None,
+                emitted_by=self.saga if kind.subtypes and not handled else None,
+                class_path=kind.class_path,
             )
+            for kind in kinds
         )
+        self._emits += 1
 
     @property
     def log(self) -> "FilteringBoundLogger":

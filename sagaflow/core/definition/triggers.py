@@ -1,11 +1,12 @@
 """Converts an event into a command for a subscriber, or into the start of a run that the event triggers."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from sagaflow.core.definition.participant import Subscription
+from sagaflow.core.definition.participant import Participant
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.protocol.limits import Line
 from sagaflow.core.protocol.messages import Command, Event, Start
@@ -17,7 +18,22 @@ from sagaflow.core.values.readers import Checks
 _ID = TypeAdapter(Line)
 
 
-def command_for(subscription: Subscription, event: Event) -> Command:
+def _most_specific(event: Event, taken: Container[str]) -> Event:
+    """Rename a base class's copy of an event to the most specific of its names that the receiver takes.
+
+    A receiver that takes several of the names gets a copy for each. They now agree, so all but one are dropped as
+    duplicates. Dropping this copy instead would lose an event that was published before the other queue existed.
+    """
+    for index, name in enumerate(subtypes := event.subtypes or []):
+        if name in taken:
+            return replace(event, name=name, subtypes=subtypes[:index] or None, class_path=None)
+    return event
+
+
+def command_for(participant: Participant, event: Event) -> Command:
+    subscriptions = {one.event: one for one in participant.subscriptions.values()}
+    event = _most_specific(event, subscriptions)
+    subscription = subscriptions[event.name]
     return Command(
         saga=event.name,
         id=event.correlation_id,
@@ -43,6 +59,9 @@ def start_for(saga: Saga[Any], event: Event) -> Start | None:
 
     Every delivery of the same event gives the same run id. Exceptions from the user's functions propagate.
     """
+    event = _most_specific(event, saga.triggers)
+    if event.subtypes and event.emitted_by == saga.name:
+        return None  # A step has emitted a subclass of its own saga's trigger, so each run would start another.
     trigger, provenance = saga.triggers[event.name], Provenance()
     value = trigger.codec.decode(event.data, event.data_meta, Checks.TIMELESS, provenance)
     if trigger.when and not trigger.when(value):

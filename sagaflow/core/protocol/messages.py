@@ -65,6 +65,12 @@ class Event(_Envelope):
     context: Labels | None = None
     data: Payload = None
     data_meta: Meta | None = None
+    subtypes: list[Name] | None = None
+    """In the copy for a base class: the more specific names that this event also has, most specific first."""
+    emitted_by: Name | None = None
+    """With `subtypes`: the saga whose step emitted it. This copy does not start that saga again."""
+    class_path: Line | None = None
+    """The emitter's class, if `name` was taken from it. A subscriber uses it only to warn of a clash."""
 
 
 @dataclass(kw_only=True)

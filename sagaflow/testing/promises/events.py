@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from sagaflow.core.definition.app import App
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import AT_REST, FINAL, Direction, Outcome, Status
+from sagaflow.testing.simulator.broker import commands_for
 from sagaflow.testing.simulator.history import History
 
 _ENDINGS = {f"Run{status.title()}": status for status in AT_REST}
@@ -15,9 +16,10 @@ def are_published(history: History) -> Iterator[str]:
     done = [call for call in history.ledger.calls if call.outcome == "done"]
     reconciled = {call.key for call in done if call.role == "reconcile"}
     committed = [call for call in done if call.transactional or Outcome.DONE in history.outcomes[call.key]]
+    published = {id for id, _ in history.events}
     for call in committed:
         # The outcome that `reconcile` finds has only the events that `reconcile` itself emits.
-        if call.key not in reconciled and not history.events.keys() >= set(call.emitted):
+        if call.key not in reconciled and not published >= set(call.emitted):
             yield f"{call.label} took effect, but an event that it emitted was never published"
     emitted = {id for call in committed for id in call.emitted}
     for event in history.events.values():
@@ -27,9 +29,8 @@ def are_published(history: History) -> Iterator[str]:
 
 def are_handled(app: App, history: History) -> Iterator[str]:
     """Each subscriber handles each event once. An effect that it then reported as `Failed` may be repeated."""
-    subscriptions = [one for owner in app.participants.values() for one in owner.subscriptions.values()]
     for event in history.events.values():
-        for contract in (one.contract for one in subscriptions if one.event == event.name):
+        for contract in (command.contract for command in commands_for(app, event)):
             effects = history.ledger.effects_for[event.id, contract, Direction.DO]
             if not effects:
                 yield f"event {event.name} was never handled by {contract}"

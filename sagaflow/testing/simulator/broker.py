@@ -28,6 +28,14 @@ class Delivery:
         return isinstance(envelope, Command) or (isinstance(envelope, Start) and envelope.choreographed)
 
 
+def commands_for(app: App, event: Event) -> list[Command]:
+    """What the event becomes in each of the queues that are bound to its name."""
+    bound = [
+        owner for owner in app.participants.values() for one in owner.subscriptions.values() if one.event == event.name
+    ]
+    return [command_for(owner, event) for owner in bound]
+
+
 class Broker:
     def __init__(self, app: App, history: History, on_answer: Callable[[Answer], None]) -> None:
         self.ready: deque[Delivery] = deque()
@@ -38,7 +46,7 @@ class Broker:
         self._unacked: dict[object, list[Delivery]] = defaultdict(list)
         self._history = history
         self._on_answer = on_answer
-        self._subscriptions = [one for owner in app.participants.values() for one in owner.subscriptions.values()]
+        self._app = app
         self._sagas = list(app.newest_sagas())
 
     def accept(self, sent: Envelope) -> None:
@@ -60,7 +68,7 @@ class Broker:
             self.ready.append(Delivery(envelope))
 
     def _fan_out(self, event: Event) -> None:
-        self.ready.extend(Delivery(command_for(one, event)) for one in self._subscriptions if one.event == event.name)
+        self.ready.extend(map(Delivery, commands_for(self._app, event)))
         for saga in self._sagas:
             if event.name in saga.triggers:
                 trigger(saga, [event], self.client)

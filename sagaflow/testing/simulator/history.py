@@ -28,7 +28,8 @@ class History:
         """The statuses in which each run has been at rest. A child that has completed can still be rolled back."""
         self.entries = 0
         """How many journal entries have been saved."""
-        self.events: dict[str, Event] = {}
+        self.events: dict[tuple[str, str], Event] = {}
+        """By id and name, because the event of a subclass is also published under the name of each base."""
         self.signals: dict[tuple[str, str | None], list[Encoded]] = defaultdict(list)
         """The values that have been sent, by the run's id and the signal's name."""
         self.closed_rounds: set[tuple[str, int, Outcome]] = set()
@@ -61,7 +62,7 @@ class History:
 
     def published(self, envelope: Envelope) -> None:
         if isinstance(envelope, Event):
-            self.events.setdefault(envelope.id, envelope)
+            self.events.setdefault((envelope.id, envelope.name), envelope)
         elif isinstance(envelope, Action) and envelope.verb is Verb.SIGNAL:
             self.signals[envelope.id, envelope.step].append(Encoded(envelope.result, envelope.result_meta))
         elif isinstance(envelope, Command | Reply) and (hop := envelope.hop):
