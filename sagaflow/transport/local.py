@@ -21,6 +21,8 @@ from sagaflow.transport.topology import Route
 
 POLL = 0.05
 TRANSIENT_FOR = 60.0
+RUNNING_FOR = 1.0
+"""How long a file that was seen running is taken to be so. Each look waits 0.1 s for its lock."""
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Local:
         """The `_wake_pump` of every connection in this process. A publish sets them all."""
         self._pump: asyncio.Task[None] | None = None
         self._inherited = self._newest = 0
+        self._running_until = 0.0
 
     def sibling(self) -> "Local":
         """Another connection from this process."""
@@ -95,8 +98,13 @@ class Local:
         """Messages count as ready until they are acked."""
         if (found := await self._store.depth(queue)) is None:
             return None
-        (messages, consumed), path = found, self._database.path
-        return Depth(messages, int(bool(consumed and path and is_running(path))))
+        messages, consumed = found
+        return Depth(messages, int(consumed and self._is_running()))
+
+    def _is_running(self) -> bool:
+        if time.monotonic() >= self._running_until and (path := self._database.path) and is_running(path):
+            self._running_until = time.monotonic() + RUNNING_FOR
+        return time.monotonic() < self._running_until
 
     async def browse(self, queue: str, limit: int | None) -> AsyncGenerator[Delivery, None]:
         for id, exchange, key, body, headers in await self._store.read(queue, 0, limit, math.inf):
