@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
-from sagaflow.cli.admin import dead_letters, monitoring, server_setup
+from sagaflow.cli.admin import dead_letters, monitoring, remove_queue, server_setup
 from sagaflow.cli.apps import definitions, other_languages, project
 from sagaflow.cli.common.exits import explain
 from sagaflow.cli.processes import dashboard, serve
@@ -39,6 +39,7 @@ class _Group(click.Group):
         *repair.COMMANDS,
         dashboard.dashboard,
         monitoring.queues,
+        remove_queue.remove_queue,
         dead_letters.dead_letters,
         monitoring.audit,
         monitoring.doctor,

@@ -10,7 +10,8 @@ from sagaflow.core.definition.app import App
 from sagaflow.core.definition.versions import compare
 from sagaflow.core.protocol.errors import SagaflowError
 from sagaflow.ops.console import Console
-from sagaflow.ops.queues import queue_health
+from sagaflow.ops.queues import queue_health, removal_command
+from sagaflow.ops.unused_queues import find_unused
 from sagaflow.process.backends import database_for_reading, transport_for_client
 from sagaflow.process.queues import all_queues
 from sagaflow.settings import Settings, address
@@ -138,10 +139,16 @@ async def _deployment(console: Console, app: App | None, *, may_declare: bool) -
             except SagaflowError as error:
                 faults.append(f"{error} Empty and delete queue {route.queue}, so that it is made as sagaflow needs it.")
     health = await queue_health(console, count_dead=False)
-    faults += [queue.warning for queue in health.queues if queue.warning]
+    unused = {one.queue: one for one in await find_unused(console, app)} if app else {}
+    faults += [queue.warning for queue in health.queues if queue.warning and queue.queue not in unused]
     for fault in faults:
         yield Finding("queues", False, fault)
-    if not faults:
+    existing = {queue.queue for queue in health.queues}
+    for one in unused.values():
+        if one.queue in existing or one.unfinished:
+            text = f"Queue {one.queue} is unused: the app no longer has it. It holds {one.contents}."
+            yield Finding("queues", one.is_empty, f"{text} Remove it with `{removal_command(one.queue)}`.")
+    if not faults and all(one.is_empty for one in unused.values()):
         yield Finding("queues", True, f"{len(health.queues)} known, and none has work that nobody consumes")
     some = f"The queue holds {health.dead_letters:,}. See `sagaflow dead-letters`."
     yield _finding("dead letters", not health.dead_letters, "there are none", some)

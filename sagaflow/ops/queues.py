@@ -9,6 +9,8 @@ from sagaflow.ops import dead_letters
 from sagaflow.ops.console import Console
 from sagaflow.transport.contract import Depth
 
+ANY_APP = "MODULE:APP"
+"""Stands for the app in a suggested command."""
 MEASURE_CONCURRENCY = 8
 """How many queues are measured concurrently. Each measurement takes a channel and three round trips."""
 
@@ -67,9 +69,31 @@ async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
             dead_letters=dead_by_queue[row.name],
             warning=None,
         )
-        if health.consumers == 0 and (health.outstanding or health.ready):
-            who = f'a worker for "{row.owner}"' if row.owner else f'an orchestrator for "{row.subject}"'
-            health.warning = f"Work is waiting in {row.name} and nothing is consuming it. Start {who}."
         found.append(health)
+    running = {_consumer_of(health) for health in found if health.consumers}
+    for health in found:
+        if health.consumers == 0 and (health.outstanding or health.ready):
+            health.warning = _warning(health, is_running=_consumer_of(health) in running)
     found.sort(key=lambda health: (health.participant is None, health.participant, health.subject, health.kind))
     return Queues(queues=found, dead_letters=dead)
+
+
+def removal_command(queue: str) -> str:
+    return f"sagaflow remove-queue {ANY_APP} {queue}"
+
+
+def _consumer_of(health: QueueHealth) -> str:
+    return f'a worker for "{health.participant}"' if health.participant else f'an orchestrator for "{health.subject}"'
+
+
+def _warning(health: QueueHealth, *, is_running: bool) -> str:
+    """`is_running`: the process that would consume this queue is consuming others, so starting it would not help."""
+    who, remove = _consumer_of(health), removal_command(health.queue)
+    if not is_running:
+        retire = "" if health.outstanding else f" If that is gone for good, run `{remove} --retired`."
+        return f"Work is waiting in {health.queue} and nothing is consuming it. Start {who}.{retire}"
+    handler = {"events": "subscription", "do": "step", "undo": "step", "triggers": "trigger"}.get(health.kind, "saga")
+    problem = f"Work is waiting in {health.queue}, and {who} is running without that {handler}."
+    if health.outstanding:
+        return f"{problem} Deploy a release that has it, or abandon the runs that wait for it."
+    return f"{problem} If the {handler} was removed, the queue is unused: run `{remove}`. If it is new, deploy it."

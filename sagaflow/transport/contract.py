@@ -52,6 +52,9 @@ class Transport(Protocol):
     async def declare(self, route: Route) -> None:
         """Make the route ahead of its first use."""
 
+    async def delete(self, queue: str) -> None:
+        """Delete the queue, if it exists, with its bindings and messages."""
+
     async def publish(
         self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True
     ) -> None:

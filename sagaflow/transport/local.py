@@ -115,6 +115,9 @@ class Local:
             await self._store.bind(route.exchange, route.key, route.queue)
             self._declared.add(route)
 
+    async def delete(self, queue: str) -> None:
+        await self._store.delete_queue(queue)
+
     async def publish(
         self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True
     ) -> None:

@@ -87,8 +87,8 @@ def _table(health: "Queues") -> "list[Text]":
 async def doctor(connection: ConnectionOptions, target: str | None, as_json: bool) -> Exit:
     """Check the URLs, the servers' versions and settings, the schema, the queues and the broker's alarms.
 
-    With an app, also check that its queues exist as it needs them, and that it can finish every live run. It
-    exits with 3 if it finds a fault.
+    With an app, also check that its queues exist as it needs them, that it has left none behind, and that it can
+    finish every live run. It exits with 3 if it finds a fault.
 
     \b
     Example:
@@ -98,9 +98,12 @@ async def doctor(connection: ConnectionOptions, target: str | None, as_json: boo
     from sagaflow.cli.common.app_loader import load_app
     from sagaflow.cli.common.output import ALARM
     from sagaflow.ops.doctor import examine
+    from sagaflow.ops.queues import ANY_APP
 
     found = [finding async for finding in examine(connection.settings, load_app(target) if target else None)]
     findings = [finding for number, finding in enumerate(found) if finding not in found[:number]]
+    for finding in findings:
+        finding.text = finding.text.replace(ANY_APP, target or ANY_APP)
     if as_json:
         output.print_json(findings)
     else:
@@ -110,12 +113,12 @@ async def doctor(connection: ConnectionOptions, target: str | None, as_json: boo
     return Exit.OK if all(finding.ok for finding in findings) else Exit.CONFIGURATION
 
 
-@click.command(short_help="List the actions that were taken on many runs, or on dead letters.")
+@click.command(short_help="List the actions that were taken on many runs, dead letters or queues.")
 @click.option("--limit", type=click.IntRange(1, 1_000_000), metavar="N", default=50, help="The most to list.")
 @json_option
 @with_connection_options(broker=False)
 async def audit(connection: ConnectionOptions, limit: int, as_json: bool) -> None:
-    """List bulk actions and actions on dead letters, newest first. Each run's history has its own part.
+    """List bulk actions and actions on dead letters and queues, newest first. Each run's history has its own part.
 
     \b
     Example:

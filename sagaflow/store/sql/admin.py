@@ -18,6 +18,12 @@ class SqlAdminStore:
     async def queues(self) -> list[QueueRow]:
         return [QueueRow(*row) for row in await self._statements.fetch("list_queues", self._namespace)]
 
+    async def unregister(self, queue: str) -> None:
+        await self._statements.fetch("delete_queue", self._namespace, queue)
+
+    async def parked_keys(self, contract: str) -> list[str]:
+        return [key for (key,) in await self._statements.fetch("list_parked", self._namespace, contract)]
+
     async def outstanding(self) -> list[Outstanding]:
         rows = await self._statements.fetch("count_outstanding", self._namespace)
         return [Outstanding(contract, bool(urgent), count, oldest) for contract, urgent, count, oldest in rows]

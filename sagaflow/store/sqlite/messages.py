@@ -23,6 +23,10 @@ class MessageStore:
     async def bind(self, exchange: str, key: str, queue: str) -> None:
         await self._fetch("bind_queue", exchange, key, queue)
 
+    async def delete_queue(self, queue: str) -> None:
+        await self._fetch("unbind_queue", queue)
+        await self._fetch("purge_queue", queue)
+
     async def mark_consumed(self, queue: str) -> None:
         await self._fetch("mark_consumed", queue)
 

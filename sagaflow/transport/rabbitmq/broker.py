@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from aiormq import Channel, exceptions, spec
 
-from sagaflow.core.protocol.errors import Unavailable
+from sagaflow.core.protocol.errors import Refused, Unavailable
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
 from sagaflow.transport.rabbitmq.acks import ack
@@ -70,6 +70,13 @@ class RabbitMQ:
 
     async def declare(self, route: Route) -> None:
         await self._in.insist(partial(self._declare, self._in, [route]))
+
+    async def delete(self, queue: str) -> None:
+        async with self._scratch_channel(self._in) as channel:
+            try:
+                await channel.queue_delete(queue)  # A quorum queue does not support `if_unused`.
+            except exceptions.ChannelAccessRefused:
+                raise Refused(f"This broker user may not delete queue {queue}. Use the operator's URL.") from None
 
     async def publish(
         self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True

@@ -1,0 +1,1 @@
+DELETE FROM sagaflow_messages WHERE queue = $1

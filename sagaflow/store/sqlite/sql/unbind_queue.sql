@@ -1,0 +1,1 @@
+DELETE FROM sagaflow_bindings WHERE queue = $1
