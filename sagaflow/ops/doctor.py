@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from sagaflow.core.definition.app import App
-from sagaflow.core.definition.versions import compare
 from sagaflow.core.protocol.errors import SagaflowError
 from sagaflow.ops.console import Console
+from sagaflow.ops.deploy_check import check_deploy
 from sagaflow.ops.queues import queue_health, removal_command
 from sagaflow.ops.unused_queues import find_unused
 from sagaflow.process.backends import database_for_reading, transport_for_client
@@ -154,5 +154,5 @@ async def _deployment(console: Console, app: App | None, *, may_declare: bool) -
     yield _finding("dead letters", not health.dead_letters, "there are none", some)
     if app:
         app.check()
-        problems = [version.problem for version in compare(app, await console.runs.live()) if version.problem]
+        problems = [problem for version in await check_deploy(console.runs, app) for problem in version.problems]
         yield _finding("versions", not problems, "the app can finish every live run", " ".join(problems))

@@ -30,7 +30,7 @@ class Orchestrator(ProcessRole):
 
     async def prepare(self) -> None:
         live = await self.environment.database.runs(self.environment.namespace).live()
-        if problems := [version.problem for version in compare(self.app, live) if version.is_changed]:
+        if problems := [text for one in compare(self.app, live) if one.is_changed for text in one.problems]:
             raise DefinitionError("\n".join(problems))
         self._old_start_queues = await find_old_start_queues(self.app, self.environment)
         await self.register(list(dict.fromkeys([*self.queues(), *step_queues(self.app, self.topology)])))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from sagaflow.client.client import Client
@@ -73,9 +74,8 @@ class Harness(World, Client):
         """State what became of the step whose outcome is unknown. The run stays stopped until `retry` or `cancel`."""
         if state := self._history.runs.get(run.id):
             self._auditor.truth.guesses.update((run.id, name) for name in state.head.ended if step in (None, name))
-        return await self._act(
-            run, Verb.RESOLVE, done=done, step=step, result=to_jsonable_python(result, by_alias=True)
-        )
+        result = result if isinstance(result, BaseModel) else to_jsonable_python(result, by_alias=True)
+        return await self._act(run, Verb.RESOLVE, done=done, step=step, result=result)
 
     def check_promises(self) -> None:
         """Raise `AssertionError` if a run, as it stands now, disagrees with what the handlers really did.

@@ -23,8 +23,8 @@ _STATES = {
 async def check(connection: ConnectionOptions, target: str, as_json: bool) -> Exit:
     """Say whether deploying the app would strand a run, and which of its old versions can be deleted.
 
-    It reads the orchestrator's database. It exits with 3 if a version's steps have changed under live runs, or
-    if live runs need a version that the app lacks.
+    It reads the orchestrator's database. It exits with 3 if a version's steps have changed under live runs, if
+    live runs need a version that the app lacks, or if their stored data no longer fits the app's models.
 
     \b
     Example:
@@ -32,19 +32,22 @@ async def check(connection: ConnectionOptions, target: str, as_json: bool) -> Ex
     """
     from sagaflow.cli.common import output
     from sagaflow.cli.common.app_loader import load_app
-    from sagaflow.core.definition.versions import compare
+    from sagaflow.ops.deploy_check import check_deploy
 
     app = load_app(target)
     app.check()
     async with connection.store() as store:
-        versions = compare(app, await store.live())
+        versions = await check_deploy(store, app)
     if as_json:
         output.print_json(versions)
     else:
         header = [(title, "bold") for title in ("SAGA", "VERSION", "LIVE RUNS", "")]
-        rows = [[v.saga, str(v.version), f"{v.runs:,}", _STATES[v.state]] for v in versions]
+        rows = [
+            [v.saga, str(v.version), f"{v.runs:,}", "DATA DOES NOT FIT" if v.misfits else _STATES[v.state]]
+            for v in versions
+        ]
         output.print_lines(output.columns([header, *rows]))
-    problems = [version.problem for version in versions if version.problem]
+    problems = [problem for version in versions for problem in version.problems]
     for problem in problems:
         tell(f"Error: {problem}")
     return Exit.CONFIGURATION if problems else Exit.OK

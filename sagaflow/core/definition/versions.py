@@ -1,7 +1,7 @@
 """Compares the saga versions that an app defines with the versions that unfinished runs use."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from sagaflow.core.definition.app import App
@@ -18,28 +18,54 @@ class Live(NamedTuple):
 
 
 @dataclass
+class MisfitRuns:
+    """The runs whose stored data has the same problem with the app's models."""
+
+    problem: str
+    runs: int = 0
+    examples: list[str] = field(default_factory=list)
+    """The ids of a few."""
+
+
+@dataclass
 class Version:
     saga: str
     version: int
     runs: int
-    state: Literal["current", "in_use", "unused", "changed", "missing"]
+    state: Literal["current", "in_use", "unused", "changed", "missing", "elsewhere"]
+    """With "elsewhere", the saga is another app's, and this app only handles some of its steps."""
+    misfits: list[MisfitRuns] = field(default_factory=list)
 
     @property
     def is_changed(self) -> bool:
         return self.state == "changed"
 
     @property
-    def problem(self) -> str:
-        runs = "1 run" if self.runs == 1 else f"{self.runs:,} runs"
-        what = f'Saga "{self.saga}", version {self.version}'
+    def problems(self) -> list[str]:
+        what, problems = f'Saga "{self.saga}", version {self.version}', []
         if self.is_changed:
-            return (
-                f"{what}: its steps have changed, and the old list of steps is still in use by {runs}. "
+            problems.append(
+                f"{what}: its steps have changed, and the old list of steps is still in use by {_runs(self.runs)}. "
                 "Keep the old definition in the app, and give the new one a higher version=."
             )
         if self.state == "missing":
-            return f"{what}: the app lacks it, and {runs} cannot go on without it. Keep it in the app until they end."
-        return ""
+            problems.append(
+                f"{what}: the app lacks it, and {_runs(self.runs)} cannot go on without it. "
+                "Keep it in the app until they end."
+            )
+        for misfit in self.misfits:
+            ids = ", ".join(f'"{id}"' for id in misfit.examples) + (
+                ", ..." if misfit.runs > len(misfit.examples) else ""
+            )
+            problems.append(
+                f"{what}: the stored data of {_runs(misfit.runs)} ({ids}) would no longer fit. {misfit.problem} "
+                "Keep the model able to read that data until those runs have ended."
+            )
+        return problems
+
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count:,} runs"
 
 
 def compare(app: App, live: Iterable[Live]) -> list[Version]:

@@ -46,6 +46,13 @@ def _without_maker(meta: Meta) -> Meta | None:
     return None if meta == _FROM_MODEL else replace(meta, made_by=None)
 
 
+def unused_keys(codec: Codec[Any], stored: Encoded, checks: Checks) -> set[str]:
+    """The names of the keys, at any depth, that make no difference to the value."""
+    stored, provenance = copy_of(stored), Provenance()
+    codec.decode(*stored, checks, provenance)
+    return _unused_keys(codec, stored, checks, provenance)
+
+
 def _unused_keys(codec: Codec[Any], encoded: Encoded, checks: Checks, provenance: Provenance) -> set[str]:
     """A key that is not a field may still be read by a validator. If so, it is dropped from the provenance."""
     remainders = list(provenance.remainders.values())

@@ -16,20 +16,20 @@ def states(app, *live):
 
 def test_old_version_can_be_deleted_only_when_it_has_no_runs():
     assert states(APP, Live("order", 2, SHAPE, 5)) == [(1, "unused", 0), (2, "in_use", 5), (3, "current", 0)]
-    assert not any(version.problem for version in compare(APP, [Live("order", 2, SHAPE, 5)]))
+    assert not any(version.problems for version in compare(APP, [Live("order", 2, SHAPE, 5)]))
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_changed_steps_count_only_the_runs_on_other_lists(order):
     live = [Live("order", 3, SHAPE, 5), Live("order", 3, "a", 1), Live("order", 3, "b", 2)][::order]
     assert states(APP, *live)[-1] == (3, "changed", 3)
-    assert "higher version=" in compare(APP, live)[-1].problem
+    assert "higher version=" in compare(APP, live)[-1].problems[0]
 
 
 def test_version_that_runs_need_and_the_app_lacks_is_missing():
     *_, missing = compare(APP, [Live("order", 4, SHAPE, 1)])
     assert (missing.state, missing.is_changed) == ("missing", False)
-    assert "1 run cannot go on" in missing.problem
+    assert "1 run cannot go on" in missing.problems[0]
 
 
 def test_run_that_waits_for_its_version_has_no_steps_to_differ():
