@@ -39,7 +39,7 @@ class Codec(Generic[T]):
     def encode(self, value: T, provenance: Provenance | None = None) -> Encoded:
         """Pass the provenance of the call that made the value, if that call was given stored values."""
         try:
-            if type(value) is not self.model or type(value) not in self.machinery.survey.fields:
+            if type(value) is not self.model or type(value) not in self.machinery.survey.layouts:
                 value = self._coerce(value, provenance)
         except Exception as error:
             raise InvalidInput(self._scrub(self._refusal(error), value)) from None
@@ -117,10 +117,11 @@ class Codec(Generic[T]):
         """The places to search for unknown or missing fields. There are none if the value writes the same JSON."""
         if not self.machinery.survey.has_records:
             return []
-        with suppress(Exception):
-            if self.machinery.to_json(value) == text:
-                return []
-        return list(places(self.machinery.survey, value, data))
+        try:
+            is_exact = self.machinery.to_json(value) == text
+        except Exception:
+            is_exact = False
+        return [] if is_exact else places(self.machinery.survey, value, data)
 
     def _refusal(self, error: Exception) -> str:
         why = summarise(error) if isinstance(error, ValidationError) else describe(error)

@@ -85,7 +85,7 @@ def _refuse_unused(codec: Codec[Any], provenance: Provenance, meta: Meta) -> Non
         place = remainder.place
         for key in remainder.keys:
             if place.pointer or key not in (meta.spare or ()):
-                near = get_close_matches(key[:100], [field.keys[0] for field in place.fields or ()], 1)
+                near = get_close_matches(key[:100], place.layout.names if place.layout else (), 1)
                 path = f"{place.pointer}/{key}"[1:].replace("/", ".")[:100]
                 raise InvalidInput(
                     f"{codec.what} does not fit {codec.machinery.name}: {path}: there is no such field, so nothing "

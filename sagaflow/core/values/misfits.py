@@ -28,7 +28,7 @@ class Misfit(Exception):
     @classmethod
     def from_refusal(cls, survey: Survey, error: ValidationError) -> Self:
         """The misfit of a value whose own JSON the model refuses."""
-        excluded = {field.keys[0] for fields in survey.fields.values() for field in fields if field.is_excluded}
+        excluded = {field.keys[0] for field in survey.all_fields if field.is_excluded}
         if excluded and error.error_count() < 1000:
             for fault in error.errors(include_input=False):
                 if fault["type"] == "missing" and fault["loc"][-1] in excluded:
@@ -52,7 +52,8 @@ def compare(survey: Survey, sent: Any, arrived: Any, path: Path) -> None:
         if (sent.replace(tzinfo=None), sent.utcoffset()) == (arrived.replace(tzinfo=None), arrived.utcoffset()):
             return
     elif ours is not None and theirs is not None and ours.keys() == theirs.keys():
-        excluded = {field.name for field in survey.fields.get(type(sent), ()) if field.is_excluded}
+        layout = survey.layouts.get(type(sent))
+        excluded = {field.name for field in layout.fields if field.is_excluded} if layout else set()
         for key, part in ours.items():
             if key in excluded and part != theirs[key]:
                 raise Misfit([*path, key], _EXCLUDED)

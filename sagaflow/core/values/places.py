@@ -3,15 +3,18 @@
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import RootModel
 from pydantic_core import PydanticSerializationError, to_json
 
 from sagaflow.core.protocol.payload import Json
 from sagaflow.core.protocol.secrets import SECRETS
-from sagaflow.core.values.schema import Field, Survey
+from sagaflow.core.values.schema import Field, Layout, Survey
+
+_CONTAINERS = (dict, list)
 
 
 def pointer_to(parent: str, key: str | int) -> str:
@@ -21,58 +24,67 @@ def pointer_to(parent: str, key: str | int) -> str:
     return pointer if len(pointer) <= 256 else "#" + sha256(pointer.encode(errors="replace")).hexdigest()[:16]
 
 
-class Place(NamedTuple):
+@dataclass(slots=True)
+class Place:
     """A model, dataclass or dict, and the JSON object that stands for it."""
 
     pointer: str
     value: Any
     data: dict[str, Json]
-    fields: list[Field] | None
+    layout: Layout | None
     """None for a dict."""
 
     def key_of(self, field: Field) -> str | None:
-        return next((key for key in field.keys if key in self.data), None)
+        for key in field.keys:
+            if key in self.data:
+                return key
+        return None
 
     def unknown_keys(self) -> list[str]:
         """The keys that the value has no room for."""
-        if self.fields is None:
+        if self.layout is None:
             is_typed_dict = len(self.value) < len(self.data) and all(key in self.data for key in self.value)
             return [key for key in self.data if key not in self.value] if is_typed_dict else []
-        known = {key for field in self.fields for key in field.keys}
         extra = getattr(self.value, "__pydantic_extra__", None) or ()
-        return [key for key in self.data if key not in known and key not in extra]
+        return [key for key in self.data if key not in self.layout.keys and key not in extra]
 
     def missing_fields(self) -> list[Field]:
         """The fields that took a default, because the JSON has nothing for them. Call it before `restore_unset`."""
         supplied = getattr(self.value, "__pydantic_fields_set__", ())
         return [
             field
-            for field in self.fields or ()
+            for field in (self.layout.fields if self.layout else ())
             if self.key_of(field) is None and field.name not in supplied and not field.is_excluded
         ]
 
 
-def places(survey: Survey, value: Any, data: Json, pointer: str = "") -> Iterator[Place]:
+def places(survey: Survey, value: Any, data: Json) -> list[Place]:
     """Outer places come before those inside them."""
-    if isinstance(data, dict):
-        while isinstance(value, (RootModel, *SECRETS)):
-            value = value.root if isinstance(value, RootModel) else value.get_secret_value()
-        if (fields := survey.fields.get(type(value))) is not None:
-            yield (place := Place(pointer, value, data, fields))
-            for field in fields:
-                if field.may_hold_records and (key := place.key_of(field)) is not None:
-                    yield from places(survey, getattr(value, field.name, None), data[key], pointer_to(pointer, key))
-        elif isinstance(value, Mapping):
-            yield Place(pointer, value, data, None)
+    found: list[Place] = []
+    layouts = survey.layouts
+
+    def visit(value: Any, data: Json, pointer: str) -> None:
+        if (layout := layouts.get(type(value))) and type(data) is dict:
+            found.append(place := Place(pointer, value, data, layout))
+            for field in layout.nested:
+                if (key := place.key_of(field)) is not None and type(data[key]) in _CONTAINERS:
+                    visit(getattr(value, field.name, None), data[key], pointer_to(pointer, key))
+        elif type(value) not in _CONTAINERS and isinstance(value, (RootModel, *SECRETS)):
+            visit(value.root if isinstance(value, RootModel) else value.get_secret_value(), data, pointer)
+        elif type(data) is list:
+            for index, item in _items(value, data):
+                if type(data[index]) in _CONTAINERS:
+                    visit(item, data[index], pointer_to(pointer, index))
+        elif type(data) is dict and isinstance(value, Mapping):
+            found.append(Place(pointer, value, data, None))
             # Keys that are not text, such as numbers, are written as text, in the same order.
             has_same_keys = len(value) != len(data) or all(key in data for key in value)
             for key, item in value.items() if has_same_keys else zip(data, value.values(), strict=True):
-                if isinstance(data.get(key), dict | list):
-                    yield from places(survey, item, data[key], pointer_to(pointer, key))
-    elif isinstance(data, list):
-        for index, item in _items(value.root if isinstance(value, RootModel) else value, data):
-            if isinstance(data[index], dict | list):
-                yield from places(survey, item, data[index], pointer_to(pointer, index))
+                if type(data.get(key)) in _CONTAINERS:
+                    visit(item, data[key], pointer_to(pointer, key))
+
+    visit(value, data, "")
+    return found
 
 
 def _items(value: Any, data: list[Json]) -> Iterator[tuple[int, Any]]:
@@ -88,9 +100,9 @@ def _items(value: Any, data: list[Json]) -> Iterator[tuple[int, Any]]:
 def find_unset(survey: Survey, value: Any, data: Json) -> dict[str, list[str]]:
     found = {}
     for place in places(survey, value, data):
-        if place.fields and isinstance(place.value, BaseModel):
+        if place.layout and place.layout.is_model:
             were_set = place.value.__pydantic_fields_set__
-            if keys := [f.keys[0] for f in place.fields if f.name not in were_set and f.keys[0] in place.data]:
+            if keys := [key for key, name in place.layout.names.items() if name not in were_set and key in place.data]:
                 found[place.pointer] = keys
     return found
 
@@ -106,25 +118,18 @@ def without_unset(data: Json, unset: Mapping[str, list[str]], pointer: str = "")
 
 def restore_unset(survey: Survey, value: Any, data: Json, unset: Mapping[str, list[str]]) -> None:
     """Stored JSON has every field, so that a default is fixed once. Pydantic has therefore marked them all as set."""
-    left = len(unset)
     for place in places(survey, value, data):
-        if (keys := unset.get(place.pointer)) is None:
-            continue
-        if place.fields and isinstance(place.value, BaseModel):
-            _unset(place, set(keys))
-        if not (left := left - 1):
-            return
+        if place.layout and place.layout.is_model and (keys := unset.get(place.pointer)):
+            names = list(map(place.layout.names.get, keys))
+            place.value.__pydantic_fields_set__.difference_update(names)
+            if None in names:
+                _unset_renamed(place, place.layout, set(keys))
 
 
-def _unset(place: Place, keys: set[str]) -> None:
-    model = place.value
-    for field in place.fields or ():
+def _unset_renamed(place: Place, layout: Layout, keys: set[str]) -> None:
+    """A field may have been read from an unset key under an older name, by an alias or by a validator."""
+    moved = [place.data[key] for key in keys.intersection(place.unknown_keys())]
+    for field in layout.fields:
         key = place.key_of(field)
-        # A validator may have moved the value here from a key that was unset, and that the model no longer has.
-        was_moved = key is None and any(getattr(model, field.name) == place.data[k] for k in _lost(place, keys))
-        if key in keys or was_moved:
-            model.__pydantic_fields_set__.discard(field.name)
-
-
-def _lost(place: Place, keys: set[str]) -> set[str]:
-    return keys.intersection(place.unknown_keys())
+        if key in keys or (key is None and getattr(place.value, field.name, None) in moved):
+            place.value.__pydantic_fields_set__.discard(field.name)

@@ -50,7 +50,7 @@ class Provenance:
     def restore(self, survey: Survey, value: Any, encoded: Encoded) -> Encoded:
         """Put the unknown fields back into the value's JSON, which is changed in place."""
         merged = Merge(encoded.meta)
-        for place in list(places(survey, value, encoded.data)):
+        for place in places(survey, value, encoded.data):
             label = getattr(getattr(place.value, "__pydantic_fields_set__", None), "label", id(place.value))
             if remainder := self.remainders.get(label):
                 source = remainder.place

@@ -109,7 +109,7 @@ def _add_tags(node: Node, survey: Survey) -> None:
     node["choices"] |= {tag.value: choice for tag, choice in node["choices"].items() if isinstance(tag, Enum)}
     if not callable(paths := node["discriminator"]):
         paths = [[paths]] if isinstance(paths, str) else paths if isinstance(paths[0], list) else [paths]
-        written = [[field.keys[0]] for fields in survey.fields.values() for field in fields if [field.name] in paths]
+        written = [[field.keys[0]] for field in survey.all_fields if [field.name] in paths]
         node["discriminator"] = paths + [path for path in written if path not in paths]
 
 

@@ -90,6 +90,18 @@ class Field(NamedTuple):
     is_excluded: bool
 
 
+class Layout:
+    """The fields of one model or dataclass."""
+
+    def __init__(self, node: Node, *, is_model: bool) -> None:
+        self.is_model = is_model
+        self.fields = list(_fields(node))
+        self.nested = [field for field in self.fields if field.may_hold_records]
+        self.names = {field.keys[0]: field.name for field in self.fields}
+        """The name of the field that is written under each key."""
+        self.keys = {key for field in self.fields for key in field.keys}
+
+
 class Survey:
     """The facts about a whole schema that the codec needs."""
 
@@ -103,13 +115,14 @@ class Survey:
         self.has_defaults = "default" in kinds
         self.has_raw_validators = not kinds.isdisjoint(("function-before", "function-wrap"))
         """Whether some validator is given the data before pydantic has parsed it."""
-        self.fields: dict[type, list[Field]] = {
-            node["cls"]: list(_fields(inner))
+        self.layouts: dict[type, Layout] = {
+            node["cls"]: Layout(inner, is_model=node["type"] == "model")
             for node in nodes
             if node.get("type") in ("model", "dataclass")
             and (inner := inside_validators(node["schema"]))["type"] in FIELD_LISTS
             and not node.get("root_model")
         }
+        self.all_fields = [field for layout in self.layouts.values() for field in layout.fields]
 
 
 def _fields(node: Node) -> Iterator[Field]:
