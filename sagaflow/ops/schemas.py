@@ -12,6 +12,7 @@ from sagaflow.core.definition.step import Step
 from sagaflow.core.protocol.messages import WIRE_VERSION, Answer, Command, Event, Reply, Start
 from sagaflow.core.protocol.state import Hop
 from sagaflow.core.protocol.status import Direction, Outcome
+from sagaflow.core.values.schema import written_key
 from sagaflow.transport.declaring import arguments
 from sagaflow.transport.topology import Route, Topology
 
@@ -30,6 +31,9 @@ class _Generator(GenerateJsonSchema):
         if schema["cls"] in _PUBLIC:
             described["required"] = ["type", *described["required"]]
         return described
+
+    def _get_alias_name(self, field: Any, name: str) -> str:
+        return written_key(name, field)  # A payload is written under this key, and is also read from it.
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -35,6 +35,7 @@ from tests.docs.pages import read, table
 UNITS = {"MiB": 1 << 20, "years": 365 * 86400}
 CONSTANTS = {
     "Payload": limits.MAX_PAYLOAD,
+    "Meta": limits.MAX_META,
     "Nesting": limits.MAX_NESTING,
     "Message": limits.MAX_MESSAGE,
     "Text": limits.MAX_TEXT,

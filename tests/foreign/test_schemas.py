@@ -2,7 +2,7 @@ import json
 
 import pytest
 from jsonschema import Draft202012Validator, ValidationError
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from sagaflow import App, Participant, Saga, Step
 from sagaflow.ops.schemas import asyncapi
@@ -76,6 +76,14 @@ def test_asyncapi_has_handled_steps_whose_models_share_a_name_with_an_envelope()
     (action,) = messages_of(document, "ns.commands.mail", "do.send")
     faults = {fault.message for fault in action.iter_errors({"input": {}})}
     assert {"'to' is a required property", "'uid' is a required property"} <= faults
+
+
+def test_asyncapi_names_a_field_as_it_is_sent():
+    class Letter(BaseModel):
+        to: str = Field(validation_alias="recipient", serialization_alias="sendTo")
+
+    document = asyncapi(App(sagas=[Saga("post", Letter).step(Step("mail.send", Letter))]), "mail", "ns")
+    assert document["components"]["schemas"]["Letter"]["required"] == ["sendTo"]
 
 
 def test_asyncapi_has_the_steps_of_child_sagas():
