@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from sagaflow.core.protocol.plan import Retry
     from sagaflow.core.protocol.report import StepStatus
     from sagaflow.core.protocol.status import Failure, Reason, Status
-    from sagaflow.core.values.reading import is_stored
+    from sagaflow.core.values.guards import is_stored
     from sagaflow.serving import running
 
 __all__ = [
@@ -78,7 +78,7 @@ _HOMES = (
     "core.protocol.status",
     "core.protocol.plan",
     "core.protocol.report",
-    "core.values.reading",
+    "core.values.guards",
     "core.definition.step",
     "core.definition.run_view",
     "core.definition.events",

@@ -223,10 +223,10 @@ def _codec_for(model: type[BaseModel]) -> Codec[Any]:
     return Codec(model, "The value")
 
 
-def by_hand(value: object, *, spare: list[str] | None = None) -> Encoded:
-    """Encode what a person typed. It is refused if it has a field that nothing uses, other than those in `spare`."""
+def by_hand(value: object, *, ignored: list[str] | None = None) -> Encoded:
+    """Encode what a person typed. It is refused if it has a field that nothing uses, other than those in `ignored`."""
     data, meta = _ANY_JSON.encode(value)
-    return Encoded(data, replace(meta or NO_META, made_by="person", spare=spare))
+    return Encoded(data, replace(meta or NO_META, made_by="person", ignored=ignored))
 
 
 def whoami() -> str:

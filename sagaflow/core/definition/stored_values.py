@@ -12,7 +12,9 @@ from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import FINAL, Direction
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.values.intake import unused_keys
+from sagaflow.core.values.places import Place
 from sagaflow.core.values.readers import Checks
+from sagaflow.core.values.unset import holds_default
 
 _Read = tuple[Codec[Any], Encoded, Checks]
 
@@ -67,28 +69,32 @@ def _handled_step(app: App, step: PlannedStep) -> Step[Any, Any] | None:
 
 def _problem(codec: Codec[Any], stored: Encoded, checks: Checks, *, will_fix_defaults: bool = False) -> str:
     try:
-        gaps = [place for place in codec.gaps(*stored, checks) if place.missing_fields()]
-        if not gaps:
+        gaps = codec.gaps(*stored, checks)
+        if not (missing := [(place, field) for place in gaps for field in place.missing_fields()]):
             return ""
-        meta, unused = stored.meta or NO_META, unused_keys(codec, stored, checks)
+        lost = _lost_keys(codec, stored, checks, gaps)
         again = {place.pointer: place.value for place in codec.gaps(*stored, checks)}
     except InvalidInput as error:
         return str(error)
-    for place in gaps:
-        missing = place.missing_fields()
-        lost = unused.intersection(place.unknown_keys()).difference(
-            meta.spare or (), (meta.unset or {}).get(place.pointer, ())
+    if lost:
+        return (
+            f'{codec.what} has the field "{min(lost)[:100]}", which {codec.adapter.name} would ignore, and lacks '
+            f'"{missing[0][1].name}", which would take its default. If this is a rename, read the old name too. '
+            "If it is not, add the one field in this deploy and remove the other in the next."
         )
-        if lost:
+    for place, field in () if will_fix_defaults else missing:
+        if getattr(place.value, field.name, None) != getattr(again.get(place.pointer), field.name, None):
             return (
-                f'{codec.what} has the field "{min(lost)[:100]}", which {codec.machinery.name} would ignore, and lacks '
-                f'"{missing[0].name}", which would take its default. If this is a rename, read the old name too. '
-                "If it is not, add the one field in this deploy and remove the other in the next."
+                f'{codec.what} lacks the field "{field.name}", whose default is different each time that it is '
+                "read. Give it a constant default, such as None."
             )
-        for field in () if will_fix_defaults else missing:
-            if getattr(place.value, field.name, None) != getattr(again.get(place.pointer), field.name, None):
-                return (
-                    f'{codec.what} lacks the field "{field.name}", whose default is different each time that it is '
-                    "read. Give it a constant default, such as None."
-                )
     return ""
+
+
+def _lost_keys(codec: Codec[Any], stored: Encoded, checks: Checks, gaps: list[Place]) -> set[str]:
+    """The keys that someone gave a value, and that no field or validator would read."""
+    meta, lost = stored.meta or NO_META, set[str]()
+    for place in gaps:
+        unset = set((meta.unset or {}).get(place.pointer, ()))
+        lost.update(key for key in place.unknown_keys() if key not in unset or not holds_default(place.data[key]))
+    return (lost & unused_keys(codec, stored, checks)).difference(meta.ignored or ()) if lost else lost

@@ -10,7 +10,7 @@ from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_NESTING
 
 Json: TypeAlias = Any
-Skip: TypeAlias = Literal["field_validators", "all_validators"]
+Skip: TypeAlias = Literal["defaults", "field_validators", "all_validators"]
 
 
 def check_json(value: Json, depth: int = 0) -> Json:
@@ -39,12 +39,12 @@ class Meta:
     types: dict[str, str] | None = None
     """The Python type of each value that the model alone would not restore, such as a date in a `dict`."""
     passed: list[str] | None = None
-    """Fingerprints of the validators that have accepted the value. They cannot refuse it later."""
+    """Fingerprints of the validators in the sender's model. They cannot refuse the value later."""
     skip: Skip | None = None
-    """Validators that must not run again, because they would change the value a second time."""
+    """What not to validate again: values that equal their default, and then validators that would change it twice."""
     secrets: list[str] | None = None
     """The names of the secret fields, for a process whose own model lacks some of them."""
-    spare: list[str] | None = None
+    ignored: list[str] | None = None
     """The names of fields that the model is not expected to have."""
     made_by: Literal["model", "program", "person"] | None = None
     """Until the value is accepted. A model has validated it already. What a person typed must all be used."""

@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic import AliasChoices, AliasPath, BaseModel, RootModel, Secret, SecretBytes, SecretStr
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from sagaflow.core.protocol.payload import Meta
@@ -41,7 +42,7 @@ def _fields(kind: Any, names: tuple[str, ...]) -> list[tuple[tuple[str, ...], An
         return [(names, kind.__value__)]
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return [
-            (names if issubclass(kind, RootModel) else (name, field.serialization_alias or name), field.annotation)
+            (names if issubclass(kind, RootModel) else (name, *_aliases(field)), field.annotation)
             for name, field in kind.model_fields.items()
         ]
     if isinstance(kind, type) and (dataclasses.is_dataclass(kind) or issubclass(kind, dict | tuple)):
@@ -52,6 +53,13 @@ def _fields(kind: Any, names: tuple[str, ...]) -> list[tuple[tuple[str, ...], An
                 (names if issubclass(kind, tuple) else (name,), hint) for name, hint in get_type_hints(kind).items()
             ]
     return []
+
+
+def _aliases(field: FieldInfo) -> list[str]:
+    read = field.validation_alias
+    choices = read.choices if isinstance(read, AliasChoices) else [read]
+    keys = [field.serialization_alias, *(one.path[0] if isinstance(one, AliasPath) else one for one in choices)]
+    return [key for key in keys if isinstance(key, str)]
 
 
 def reveal(data: Any, dumped: Any) -> Any:
@@ -90,7 +98,7 @@ def scrub(text: str, data: Any, names: Collection[str]) -> str:
 def _values(data: Any, names: Collection[str], is_secret: bool) -> Iterator[str]:
     if isinstance(data, dict):
         for key, value in data.items():
-            yield from _values(value, names, is_secret or key in names)
+            yield from _values([key, value] if is_secret else value, names, is_secret or key in names)
     elif isinstance(data, list):
         for value in data:
             yield from _values(value, names, is_secret)

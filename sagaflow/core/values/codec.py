@@ -11,12 +11,13 @@ from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta
 from sagaflow.core.protocol.secrets import scrub
 from sagaflow.core.values import python_types
+from sagaflow.core.values.adapter import Adapter
+from sagaflow.core.values.guards import Reading
 from sagaflow.core.values.misfits import Misfit, compare
-from sagaflow.core.values.model import Model
-from sagaflow.core.values.places import Place, places, restore_unset
+from sagaflow.core.values.places import Place, places
 from sagaflow.core.values.provenance import Provenance
 from sagaflow.core.values.readers import Checks
-from sagaflow.core.values.reading import Reading
+from sagaflow.core.values.unset import restore_unset
 from sagaflow.core.values.writing import check_size, write
 
 T = TypeVar("T")
@@ -29,42 +30,45 @@ class Codec(Generic[T]):
         self.model = model
         self.what = what
         try:
-            self.machinery = Model(model)
+            self.adapter = Adapter(model)
         except (PydanticUserError, TypeError) as error:
             raise DefinitionError(
                 f"{what} is declared as {model!r}, which pydantic cannot validate. Use a pydantic model."
             ) from error
-        self.secrets = self.machinery.secrets
+        self.secrets = self.adapter.secrets
 
     def encode(self, value: T, provenance: Provenance | None = None) -> Encoded:
         """Pass the provenance of the call that made the value, if that call was given stored values."""
         try:
-            if type(value) is not self.model or type(value) not in self.machinery.survey.layouts:
-                value = self._coerce(value, provenance)
+            survey = self.adapter.survey
+            is_instance = type(value) is self.model and type(value) in survey.layouts
+            if not is_instance and not (provenance and self._is_handed_on(value, provenance)):
+                value = self.adapter.coerce(value)
         except Exception as error:
             raise InvalidInput(self._scrub(self._refusal(error), value)) from None
         try:
-            encoded = write(self.machinery, value, provenance.excused if provenance else ())
-            return self._with_remainders(value, encoded, provenance) if provenance else encoded
+            encoded = write(self.adapter, value, provenance.objectors if provenance else ())
+            encoded = self._with_remainders(value, encoded, provenance) if provenance else encoded
         except (Misfit, InvalidInput) as error:
             raise InvalidInput(self._scrub(f"{self.what} cannot be sent: {error}.", value)) from None
+        if survey.has_unvalidated_classes and not provenance:
+            self.decode(*encoded, Checks.ALL)
+        return encoded
 
-    def _coerce(self, value: T, provenance: Provenance | None) -> T:
-        """Validate a value that no model has validated, such as a dict or a number."""
-        try:
-            coerced = self.machinery.validate(value)
-        except Exception:
-            with suppress(Misfit):  # It may be a stored value that is being handed on, and that time has overtaken.
-                if provenance and not (write(self.machinery, value, provenance.excused).meta or NO_META).skip:
-                    return value
-            raise
-        # Pydantic copies a TypedDict, whose unknown fields are remembered by its identity.
-        return value if provenance and provenance.remainders and coerced == value else coerced
+    def _is_handed_on(self, value: T, provenance: Provenance) -> bool:
+        """Whether it is a stored value of this type. Validating that as new could change it, or refuse it."""
+        survey = self.adapter.survey
+        if survey.validators or survey.has_clock_checks or provenance.remainders:
+            with suppress(Misfit):
+                return provenance.has_validated(survey, value) and bool(
+                    write(self.adapter, value, provenance.objectors)
+                )
+        return False
 
     def _with_remainders(self, value: T, encoded: Encoded, provenance: Provenance) -> Encoded:
         if not provenance.remainders:
             return encoded
-        whole = provenance.restore(self.machinery.survey, value, copy_of(encoded))
+        whole = provenance.restore(self.adapter.survey, value, copy_of(encoded))
         check_size(to_json(whole.data))
         # A field that changes the value when it is put back was not unknown after all: a validator reads it.
         return whole if self.reads_as(whole, value) else encoded
@@ -76,10 +80,15 @@ class Codec(Generic[T]):
         meta = meta or NO_META
         text, value = self._read(data, meta, checks, provenance)
         if provenance:
+            provenance.values.append((self.adapter.survey, value))
             for place in self._inexact_places(value, data, text):
                 provenance.remember(place, meta)
-        if meta.unset:
-            restore_unset(self.machinery.survey, value, data, meta.unset)
+        if meta.unset and (unsure := restore_unset(self.adapter.survey, value, data, meta.unset)):
+            # A field that a validator fills is set only if it is still filled when the unset keys are left out.
+            for sparse in self.adapter.read_set_fields(text, meta, Checks.TIMELESS):
+                for twin in places(self.adapter.survey, sparse, data):
+                    if (found := unsure.get(twin.pointer)) and type(found.value) is type(twin.value):
+                        found.value.__pydantic_fields_set__.intersection_update(twin.value.__pydantic_fields_set__)
         return value
 
     def gaps(self, data: Json, meta: Meta | None, checks: Checks) -> list[Place]:
@@ -90,8 +99,8 @@ class Codec(Generic[T]):
 
     def reads_as(self, encoded: Encoded, value: T) -> bool:
         try:
-            compare(self.machinery.survey, value, self.decode(*encoded), [])
-        except (InvalidInput, Misfit):
+            compare(self.adapter.survey, value, self.decode(*encoded), [])
+        except Exception:
             return False
         return True
 
@@ -99,39 +108,37 @@ class Codec(Generic[T]):
         try:
             text = check_size(to_json(data))
             try:
-                # Nothing is excused at first, because a union chooses its member by what the others refuse.
-                first = Checks.TIMELESS if checks is Checks.TYPES else checks
-                return text, self.machinery.read(text, meta, first, Reading(checks is not Checks.ALL, meta.skip))
+                return text, self.adapter.read(text, meta, Checks.TIMELESS if checks is Checks.TYPES else checks)
             except Exception:
                 if checks is Checks.ALL or (checks is Checks.TIMELESS and not meta.passed):
                     raise
-            lenient = Reading(True, meta.skip, meta.passed or (), excuses_every_refusal=checks is Checks.TYPES)
-            value = self.machinery.read(text, meta, checks, lenient)
+            lenient = Reading(True, excused=meta.passed or (), excuses_every_refusal=checks is Checks.TYPES)
+            value = self.adapter.read(text, meta, checks, lenient)
         except Exception as error:
             raise InvalidInput(scrub(self._refusal(error), data, self.secrets.union(meta.secrets or ()))) from None
         if provenance:
-            provenance.excused |= lenient.refused
+            provenance.objectors |= lenient.objectors
         return text, value
 
     def _inexact_places(self, value: T, data: Json, text: bytes) -> list[Place]:
         """The places to search for unknown or missing fields. There are none if the value writes the same JSON."""
-        if not self.machinery.survey.has_records:
+        if not self.adapter.survey.has_records:
             return []
         try:
-            is_exact = self.machinery.to_json(value) == text
+            is_exact = self.adapter.to_json(value) == text
         except Exception:
             is_exact = False
-        return [] if is_exact else places(self.machinery.survey, value, data)
+        return [] if is_exact else places(self.adapter.survey, value, data)
 
     def _refusal(self, error: Exception) -> str:
         why = summarise(error) if isinstance(error, ValidationError) else describe(error)
-        return f"{self.what} does not fit {self.machinery.name}: {why}."
+        return f"{self.what} does not fit {self.adapter.name}: {why}."
 
     def _scrub(self, text: str, value: Any) -> str:
         """A validator's message may quote a secret."""
         with suppress(Exception):
             if self.secrets:
-                return scrub(text, python_types.write(self.machinery.to_python(value))[0], self.secrets)
+                return scrub(text, python_types.write(self.adapter.to_python(value))[0], self.secrets)
         return text
 
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -14,6 +15,7 @@ from sagaflow.core.values.provenance import Merge, Provenance, Remainder
 from sagaflow.core.values.readers import Checks
 
 _MOST_PROBES = 20
+"""How many keys are tried one by one, to see whether a validator reads them. Any others are taken to be read."""
 
 
 def from_model(encoded: Encoded) -> Encoded:
@@ -39,7 +41,7 @@ def accept(codec: Codec[Any], sent: Encoded, *, upgrade: bool = False) -> Encode
     if meta.made_by == "person":
         _refuse_unused(codec, provenance, meta)
     encoded = codec.encode(value, provenance)
-    return Encoded(encoded.data, replace(encoded.meta or NO_META, spare=sorted(unused))) if unused else encoded
+    return Encoded(encoded.data, replace(encoded.meta or NO_META, ignored=sorted(unused))) if unused else encoded
 
 
 def _without_maker(meta: Meta) -> Meta | None:
@@ -54,41 +56,46 @@ def unused_keys(codec: Codec[Any], stored: Encoded, checks: Checks) -> set[str]:
 
 
 def _unused_keys(codec: Codec[Any], encoded: Encoded, checks: Checks, provenance: Provenance) -> set[str]:
-    """A key that is not a field may still be read by a validator. If so, it is dropped from the provenance."""
+    """A validator may remove a key that is not a field, or read it. Such a key is dropped from the provenance."""
     remainders = list(provenance.remainders.values())
-    names = dict.fromkeys(key for remainder in remainders for key in remainder.keys)
-    if names and codec.machinery.survey.has_raw_validators:
-        used = {name for name in list(names)[:_MOST_PROBES] if _matters(codec, encoded, checks, remainders, name)}
+    names = {key for remainder in remainders for key in remainder.keys}
+    if names and codec.adapter.survey.has_raw_validators:
+        names &= codec.adapter.ignored_keys(to_json(encoded.data), encoded.meta or NO_META, checks)
+        matter = partial(_matter, codec, encoded, checks, remainders)
+        if matter(names):
+            names = {name for name in sorted(names)[:_MOST_PROBES] if not matter({name})}
         for remainder in remainders:
-            remainder.keys = [key for key in remainder.keys if key not in used]
-        return names.keys() - used
-    return set(names)
+            remainder.keys = [key for key in remainder.keys if key in names]
+    return names
 
 
-def _matters(codec: Codec[Any], encoded: Encoded, checks: Checks, remainders: list[Remainder], name: str) -> bool:
+def _matter(codec: Codec[Any], encoded: Encoded, checks: Checks, remainders: list[Remainder], names: set[str]) -> bool:
     def read() -> Any:
-        return codec.machinery.to_python(codec.decode(*encoded, checks), exclude_unset=True)
+        return codec.adapter.to_python(codec.decode(*encoded, checks), exclude_unset=True)
 
-    with_it = read()
-    removed = [(one.place.data, one.place.data.pop(name)) for one in remainders if name in one.keys]
+    places = [(one.place.data, key, one.place.data[key]) for one in remainders for key in one.keys if key in names]
     try:
-        return bool(read() != with_it)
-    except InvalidInput:
+        with_them = read()
+        for data, key, _ in places:
+            del data[key]
+        return bool(read() != with_them)
+    except Exception:
         return True
     finally:
-        for data, value in removed:
-            data[name] = value
+        for data, key, value in places:
+            data[key] = value
 
 
 def _refuse_unused(codec: Codec[Any], provenance: Provenance, meta: Meta) -> None:
+    ignored = set(meta.ignored or ())
     for remainder in provenance.remainders.values():
         place = remainder.place
         for key in remainder.keys:
-            if place.pointer or key not in (meta.spare or ()):
-                near = get_close_matches(key[:100], place.layout.names if place.layout else (), 1)
+            if place.pointer or key not in ignored:
+                near = get_close_matches(key[:100], place.layout.names, 1)
                 path = f"{place.pointer}/{key}"[1:].replace("/", ".")[:100]
                 raise InvalidInput(
-                    f"{codec.what} does not fit {codec.machinery.name}: {path}: there is no such field, so nothing "
+                    f"{codec.what} does not fit {codec.adapter.name}: {path}: there is no such field, so nothing "
                     f"would use it. {f'Did you mean {near[0]}?' if near else 'Correct it, or leave it out.'}"
                 )
 
@@ -98,8 +105,8 @@ def with_defaults(codec: Codec[Any], stored: Encoded, checks: Checks = Checks.TY
 
     Nothing is added to a value that has fields which the model lacks, because it may be the model that is behind.
     """
-    gaps, spare = codec.gaps(*stored, checks), set((stored.meta or NO_META).spare or ())
-    if not gaps or not all(spare.issuperset(place.unknown_keys()) for place in gaps):
+    gaps, ignored = codec.gaps(*stored, checks), set((stored.meta or NO_META).ignored or ())
+    if not gaps or not all(ignored.issuperset(place.unknown_keys()) for place in gaps):
         return stored
     if not any(place.missing_fields() for place in gaps):
         return stored
@@ -118,7 +125,7 @@ def is_same_value(codec: Codec[Any], one: Encoded, other: Encoded) -> bool:
     provenances = Provenance(), Provenance()
     try:
         is_equal = codec.decode(*one, provenance=provenances[0]) == codec.decode(*other, provenance=provenances[1])
-    except InvalidInput:
+    except Exception:  # Comparing a user's values can raise too.
         return False
     return bool(is_equal) and _unknown_fields(provenances[0]) == _unknown_fields(provenances[1])
 
@@ -127,6 +134,5 @@ def _unknown_fields(provenance: Provenance) -> dict[tuple[str, str], bytes]:
     return {
         (one.place.pointer, key): to_json(one.place.data[key])
         for one in provenance.remainders.values()
-        for key in one.keys
-        if key not in (one.meta.unset or {}).get(one.place.pointer, ())
+        for key in one.set_keys()
     }

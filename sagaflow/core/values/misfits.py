@@ -25,24 +25,31 @@ class Misfit(Exception):
     def at(cls, pointer: str, cause: str) -> Self:
         return cls([key.replace("~1", "/").replace("~0", "~") for key in pointer.split("/")[1:]], cause)
 
-    @classmethod
-    def from_refusal(cls, survey: Survey, error: ValidationError) -> Self:
-        """The misfit of a value whose own JSON the model refuses."""
-        excluded = {field.keys[0] for field in survey.all_fields if field.is_excluded}
-        if excluded and error.error_count() < 1000:
-            for fault in error.errors(include_input=False):
-                if fault["type"] == "missing" and fault["loc"][-1] in excluded:
-                    return cls(fault["loc"], _EXCLUDED)
-        return cls([], summarise(error))
-
 
 class Unwritable(Misfit):
     """The value could not be turned into JSON at all."""
 
 
+class Objection(Misfit):
+    """One of the model's own validators refuses the value."""
+
+
+def refusal(survey: Survey, error: ValidationError) -> Misfit:
+    """The misfit of a value whose own JSON the model refuses."""
+    excluded = {field.keys[0] for field in survey.all_fields if field.is_excluded}
+    faults = error.errors(include_input=False) if error.error_count() < 1000 else []
+    for fault in faults:
+        if fault["type"] == "missing" and fault["loc"][-1] in excluded:
+            return Misfit(fault["loc"], _EXCLUDED)
+    if any(fault["type"] in ("value_error", "assertion_error") for fault in faults):
+        hint = "A validator that is meant only for new input can ask sagaflow.is_stored()"
+        return Objection([], f"{summarise(error).rstrip('.')}. {hint}")
+    return Misfit([], summarise(error))
+
+
 def compare(survey: Survey, sent: Any, arrived: Any, path: Path) -> None:
-    """Raise `Misfit` unless the two have the same meaning. Values that are not `==` still may, as two clocks do."""
-    if sent == arrived:
+    """Raise `Misfit` unless the two have the same meaning. That is nearly, but not quite, what `==` says."""
+    if not (survey.has_own_equality and _parts(sent)) and sent == arrived:
         return
     if not _is_same_kind(sent, arrived):
         raise Misfit(path, _why_another_type(sent, arrived))

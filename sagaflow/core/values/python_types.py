@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
@@ -29,6 +30,7 @@ _READERS: dict[type, Callable[[Json], Any]] = {
     timedelta: TypeAdapter(timedelta).validate_python,
     Decimal: Decimal,
     UUID: UUID,
+    type(Path()): Path,
     tuple: tuple,
     set: set,
     frozenset: frozenset,

@@ -6,15 +6,17 @@ and it would judge a stored value afresh each time.
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, PydanticUseDefault, SchemaValidator, to_jsonable_python
 
-from sagaflow.core.values.reading import guard, is_pydantics
+from sagaflow.core.protocol.payload import Skip
+from sagaflow.core.values.guards import guard
 from sagaflow.core.values.schema import (
     FIELD_LISTS,
+    RAW_VALIDATORS,
     RECORDS,
     Node,
     Survey,
@@ -46,43 +48,101 @@ _CONSTRAINTS = frozenset(
     }
 )
 _FORBID = ("extra_behavior", "forbid")
+_CONVERTERS = ("function-after", "function-wrap")
 _JSON_TYPES = ("str", "int", "float", "bool")
 
 
-def build_reader(schema: Node, survey: Survey, checks: Checks, *, skips_validators: bool) -> SchemaValidator:
-    # A validator that is given raw data passes it on as Python objects. Strict types would then refuse their own JSON.
-    relaxes_types = survey.has_raw_validators or skips_validators
+class ReaderOptions(NamedTuple):
+    checks: Checks
+    is_lenient: bool = False
+    """It lets the current `Reading` excuse validators. With `Checks.TYPES` it also drops the constraints."""
+    skip: Skip | None = None
+    takes_python: bool = False
+    """It is given Python objects in place of JSON."""
+
+
+def build_reader(schema: Node, survey: Survey, options: ReaderOptions) -> SchemaValidator:
+    node = _Rewriter(survey, options).rewrite(schema)
+    if options.is_lenient and node["type"] == "definitions":
+        node["definitions"] += _Rewriter(survey, options).strict_twin().rewrite(schema)["definitions"]
+    # By default, pydantic would reuse each model's own validator, and ignore the changes.
+    return SchemaValidator(node, _use_prebuilt=False)
+
+
+def build_coercer(schema: Node) -> SchemaValidator:
+    """The model's own validator, except that it does not run a class's validators on its instances again."""
 
     def rewrite(node: Node) -> Node:
         node = map_children(node, rewrite)
-        kind = node.get("type", "")
-        if checks is not Checks.ALL:
-            node.pop("now_op", None)
-        if checks is Checks.TYPES:
-            node = _without_constraints(node)
-        if relaxes_types and kind not in _JSON_TYPES:
-            node["strict"] = False
-        if relaxes_types and "keys_schema" in node:
-            node["keys_schema"] = node["keys_schema"] | {"strict": False}
-        if kind == "model" and (skips_validators or checks is Checks.TYPES):
-            node["custom_init"] = False  # A model's own `__init__` would validate with the model's own validator.
+        if "ref" not in node or (inner := inside_validators(node))["type"] != "model":
+            return node
+        return _wrapped(node, "wrap", lambda value, handler: value if type(value) is inner["cls"] else handler(value))
 
+    return SchemaValidator(rewrite(schema), _use_prebuilt=False)
+
+
+@dataclass(frozen=True)
+class _Rewriter:
+    survey: Survey
+    options: ReaderOptions
+    ref_suffix: str = ""
+    is_under_raw_validator: bool = False
+    """Such a validator passes its data on as Python objects. A strict type would then refuse its own JSON."""
+    is_under_skipped_validator: bool = False
+    """The constraints there are meant for the value as it was before that validator changed it."""
+
+    def strict_twin(self) -> "_Rewriter":
+        checks = Checks.TIMELESS if self.options.checks is Checks.TYPES else self.options.checks
+        return replace(self, options=self.options._replace(checks=checks, is_lenient=False), ref_suffix=":strict")
+
+    def rewrite(self, original: Node) -> Node:
+        options, kind = self.options, original.get("type", "")
+        fingerprint = self.survey.fingerprints.get(id(original))
+        node = self._adjust(map_children(original, self._inside(kind, fingerprint).rewrite), kind)
         if kind in FIELD_LISTS:
-            _add_aliases(node, is_new=checks is Checks.ALL)
+            _add_aliases(node, is_new=options.checks is Checks.ALL)
         elif kind == "tagged-union":
-            _add_tags(node, survey)
+            _add_tags(node, self.survey)
         elif kind == "literal":
             return _with_enum_values(node)
-        elif kind == "default" and skips_validators and not node.get("validate_default"):
-            _spare_default(node)
-        elif kind.startswith("function-") and (checks is Checks.TYPES or not is_pydantics(_function_of(node))):
-            _add_guard(node)
-        elif post_init := post_init_of(node):
-            return _post_init_as_validator(node, post_init)
+        elif kind == "default" and options.skip and not node.get("validate_default"):
+            _exempt_default(node)
+        elif kind == "json-or-python" and options.takes_python:
+            return _first_of(node, node["python_schema"], node["json_schema"])
+        elif kind == "union" and options.is_lenient:
+            # A union chooses its member by what the others refuse, so it is lenient only if all of them refuse.
+            return _first_of(node, self.strict_twin().rewrite(original), node)
+        elif kind.startswith("function-") and (fingerprint or options.checks is Checks.TYPES):
+            function, mode = node["function"]["function"], kind.removeprefix("function-")
+            guarded = guard(function, fingerprint or "", mode, is_lenient=options.is_lenient)
+            node["function"] = node["function"] | {"function": guarded}
+        elif fingerprint and (post_init := post_init_of(node)):
+            return _post_init_as_validator(node, post_init, fingerprint, is_lenient=options.is_lenient)
         return node
 
-    # By default, pydantic would reuse each model's own validator, and ignore the changes.
-    return SchemaValidator(rewrite(schema), _use_prebuilt=False)
+    def _inside(self, kind: str, fingerprint: str | None) -> "_Rewriter":
+        # What refers to a shared definition is not known here.
+        is_raw = kind in RAW_VALIDATORS or (kind == "definitions" and self.survey.has_raw_validators)
+        is_skipped = self.options.skip in ("field_validators", "all_validators") and kind in _CONVERTERS and fingerprint
+        return replace(
+            self,
+            is_under_raw_validator=self.is_under_raw_validator or is_raw,
+            is_under_skipped_validator=kind not in RECORDS and bool(self.is_under_skipped_validator or is_skipped),
+        )
+
+    def _adjust(self, node: Node, kind: str) -> Node:
+        """Change the node's own settings."""
+        options = self.options
+        if options.checks is not Checks.ALL:
+            node.pop("now_op", None)
+        if options.checks is Checks.TYPES or (self.is_under_skipped_validator and kind not in RECORDS):
+            node = _without_constraints(node)
+        if self.is_under_raw_validator or options.skip or options.takes_python:
+            node |= {} if kind in _JSON_TYPES else {"strict": False}
+            node |= {"keys_schema": node["keys_schema"] | {"strict": False}} if "keys_schema" in node else {}
+        if kind == "model" and (options.is_lenient or options.skip == "all_validators"):
+            node["custom_init"] = False  # A model's own `__init__` would validate with the model's own validator.
+        return node | {key: node[key] + self.ref_suffix for key in ("ref", "schema_ref") if key in node}
 
 
 def _without_constraints(node: Node) -> Node:
@@ -121,7 +181,7 @@ def _with_enum_values(node: Node) -> Node:
     return _wrapped(node, "before", lambda value: next((m for m in members if m.value == value), value))
 
 
-def _spare_default(node: Node) -> None:
+def _exempt_default(node: Node) -> None:
     """Pydantic does not validate a default, so a field's default need not fit the field."""
 
     def use_default(value: Any) -> Any:
@@ -134,30 +194,30 @@ def _spare_default(node: Node) -> None:
         node["schema"] = _wrapped(node["schema"], "before", use_default)
 
 
-def _function_of(node: Node) -> Any:
-    return node["function"]["function"]
-
-
-def _add_guard(node: Node) -> None:
-    mode = node["type"].removeprefix("function-")
-    sees_raw_fields = mode in ("before", "wrap") and inside_validators(node)["type"] in (*FIELD_LISTS, *RECORDS)
-    node["function"] = node["function"] | {"function": guard(_function_of(node), mode, sees_raw_fields=sees_raw_fields)}
-
-
-def _post_init_as_validator(node: Node, post_init: Callable[..., Any]) -> Node:
+def _post_init_as_validator(node: Node, post_init: Callable[..., Any], fingerprint: str, *, is_lenient: bool) -> Node:
     """People check and change values there too, so it needs the same guard."""
     arguments = [None] if node["type"] == "model" else []
 
-    @wraps(post_init)
     def call(value: Any) -> Any:
         post_init(value, *arguments)
         return value
 
     del node["post_init"]
-    return _wrapped(node, "after", guard(call, "after", sees_raw_fields=False))
+    return _wrapped(node, "after", guard(call, fingerprint, "after", is_lenient=is_lenient))
 
 
-def _wrapped(node: Node, mode: str, function: Callable[[Any], Any]) -> Node:
-    inner = {key: part for key, part in node.items() if key != "ref"}
-    outer = {"type": f"function-{mode}", "function": {"type": "no-info", "function": function}, "schema": inner}
-    return outer | ({"ref": node["ref"]} if "ref" in node else {})
+def _wrapped(node: Node, mode: str, function: Callable[..., Any]) -> Node:
+    outer = {"type": f"function-{mode}", "function": {"type": "no-info", "function": function}}
+    return _in_place_of(node, outer | {"schema": _without_ref(node)})
+
+
+def _first_of(node: Node, *choices: Node) -> Node:
+    return _in_place_of(node, {"type": "union", "mode": "left_to_right", "choices": list(map(_without_ref, choices))})
+
+
+def _in_place_of(old: Node, new: Node) -> Node:
+    return new | ({"ref": old["ref"]} if "ref" in old else {})
+
+
+def _without_ref(node: Node) -> Node:
+    return {key: part for key, part in node.items() if key != "ref"}

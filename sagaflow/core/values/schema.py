@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from sagaflow.core.values.reading import fingerprint, is_pydantics
+from pydantic import BaseModel
+
+from sagaflow.core.values.fingerprints import fingerprint, is_from_pydantic
 
 Node: TypeAlias = dict[str, Any]
 """One level of a core schema."""
@@ -11,6 +13,8 @@ Path: TypeAlias = list[str | int]
 
 RECORDS = ("model", "dataclass", "typed-dict")
 FIELD_LISTS = ("model-fields", "dataclass-args", "typed-dict")
+RAW_VALIDATORS = ("function-before", "function-wrap")
+"""They are given the data before pydantic has parsed it."""
 _GROUPS = ("steps", "choices", "fields", "definitions")
 
 
@@ -77,9 +81,16 @@ def post_init_of(node: Node) -> Callable[..., Any] | None:
         return None
     if node["type"] == "model":
         function: Callable[..., Any] = getattr(node["cls"], node["post_init"])
-        return None if is_pydantics(function) else function
+        return None if is_from_pydantic(function) else function
     has_init_vars = any(field.get("init_only") for field in inside_validators(node["schema"]).get("fields", ()))
     return None if has_init_vars else node["cls"].__post_init__
+
+
+def own_function(node: Node) -> Callable[..., Any] | None:
+    """The validator that the node calls, unless it is pydantic's. A class's own initialiser counts as one."""
+    if node.get("type", "").startswith("function-"):
+        return None if is_from_pydantic(function := node["function"]["function"]) else function
+    return post_init_of(node) or (node["cls"].__init__ if node.get("custom_init") else None)
 
 
 class Field(NamedTuple):
@@ -88,10 +99,11 @@ class Field(NamedTuple):
     """The keys that it is read from, in order. It is written under the first."""
     may_hold_records: bool
     is_excluded: bool
+    is_always_written: bool
 
 
 class Layout:
-    """The fields of one model or dataclass."""
+    """The fields of one model, dataclass or TypedDict."""
 
     def __init__(self, node: Node, *, is_model: bool) -> None:
         self.is_model = is_model
@@ -99,7 +111,8 @@ class Layout:
         self.nested = [field for field in self.fields if field.may_hold_records]
         self.names = {field.keys[0]: field.name for field in self.fields}
         """The name of the field that is written under each key."""
-        self.keys = {key for field in self.fields for key in field.keys}
+        computed = {one.get("alias", one["property_name"]) for one in node.get("computed_fields", ())}
+        self.keys = computed.union(*(field.keys for field in self.fields))
 
 
 class Survey:
@@ -108,13 +121,20 @@ class Survey:
     def __init__(self, schema: Node) -> None:
         nodes = all_nodes(schema)
         kinds = {node["type"] for node in nodes if "type" in node}
-        functions = [node["function"]["function"] for node in nodes if node.get("type", "").startswith("function-")]
-        functions += [function for node in nodes if (function := post_init_of(node))]
-        self.validators = sorted({fingerprint(function) for function in functions if not is_pydantics(function)})
+        classes = [node["cls"] for node in nodes if node.get("type") in ("model", "dataclass")]
+        self.fingerprints: dict[int, str] = {}
+        """Of each node that has an `own_function`, by the node's identity."""
+        self.sees_raw_fields: set[str] = set()
+        """The validators that are given a whole record before it is parsed. That is where old data is upgraded."""
+        self._find_validators(schema, "")
+        self.validators = sorted(set(self.fingerprints.values()))
         self.has_records = not kinds.isdisjoint(RECORDS)
         self.has_defaults = "default" in kinds
-        self.has_raw_validators = not kinds.isdisjoint(("function-before", "function-wrap"))
-        """Whether some validator is given the data before pydantic has parsed it."""
+        self.has_clock_checks = any("now_op" in node for node in nodes)
+        self.has_raw_validators = not kinds.isdisjoint(RAW_VALIDATORS)
+        self.has_own_equality = any(issubclass(c, BaseModel) and c.__eq__ is not BaseModel.__eq__ for c in classes)
+        self.has_unvalidated_classes = any(not hasattr(c, "__pydantic_validator__") for c in classes)
+        """Whether it has a dataclass of the standard library, which checks nothing when it is built."""
         self.layouts: dict[type, Layout] = {
             node["cls"]: Layout(inner, is_model=node["type"] == "model")
             for node in nodes
@@ -122,7 +142,17 @@ class Survey:
             and (inner := inside_validators(node["schema"]))["type"] in FIELD_LISTS
             and not node.get("root_model")
         }
+        self.typed_dicts = [Layout(node, is_model=False) for node in nodes if node.get("type") == "typed-dict"]
         self.all_fields = [field for layout in self.layouts.values() for field in layout.fields]
+
+    def _find_validators(self, node: Node, field: str) -> Node:
+        field = "" if "ref" in node else field  # A class's own validators are the same wherever it is used.
+        if function := own_function(node):
+            name = self.fingerprints[id(node)] = fingerprint(function, field)
+            if node["type"] in RAW_VALIDATORS and inside_validators(node)["type"] in (*FIELD_LISTS, *RECORDS):
+                self.sees_raw_fields.add(name)
+        names = {id(one): name for name, one in fields_of(node).items()} if node.get("type") in FIELD_LISTS else {}
+        return map_children(node, lambda child: self._find_validators(child, names.get(id(child), field)))
 
 
 def _fields(node: Node) -> Iterator[Field]:
@@ -130,5 +160,7 @@ def _fields(node: Node) -> Iterator[Field]:
     written_keys = {written_key(name, field) for name, field in fields.items()}
     for name, field in fields.items():
         keys = tuple(dict.fromkeys(str(path[0]) for path in stored_paths(name, field, written_keys)))
-        may_hold_records = any(part.get("type") in (*RECORDS, "definition-ref") for part in all_nodes(field))
-        yield Field(name, keys, may_hold_records, bool(field.get("serialization_exclude")))
+        kinds = {part.get("type") for part in all_nodes(field)}
+        is_excluded = bool(field.get("serialization_exclude"))
+        is_always_written = not (is_excluded or field.get("serialization_exclude_if") or "missing-sentinel" in kinds)
+        yield Field(name, keys, not kinds.isdisjoint((*RECORDS, "definition-ref")), is_excluded, is_always_written)

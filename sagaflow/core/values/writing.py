@@ -11,40 +11,42 @@ from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_META, MAX_NESTING, MAX_PAYLOAD, describe
 from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta, Skip, check_json
 from sagaflow.core.values import python_types
-from sagaflow.core.values.misfits import Misfit, Unwritable, compare
-from sagaflow.core.values.model import Model
-from sagaflow.core.values.places import find_unset
+from sagaflow.core.values.adapter import Adapter
+from sagaflow.core.values.guards import Reading
+from sagaflow.core.values.misfits import Misfit, Objection, Unwritable, compare, refusal
 from sagaflow.core.values.readers import Checks
-from sagaflow.core.values.reading import Reading
+from sagaflow.core.values.unset import find_unset
 
-_SKIPS: tuple[Skip | None, ...] = (None, "field_validators", "all_validators")
+_SKIPS: tuple[Skip | None, ...] = (None, "defaults", "field_validators", "all_validators")
 _WAYS = list(product(_SKIPS, (False, True)))
-"""Which validators a reader skips, and whether Python types are recorded. Nearly every value takes the first way."""
+"""What a reader skips, and whether Python types are recorded. Nearly every value takes the first way."""
 
 
-def write(model: Model[Any], value: Any, excused: Collection[str]) -> Encoded:
-    """Raises `Misfit` with the fault of the last way, since each way removes one possible cause of the one before."""
+def write(adapter: Adapter[Any], value: Any, excused: Collection[str]) -> Encoded:
+    """Each way removes one possible cause of failure, so the `Misfit` is that of the last that gave some JSON."""
     misfit: Misfit | None = None
     for skip, with_types in _WAYS:
         try:
-            text, types = _dump(model, value, with_types=with_types)
+            text, types = _dump(adapter, value, with_types=with_types)
             data = _parse(text)
-            meta = _describe(model, value, data, types, skip)
-            _read_back(model, value, text, meta or NO_META, excused)
+            meta = _meta_for(adapter, value, data, types, skip)
+            _read_back(adapter, value, text, meta or NO_META, excused)
         except Misfit as error:
             if not isinstance(error, Unwritable) or isinstance(misfit, Unwritable | None):
                 misfit = error
+            if isinstance(error, Objection) and skip == "defaults" and with_types:
+                break  # A validator refuses the value itself, and not its JSON. Skipping it would bypass a check.
         else:
             return Encoded(data, meta)
     assert misfit
     raise misfit
 
 
-def _dump(model: Model[Any], value: Any, *, with_types: bool) -> tuple[bytes, dict[str, str] | None]:
+def _dump(adapter: Adapter[Any], value: Any, *, with_types: bool) -> tuple[bytes, dict[str, str] | None]:
     try:
         if not with_types:
-            return model.to_json(value), None
-        data, types = python_types.write(model.to_python(value))
+            return adapter.to_json(value), None
+        data, types = python_types.write(adapter.to_python(value))
         return to_json(data), types or None
     except Misfit:
         raise
@@ -63,26 +65,26 @@ def _parse(text: bytes) -> Json:
     return data
 
 
-def _read_back(model: Model[Any], value: Any, text: bytes, meta: Meta, excused: Collection[str]) -> None:
+def _read_back(adapter: Adapter[Any], value: Any, text: bytes, meta: Meta, excused: Collection[str]) -> None:
     try:
-        arrived = model.read(text, meta, Checks.TIMELESS, Reading(True, meta.skip, excused))
-        compare(model.survey, value, arrived, [])
+        arrived = adapter.read(text, meta, Checks.TIMELESS, Reading(True, excused=excused) if excused else None)
+        compare(adapter.survey, value, arrived, [])
     except Misfit:
         raise
     except ValidationError as error:
-        raise Misfit.from_refusal(model.survey, error) from None
+        raise refusal(adapter.survey, error) from None
     except Exception as error:
         raise Misfit([], f"reading it back raised {describe(error)}") from None
 
 
-def _describe(
-    model: Model[Any], value: Any, data: Json, types: dict[str, str] | None, skip: Skip | None
+def _meta_for(
+    adapter: Adapter[Any], value: Any, data: Json, types: dict[str, str] | None, skip: Skip | None
 ) -> Meta | None:
-    survey = model.survey
+    survey = adapter.survey
     unset = find_unset(survey, value, data) if survey.has_defaults else None
-    if not (unset or survey.validators or model.secrets or types or skip):
+    if not (unset or survey.validators or adapter.secrets or types or skip):
         return None
-    meta = Meta(unset or None, types, survey.validators or None, skip, sorted(model.secrets) or None)
+    meta = Meta(unset or None, types, survey.validators or None, skip, sorted(adapter.secrets) or None)
     if len(unset or ()) + len(types or ()) > 1 and (size := len(to_json(meta))) > MAX_META:
         cause = f"listing its unset fields and its types takes {size:,} bytes, and the limit is {MAX_META:,}"
         raise InvalidInput(f"{cause}. Store it elsewhere and send a reference")

@@ -186,6 +186,13 @@ def test_json_from_another_language_is_normalised_and_keeps_its_other_fields():
     assert received(NewLine, run.command) == NewLine(sku="a", gift=True)
 
 
+def test_validator_does_not_change_a_plain_value_that_a_builder_hands_on():
+    price = TypedDict("price", {"cents": Annotated[int, AfterValidator(lambda euros: euros * 100)]})
+    run = Driver(Saga("order", price).step(Step("shop.charge", price), lambda run: run.input), start=False)
+    run.start(input={"cents": 7})
+    assert received(price, run.command) == {"cents": 700}
+
+
 # A deploy in the middle of a run
 
 

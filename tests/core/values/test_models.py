@@ -1,10 +1,10 @@
 """Aliases, validators, defaults and unset fields mean the same in the process that receives a model."""
 
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Annotated, Literal
 from uuid import UUID, uuid4
 
@@ -23,6 +23,7 @@ from pydantic import (
     FilePath,
     FutureDate,
     FutureDatetime,
+    Json,
     PlainSerializer,
     PlainValidator,
     PrivateAttr,
@@ -175,6 +176,16 @@ class Taxed:
 
     def __post_init__(self):
         self.tax = self.cents // 5
+        self.cents += self.tax
+        self.label = "taxed"
+
+
+class ById(BaseModel):
+    id: int
+    extra: dict
+
+    def __eq__(self, other):
+        return self.id == other.id
 
 
 Tags = Annotated[list[str], BeforeValidator(lambda text: text.split(","))]
@@ -191,13 +202,17 @@ MODELS = [
     holding(Tags, "a,b"),
     holding(British, "04/01/2027"),
     holding(Printed, "1.50"),
+    holding(Annotated[datetime, PlainValidator(lambda text: datetime.strptime(text, "%d/%m/%Y"))], "04/01/2027"),
+    holding(Annotated[int, Field(le=1000), AfterValidator(lambda euros: euros * 100)], 900),
+    ById(id=1, extra={"at": datetime(2027, 1, 4)}),
+    holding(Json[Patch], '{"name": "New"}'),
 ]
 
 
 @pytest.mark.parametrize("value", MODELS, ids=repr)
 def test_model_arrives_as_it_was_after_its_validators(value):
     arrived = carried(value)
-    assert arrived == value
+    assert vars(arrived) == vars(value)
     assert fields_set(arrived) == fields_set(value)
 
 
@@ -211,9 +226,54 @@ def test_value_that_was_changed_after_it_was_validated_is_checked_by_the_sender(
         assert cents > 0, "must be positive"
         return cents
 
-    for kind in (Annotated[int, Field(gt=0)], Annotated[int, AfterValidator(positive)]):
+    for check in (Field(gt=0), AfterValidator(positive), BeforeValidator(positive)):
         with pytest.raises(InvalidInput, match="value: .*(greater than 0|must be positive)"):
-            carried(holding(kind, 5).model_copy(update={"value": -5}))
+            carried(holding(Annotated[int, check], 5).model_copy(update={"value": -5}))
+        filled = create_model("Refunds", cents=(list[Annotated[int, check]], []))()
+        filled.cents.append(-5)
+        with pytest.raises(InvalidInput, match="cents.0: .*(greater than 0|must be positive)"):
+            carried(filled)
+
+
+def test_plain_dataclass_is_checked_as_new_when_a_client_sends_it():
+    booking = make_dataclass("Booking", [("at", FutureDatetime)])
+    with pytest.raises(InvalidInput, match="at: Input should be in the future"):
+        carried(booking(datetime(2001, 1, 1, tzinfo=UTC)))
+
+
+def test_models_inside_a_list_are_not_validated_again():
+    assert [one.cents for one in carried([WithFee(cents=100), {"cents": 100}], list[WithFee])] == [130, 130]
+
+
+def test_strict_field_stays_strict_for_json_beside_a_validator_of_another():
+    model = create_model("Strict", at=(datetime, Field(strict=True)), tags=(Tags, ...))
+    with pytest.raises(InvalidInput, match="at: Input should be a valid datetime"):
+        accept(Codec(model, "It"), Encoded({"at": 5, "tags": "a"}))
+
+
+def test_key_that_a_validator_removes_is_not_stored():
+    class Card(BaseModel):
+        last4: str
+
+        @model_validator(mode="before")
+        @classmethod
+        def forget_the_code(cls, data):
+            return {key: value for key, value in data.items() if key != "cvv"}
+
+    sent = Encoded({"last4": "4242", "cvv": "123", "brand": "visa"})
+    assert accept(Codec(Card, "It"), sent).data == {"last4": "4242", "brand": "visa"}
+
+
+def test_validator_that_is_added_later_runs_while_the_earlier_ones_are_skipped():
+    class WithEuros(FromDollars):
+        euros: int = 0
+
+        @model_validator(mode="before")
+        @classmethod
+        def upgrade(cls, data):
+            return {"euros": data["cents"] // 100} | data
+
+    assert dict(carried(FromDollars(dollars=3), reader=WithEuros)) == {"cents": 300, "euros": 3}
 
 
 def test_secret_that_a_validator_quotes_is_left_out_of_the_refusal():
@@ -221,7 +281,12 @@ def test_secret_that_a_validator_quotes_is_left_out_of_the_refusal():
         assert len(pin.get_secret_value()) > 8, f"{pin.get_secret_value()} is too short"
         return pin
 
-    value = holding(Annotated[SecretStr, AfterValidator(long_enough)], "long enough")
+    kind = Annotated[SecretStr, AfterValidator(long_enough)]
+    with pytest.raises(InvalidInput, match=r"\*+ is too short"):
+        accept(
+            Codec(create_model("Card", pin=(kind, Field(validation_alias="PIN"))), "It"), Encoded({"PIN": "hunter2"})
+        )
+    value = holding(kind, "long enough")
     with pytest.raises(InvalidInput, match=r"\*+ is too short"):
         carried(value.model_copy(update={"value": SecretStr("hunter2")}))
 
@@ -289,7 +354,11 @@ class RenamedByValidator(BaseModel):
         return {"full_name": data["name"]} if "name" in data else data
 
 
-@pytest.mark.parametrize("renamed", [RenamedByAlias, RenamedByValidator])
+class FilledFromTheOld(RenamedByValidator):
+    name: str | None = None
+
+
+@pytest.mark.parametrize("renamed", [RenamedByAlias, RenamedByValidator, FilledFromTheOld])
 def test_renamed_field_stays_set_or_unset(renamed):
     old = create_model("Patch", name=(str | None, None))
     assert carried(old(), reader=renamed).model_dump(exclude_unset=True) == {}
@@ -356,7 +425,15 @@ class CheckedAsAWhole(BaseModel):
 CheckedField = create_model("CheckedField", value=(Annotated[datetime, AfterValidator(is_ahead)], ...))
 
 
-@pytest.mark.parametrize("model", [CheckedField, CheckedAsAWhole, CheckedAfterInit, CheckedDataclass])
+class CheckedInInit(BaseModel):
+    value: datetime
+
+    def __init__(self, **data):
+        super().__init__(**data)
+        is_ahead(self.value)
+
+
+@pytest.mark.parametrize("model", [CheckedField, CheckedInInit, CheckedAsAWhole, CheckedAfterInit, CheckedDataclass])
 def test_own_check_that_a_value_has_passed_does_not_refuse_it_later(model, monkeypatch):
     codec, at = Codec(model, "The input"), LONG_AGO + timedelta(days=1)
     stored = sent(codec, model(value=at))
@@ -392,6 +469,44 @@ def test_new_check_refuses_a_value_for_an_action_but_not_for_its_compensation(st
     with pytest.raises(InvalidInput, match="n: .*less than or equal to 10|note: Extra inputs"):
         carried(value, reader=stricter)
     assert carried(value, reader=stricter, checks=Checks.TYPES).n == 50
+
+
+def test_union_keeps_its_member_when_another_field_needs_leniency():
+    small, large = create_model("Small", cents=(int, Field(le=100))), create_model("Large", cents=(int, ...))
+    old = create_model("Order", payment=(small | large, ...), note=(str, ...))
+    new = create_model("Order", payment=(small | large, ...), note=(str, Field(max_length=1)))
+    assert carried(old(payment=large(cents=999), note="long"), reader=new, checks=Checks.TYPES).payment == large(
+        cents=999
+    )
+
+
+def test_limit_that_a_validator_was_made_with_is_part_of_it():
+    def capped(most):
+        def check(n):
+            assert n <= most, "over the cap"
+            return n
+
+        return create_model("Order", n=(Annotated[int, AfterValidator(check)], ...))
+
+    with pytest.raises(InvalidInput, match="over the cap"):
+        carried(capped(1000)(n=500), reader=capped(10))
+
+
+def test_wrap_validator_of_a_recursive_model_is_called_once_for_each_level_and_reading():
+    calls = []
+
+    class Node(BaseModel):
+        child: "Node | None" = None
+
+        @model_validator(mode="wrap")
+        @classmethod
+        def count(cls, data, handler):
+            calls.append(data)
+            return handler(data)
+
+    with pytest.raises(InvalidInput):
+        Codec(Node, "It").decode(reduce(lambda inner, _: {"child": inner}, range(12), "leaf"))
+    assert len(calls) == 2 * 13
 
 
 def test_validator_that_crashes_on_a_stored_value_is_an_error_and_not_passed_over():

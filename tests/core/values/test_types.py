@@ -151,6 +151,7 @@ TYPES = [
     (pydantic.Secret[date], st.dates().map(pydantic.Secret[date])),
     (int | str | UUID, st.integers() | text | st.uuids()),
     (date | datetime, st.dates() | moments),
+    (str | Path, text | names.map(Path)),
     (str | bytes, text | st.binary()),
     (list[int] | tuple[int, int], st.lists(st.integers()) | st.tuples(st.integers(), st.integers())),
     (tuple[bytes, ...], st.lists(st.binary()).map(tuple)),
