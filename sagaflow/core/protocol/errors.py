@@ -48,6 +48,10 @@ class Failed(Exception):
     covers earlier attempts whose outcome is unknown.
     """
 
+    # These are for a subclass that does not call `__init__`.
+    code: str = "failed"
+    certain: bool = False
+
     def __init__(self, message: str = "", *, code: str = "failed", certain: bool = False) -> None:
         super().__init__(message)
         self.code = code
@@ -57,11 +61,24 @@ class Failed(Exception):
 class TryAgain(Exception):
     """Raised by a handler: nothing happened. Try again `after` this long, or after the usual backoff."""
 
+    after: float | None = None
+
     def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
         super().__init__(message)
         self.after = after.total_seconds() if isinstance(after, timedelta) else after
         if self.after is not None and not self.after < float("inf"):
             raise ValueError(f"TryAgain(after={after!r}) would never try again. Pass a finite duration.")
+
+
+def parts_of(error: BaseException) -> list[BaseException]:
+    """The exceptions in a group, at any depth. Any other exception is its own only part."""
+    parts, left = [], [error]
+    while left:
+        if isinstance(one := left.pop(), BaseExceptionGroup):
+            left += reversed(one.exceptions)
+        else:
+            parts.append(one)
+    return parts
 
 
 def summarise(error: ValidationError) -> str:

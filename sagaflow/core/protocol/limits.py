@@ -6,7 +6,7 @@ from typing import Annotated, TypeAlias
 
 from pydantic import Field, StringConstraints, ValidationError
 
-from sagaflow.core.protocol.errors import DefinitionError, SagaflowError, summarise
+from sagaflow.core.protocol.errors import DefinitionError, SagaflowError, parts_of, summarise
 
 MAX_PAYLOAD = 1 << 20
 MAX_META = 2 << 20
@@ -70,10 +70,12 @@ def clip(text: str) -> str:
 
 
 def describe(error: BaseException, *, named: bool = True) -> str:
-    """Describe an exception in text that is safe to send and store."""
+    """Describe an exception in text that is safe to send and store. A group is described by its parts."""
+    if isinstance(error, BaseExceptionGroup):
+        return clip("; ".join(dict.fromkeys(describe(part, named=named) for part in parts_of(error))))
     try:
         text = summarise(error) if isinstance(error, ValidationError) else str(error)
-    except Exception:
+    except BaseException:
         text = "(its text cannot be read)"
     if named and not isinstance(error, SagaflowError):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
