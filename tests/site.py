@@ -166,12 +166,13 @@ class Site:
         )
         return await self.stack.enter_async_context(client)
 
-    async def run(self, *parts, grace=5, settings=None, prepare=None, orchestrates=True, **options):
+    async def run(self, *parts, grace=5, settings=None, prepare=None, orchestrates=True, middleware=None, **options):
         """Start a process with these sagas, participants and shops."""
         parts = [part.participant if isinstance(part, Shop) else part for part in parts]
         app = App(
             sagas=[part for part in parts if isinstance(part, Saga)],
             participants=[part for part in parts if isinstance(part, Participant)],
+            middleware=middleware,
         )
         process = Process()
         process.environment = self.environment = connect(settings or self.settings, may_embed=True, **options)

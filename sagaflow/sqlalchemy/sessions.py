@@ -3,24 +3,32 @@
 import asyncio
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, TextClause, event, exc, text
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
 from sqlalchemy.orm import Session, sessionmaker
+from sqlalchemy.pool import ConnectionPoolEntry
 
+from sagaflow.concurrency.containment import Aborted
+from sagaflow.core.definition.participant import Isolation
 from sagaflow.core.protocol.errors import DefinitionError, Unavailable
 from sagaflow.core.protocol.limits import describe
-from sagaflow.store.database import Escaped
+from sagaflow.sqlalchemy.session_state import SessionState
+from sagaflow.store.database import Escaped, ReadOnly
 from sagaflow.store.inbox import InboxStore
 from sagaflow.store.sql.inbox import SqlInboxStore
 from sagaflow.store.sql.statements import Row, statement
-from sagaflow.store.sql.transactions import lost
+from sagaflow.store.sql.transactions import begin_script, level_name, lost
 
 T = TypeVar("T")
+
+_NO_CURSOR = "34000"
+_TRANSACTION = "sagaflow_transaction"
+"""The key under which a pooled connection's `info` has the handler's transaction that is using it."""
 
 
 def sqlalchemy(sessions: async_sessionmaker[Any] | sessionmaker[Any]) -> "Sessions":
@@ -31,15 +39,25 @@ def sqlalchemy(sessions: async_sessionmaker[Any] | sessionmaker[Any]) -> "Sessio
 
 
 class Sessions:
-    def __init__(self, make: Callable[[], AsyncSession | Session]) -> None:
+    def __init__(self, make: Callable[..., AsyncSession | Session]) -> None:
         self._make = make
         self.is_async = isinstance(make, async_sessionmaker)
+        self._default_level: str | None = None
+        """The engine's or else the database's. It is read when a worker checks the sessions at its start."""
+
+    def takes_snapshot(self, isolation: Isolation | None) -> bool:
+        return (level_name(isolation) if isolation else self._default_level) in ("REPEATABLE READ", "SERIALIZABLE")
 
     @asynccontextmanager
-    async def transaction(self, *, exclusive: bool = False) -> AsyncIterator["_Transaction"]:
-        transaction = _Transaction(self._make())
+    async def transaction(
+        self, *, isolation: Isolation | None = None, busy: Sequence[int] = ()
+    ) -> AsyncIterator["_Transaction"]:
+        # Once it is closed, a task that the handler left behind cannot begin another transaction in it.
+        transaction = _Transaction(self._make(close_resets_only=False))
         try:
-            await transaction.begin()
+            await transaction.begin(isolation, busy)
+            if not (self._default_level or isolation):
+                self._default_level = await transaction.run(lambda session: session.connection().get_isolation_level())
             try:
                 yield transaction
             except Exception:
@@ -48,7 +66,7 @@ class Sessions:
             transaction.check_connection()
         finally:
             with suppress(exc.SQLAlchemyError, OSError):
-                await transaction.run(lambda session: session.close())
+                await transaction.run(transaction.close)
 
 
 class _Transaction:
@@ -60,6 +78,8 @@ class _Transaction:
         self._session = session.sync_session if isinstance(session, AsyncSession) else session
         self._link: Connection | None = None
         self._root: object = None
+        self._state: SessionState
+        self._has_handler_ended = self._was_interrupted = False
         self._began = time.monotonic()
 
     async def run(self, work: Callable[[Session], T]) -> T:
@@ -67,14 +87,19 @@ class _Transaction:
             return await self.connection.run_sync(work)
         return await asyncio.to_thread(work, self._session)
 
-    async def begin(self) -> None:
+    async def begin(self, isolation: Isolation | None, busy: Sequence[int]) -> None:
         def work(session: Session) -> None:
             if (dialect := session.get_bind().dialect.name) != "postgresql":
                 raise DefinitionError(
                     f"The SQLAlchemy engine is for {dialect}. A participant's must be for PostgreSQL."
                 )
-            self._link, self._root = session.connection(), session.get_transaction()
-            session.execute(_one_statement("begin_handler", 1))  # SQLAlchemy begins for itself.
+            link = session.connection(execution_options={"isolation_level": level_name(isolation)} if isolation else {})
+            self._link, self._root, self._state = link, session.get_transaction(), SessionState(session, link)
+            link.info[_TRANSACTION] = self
+            for name, listener in (("invalidate", _on_invalidate), ("checkin", _on_checkin)):
+                if not event.contains(link.engine.pool, name, listener):
+                    event.listen(link.engine.pool, name, listener)
+            self._state.begin(begin_script(busy))
             event.listen(session, "before_commit", _refuse_commit)
 
         try:
@@ -86,7 +111,27 @@ class _Transaction:
 
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
         values = {f"p{number}": list(arg) if isinstance(arg, tuple) else arg for number, arg in enumerate(args, 1)}
-        return await self.run(lambda session: session.execute(_query(name), values).all())
+
+        def work(session: Session) -> Sequence[Row]:
+            self._end_handler()
+            return session.execute(_query(name), values).all()
+
+        return await self.run(work)
+
+    def _end_handler(self) -> None:
+        if self._has_handler_ended:
+            return
+        self._has_handler_ended = True
+        with _users_code():
+            self._session.flush()
+        try:
+            self._state.end_handler()
+        except exc.DBAPIError as error:
+            if (code := getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)) == _NO_CURSOR:
+                raise Escaped from None
+            if code == ReadOnly.SQLSTATE:
+                raise ReadOnly from None
+            raise
 
     async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> Sequence[Row]:
         return await self.fetch(name, namespace, *zip(*rows, strict=True))
@@ -96,7 +141,7 @@ class _Transaction:
             raise Escaped
 
     def check_connection(self) -> None:
-        if self._link and self._link.invalidated and not self.committed:
+        if self._link and self._link.invalidated and not (self.committed or self._was_interrupted):
             raise lost(self._began, Unavailable("The connection of the SQLAlchemy session was lost."))
 
     def inbox(self, namespace: str, *, may_commit: bool = False) -> InboxStore:
@@ -104,16 +149,12 @@ class _Transaction:
 
     async def commit(self) -> None:
         def work(session: Session) -> None:
-            session.flush()
-            try:
-                session.execute(_one_statement("commit_handler", 0, 1))
-            except exc.DBAPIError as error:
-                if "sagaflow_guard" in str(error.orig):
-                    raise Escaped from None
-                raise
+            self._end_handler()
+            self._state.before_commit()
             event.remove(session, "before_commit", _refuse_commit)
             try:
-                session.commit()
+                with _users_code():
+                    session.commit()
             except exc.DBAPIError as error:
                 if error.connection_invalidated:
                     raise Unavailable("The connection of the SQLAlchemy session was lost as it committed.") from None
@@ -121,6 +162,35 @@ class _Transaction:
 
         await self.run(work)
         self.committed = True
+
+    def close(self, session: Session) -> None:
+        """A task that the handler left behind may still be using the session. It must not keep a transaction open."""
+        try:
+            session.close()
+        except exc.SQLAlchemyError:
+            if self._link and not self._link.closed:
+                self._link.invalidate()
+                self._link.close()
+
+
+@contextmanager
+def _users_code() -> Iterator[None]:
+    """A flush and a commit call the service's own listeners. What those raise is no outage of this database."""
+    try:
+        yield
+    except Unavailable as error:
+        raise Aborted(error) from None
+
+
+def _on_invalidate(_connection: object, entry: ConnectionPoolEntry, error: BaseException | None) -> None:
+    """SQLAlchemy also drops a connection whose statement is cancelled, as by a timeout or a TaskGroup."""
+    if transaction := entry.info.pop(_TRANSACTION, None):
+        transaction._was_interrupted = not isinstance(error, Exception)
+
+
+def _on_checkin(_connection: object, entry: ConnectionPoolEntry) -> None:
+    if (transaction := entry.info.pop(_TRANSACTION, None)) and transaction._state.is_spoilt:
+        entry.invalidate()
 
 
 def _refuse_commit(session: Session) -> None:
@@ -131,18 +201,8 @@ def _refuse_commit(session: Session) -> None:
         )
 
 
-def _without_comments(name: str) -> str:
-    return re.sub(r"--.*", "", statement("postgres", name))
-
-
-@cache
-def _one_statement(name: str, first: int, last: int | None = None) -> TextClause:
-    """Part of a script, in one round trip. Some drivers take only one statement at a time."""
-    parts = _without_comments(name).split(";")[first:last]
-    return text(f"DO $$ BEGIN {''.join(f'EXECUTE $part${part}$part$;' for part in parts)} END $$")
-
-
 @cache
 def _query(name: str) -> TextClause:
-    cast = re.sub(r"(\$\d+)::([\w\[\]]+)", r"CAST(\1 AS \2)", _without_comments(name))
+    bare = re.sub(r"--.*", "", statement("postgres", name))
+    cast = re.sub(r"(\$\d+)::([\w\[\]]+)", r"CAST(\1 AS \2)", bare)
     return text(re.sub(r"\$(\d+)", r":p\1", cast))

@@ -1,8 +1,10 @@
 """The contract of a database backend."""
 
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol
 
+from sagaflow.core.definition.participant import Isolation
 from sagaflow.store.admin import AdminStore
 from sagaflow.store.inbox import InboxStore
 from sagaflow.store.outbox import OutboxStore
@@ -33,6 +35,9 @@ class Transaction(Protocol):
     def inbox(self, namespace: str, *, may_commit: bool = False) -> InboxStore:
         """The inbox, inside this transaction.
 
+        Use it once the handler has ended. Its first operation may run the handler's deferred checks, and raises
+        `ReadOnly` if the handler has made the transaction read-only and written nothing.
+
         With `may_commit`, the caller writes one record at a time, and a write that wins may also commit.
         """
 
@@ -57,8 +62,16 @@ class Database(Protocol):
 
     def admin(self, namespace: str) -> AdminStore: ...
 
-    def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Transaction]:
-        """It rolls back unless it is committed. Exclusive transactions, which set up tables, run one at a time."""
+    def transaction(
+        self, *, exclusive: bool = False, isolation: Isolation | None = None, busy: Sequence[int] = ()
+    ) -> AbstractAsyncContextManager[Transaction]:
+        """It rolls back unless it is committed. Exclusive transactions, which set up tables, run one at a time.
+
+        `busy` is for a transaction that takes a snapshot: `InboxStore.is_busy` is true of these numbers while it lasts.
+        """
+
+    def takes_snapshot(self, isolation: Isolation | None) -> bool:
+        """Whether a transaction at this level cannot write a row that has changed since it began."""
 
     async def server_settings(self) -> ServerSettings | None:
         """None if the database has no server."""
@@ -72,6 +85,12 @@ class Escaped(Exception):
             "the handler committed or rolled back ctx.tx itself, so what it wrote afterwards may stand. "
             "Let sagaflow end the transaction, and use `async with ctx.tx.transaction()` for a savepoint"
         )
+
+
+class ReadOnly(Exception):
+    """A handler made its transaction read-only and wrote nothing, so its record must be written elsewhere."""
+
+    SQLSTATE = "SF001"
 
 
 class Stale(Exception):

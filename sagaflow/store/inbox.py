@@ -35,5 +35,8 @@ class InboxStore(Records, Protocol):
     async def due(self, contracts: Sequence[str], now: float, limit: int, max_bytes: int) -> list[Parked]:
         """The parked commands whose time has come. For each step, they end at `limit` or just past `max_bytes`."""
 
+    async def is_busy(self, number: int) -> bool:
+        """Whether a transaction that was given this `busy` number is open. Only for a database with snapshots."""
+
     async def identity(self) -> str:
         """Text that is equal for two stores only if they are on the same database."""

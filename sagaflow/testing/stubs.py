@@ -1,6 +1,5 @@
 """A copy of an app whose handlers can be watched, or replaced by stubs, while it runs."""
 
-import asyncio
 import copy
 import inspect
 from collections.abc import Awaitable, Callable
@@ -13,6 +12,7 @@ from sagaflow.core.definition.context import BatchContext
 from sagaflow.core.definition.participant import Handler, HandlerRole, Participant
 from sagaflow.core.definition.step import Step
 from sagaflow.core.protocol.errors import Failed, TryAgain
+from sagaflow.worker.handlers import in_thread
 
 Around: TypeAlias = Callable[[Handler, tuple[Any, ...]], Awaitable[Any]]
 
@@ -42,8 +42,7 @@ async def call_real(handler: Handler, arguments: tuple[Any, ...]) -> Any:
         return result
     if handler.is_async:
         return await handler.function(*arguments)
-    result = await asyncio.to_thread(handler.function, *arguments)
-    return await result if inspect.isawaitable(result) else result
+    return await in_thread(None, handler.function, arguments)
 
 
 def intercept(app: App, around: Around) -> tuple[App, set[str]]:

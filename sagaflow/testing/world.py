@@ -13,7 +13,7 @@ from sagaflow.core.definition.participant import Handler, Participant
 from sagaflow.core.definition.run_view import Run
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.step import Signal, Step
-from sagaflow.core.protocol.errors import DefinitionError, Failed, SagaflowError
+from sagaflow.core.protocol.errors import DefinitionError, SagaflowError
 from sagaflow.core.protocol.messages import Answer, ChildCommand, Command, Envelope, Start
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.state import RunState
@@ -26,6 +26,7 @@ from sagaflow.testing.simulator.cluster import Cluster
 from sagaflow.testing.simulator.database import Db
 from sagaflow.testing.simulator.roles import Orchestrator, Worker
 from sagaflow.testing.stubs import Stub, call_real, intercept
+from sagaflow.worker.exceptions import is_failure
 
 E = TypeVar("E")
 
@@ -165,7 +166,7 @@ class World:
         try:
             result = await (stub.answer(handler.role, arguments) if stub else call_real(handler, arguments))
         except Exception as error:
-            call.outcome, call.error = "failed" if isinstance(error, (Failed, handler.fails_on)) else "raised", error
+            call.outcome, call.error = "failed" if is_failure(handler, error) else "raised", error
             raise
         self._ledger.returned(call, ctx, result)
         return result

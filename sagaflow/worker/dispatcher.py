@@ -21,6 +21,7 @@ from sagaflow.process.environment import Resources
 from sagaflow.store.inbox import Records
 from sagaflow.transport.publisher import Publication, Publisher, all_confirmed, all_confirmed_however_late
 from sagaflow.transport.topology import Topology, is_urgent
+from sagaflow.worker import snapshots
 from sagaflow.worker.choreography import Choreographer
 from sagaflow.worker.execution import Execution
 from sagaflow.worker.lane import Lane
@@ -158,19 +159,28 @@ class Dispatcher:
         while True:
             while original := self._unstored_original(execution):
                 await original.writer.changed()
-            async with lane:
-                if self.draining:
-                    return None
-                if self._unstored_original(execution):  # It has given up its lease meanwhile.
-                    continue
-                if not is_read:
-                    await writer.read()
-                crashes = 0 if writer.record.outcome else writer.record.crashes_by(self._resources.clock())
-                async with self._run_alone if crashes >= RUN_ALONE_AFTER else nullcontext():
-                    decision = await execution.run(self._transactions.run, redelivered=redelivered)
-            if execution.took is not None:
-                lane.observe(execution.took)
-            return decision
+            try:
+                async with lane:
+                    if self.draining:
+                        return None
+                    if self._unstored_original(execution):  # It has given up its lease meanwhile.
+                        continue
+                    return await self._execute_in_slot(execution, lane, redelivered=redelivered, is_read=is_read)
+            except snapshots.Busy:
+                is_read = False
+                await asyncio.sleep(snapshots.LOOK_EVERY)
+
+    async def _execute_in_slot(self, execution: Execution, lane: Lane, *, redelivered: bool, is_read: bool) -> Decision:
+        writer = execution.writer
+        if not is_read:
+            await snapshots.check_not_busy(lane.participant, execution.command)
+            await writer.read()
+        crashes = 0 if writer.record.outcome else writer.record.crashes_by(self._resources.clock())
+        async with self._run_alone if crashes >= RUN_ALONE_AFTER else nullcontext():
+            decision = await execution.run(self._transactions.run, redelivered=redelivered)
+        if execution.took is not None:
+            lane.observe(execution.took)
+        return decision
 
     async def _read_ahead(self, execution: Execution, lane: Lane) -> bool:
         """Spare a command that is probably new its own read of the inbox. Return whether that was possible."""

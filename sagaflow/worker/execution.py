@@ -1,24 +1,30 @@
 """One command's way through the inbox: decide, claim, call the handler, and record the outcome."""
 
 import asyncio
+import contextvars
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
+from sagaflow.concurrency.containment import Aborted, contained
 from sagaflow.core import inbox
 from sagaflow.core.definition.context import Context
 from sagaflow.core.definition.participant import Handler
 from sagaflow.core.inbox import Claim, Decision, Ending, Purpose, Record, Verdict, leases
 from sagaflow.core.protocol.messages import Command
 from sagaflow.process import tracing
-from sagaflow.worker.handlers import call, raised
+from sagaflow.process.error_reports import fresh_context, log_exception
+from sagaflow.worker import snapshots
+from sagaflow.worker.exceptions import Unexpected, interpret, is_conflict
+from sagaflow.worker.handlers import call
 from sagaflow.worker.participant import RunningParticipant
 from sagaflow.worker.record_writer import RecordWriter, Rule
 
 C = TypeVar("C", bound=Context[Any])
 Transact: TypeAlias = Callable[["Execution", Handler], Awaitable[Ending | Decision]]
+Work: TypeAlias = Callable[[], Awaitable[list[Ending]]]
 
 RENEWALS_PER_LEASE = 4
 
@@ -36,8 +42,13 @@ class Execution:
         """How long the handler ran."""
         self.began_transaction = False
         """If so, that transaction may have committed, even though its connection was lost."""
+        self.has_snapshot = False
+        """Its transaction could not write a record that had changed meanwhile, so the lease is not being renewed."""
+        self.variables: contextvars.Context | None = None
+        """The context variables of the handler's last call."""
         self._clock = participant.resources.clock
         self._task: asyncio.Task[Any] | None = None
+        self._batch: Sequence[Execution] = ()
         self._heartbeat_at = self._heartbeat_sent_at = self._renewed_at = 0.0
         self._is_attempting = self._is_abandoned = self._is_keeping_alive = False
 
@@ -67,6 +78,9 @@ class Execution:
         participant, command, pruned_before = self.participant, self.command, self.writer.pruned_before
         if command.hold:
             return participant.choreographer.hold(record, command, pruned_before)
+        is_copy = record.round == command.round and record.has_live_lease(now) and not record.answers(command)
+        if is_copy and snapshots.waits_for_original(participant, command):
+            raise snapshots.Busy
         return inbox.decide(
             record,
             command,
@@ -93,9 +107,18 @@ class Execution:
                 ending = await transact(self, handler)
             else:
                 ending = await self.call(handler, self.context(Context))
+            if isinstance(ending, Unexpected):
+                self._report(ending)
             return ending if isinstance(ending, Decision) else await self.writer.apply(self.finish_rule(ending))
         finally:
             self._is_attempting = False
+
+    def _report(self, ending: Unexpected) -> None:
+        """This runs in the handler's context, so that the report has what the handler bound in structlog or Sentry."""
+        ctx, log = self.context(Context), self.participant.resources.log
+        fields = {"saga": ctx.saga, "run_id": ctx.run_id, "step": ctx.step, "attempt": ctx.attempt}
+        variables = self.variables or fresh_context()
+        variables.run(log_exception, log, "handler raised", ending.error, hide=ending.hide, **fields)
 
     def finish_rule(self, ending: Ending) -> Rule:
         claim = self.claim
@@ -108,19 +131,46 @@ class Execution:
         return kind(claim.command, claim.failed_round, attempt, state, log, self._heartbeat, self._clock, names)
 
     async def call(self, handler: Handler, ctx: Context[Any]) -> Ending:
-        (ending,) = await observed(handler, [self], partial(self._call, handler, ctx))
+        participant = self.participant
+
+        async def work() -> list[Ending]:
+            return [await call(handler, self.command, ctx, participant.threads, participant.middleware)]
+
+        (ending,) = await self.call_for([self], handler, work)
         return ending
 
-    async def _call(self, handler: Handler, ctx: Context[Any]) -> list[Ending]:
-        self._task = asyncio.current_task()
+    async def call_for(self, batch: Sequence["Execution"], handler: Handler, work: Work) -> list[Ending]:
+        """Make one call of a handler for this command and the rest of its batch.
+
+        Raises `Aborted` for an error that calls for another transaction: a conflict, or any error in a larger batch.
+        """
+
+        async def interpreted() -> list[Ending]:
+            try:
+                return await self._until_abandoned(batch, work)
+            except Aborted as aborted:
+                if len(batch) > 1 or (handler.transactional and is_conflict(aborted.error)):
+                    raise
+                return [interpret(handler, aborted.error, self.command)]
+
+        return await _observed(handler, batch, interpreted)
+
+    async def _until_abandoned(self, batch: Sequence["Execution"], work: Work) -> list[Ending]:
+        task, variables = asyncio.current_task(), fresh_context()
+        assert task
+        self._task, self._batch = task, batch
+        for one in batch:
+            one.variables = variables
         try:
-            return [await call(handler, self.command, ctx, self.participant.threads, self.participant.middleware)]
+            return await contained(work, variables)
         except asyncio.CancelledError:
-            if not (self._is_abandoned and self._task and self._task.uncancel() == 0):
+            if not self._is_abandoned or task.cancelling() > 1:
                 raise
-            return [raised(TimeoutError(f"the handler was {leases.ABANDON_AFTER:g} s past its deadline"), ctx)]
+            raise Aborted(TimeoutError(f"the handler was {leases.ABANDON_AFTER:g} s past its deadline")) from None
         finally:
-            self._task, self._is_abandoned = None, False
+            if self._is_abandoned:
+                task.uncancel()
+            self._task, self._batch, self._is_abandoned = None, (), False
 
     # While the handler runs
 
@@ -135,31 +185,42 @@ class Execution:
         sent_at = self._heartbeat_sent_at
         return self._heartbeat_at > sent_at and now >= sent_at + min(self.command.deadline / 4, 5)
 
+    def _lateness(self) -> float:
+        return self._clock() - self._heartbeat_at - self.command.deadline
+
+    @property
+    def is_overdue(self) -> bool:
+        # No run waits on an event, so nobody would send it again. Its lease lasts as long as its handler.
+        return self._lateness() >= 0 and not self.command.event
+
     async def keep_alive(self) -> None:
         """Pass on the handler's heartbeat, renew its lease, and cancel it if it is long past its deadline."""
         if not self._is_attempting or self._is_keeping_alive:
             return
-        claim, command, now = self.claim, self.command, self._clock()
+        command, now = self.command, self._clock()
         if self._has_heartbeat_to_send(now):
             self._heartbeat_sent_at = now
             if not command.event:
                 self.participant.publisher.try_send([inbox.reply_from(Record(round=command.round), command)])
-        late = now - self._heartbeat_at - command.deadline
-        if late > leases.ABANDON_AFTER and self._task and not self._is_abandoned:
+        is_hung = all(one._lateness() > leases.ABANDON_AFTER for one in self._batch)
+        if self._task and is_hung and not self._is_abandoned:
             self._is_abandoned = True
             self._task.cancel()
-        # No run waits on an event, so nobody would send it again. Its lease lasts as long as its handler.
-        overdue = late >= 0 and not command.event
-        self._is_keeping_alive, self._renewed_at = True, now
+        self._renewed_at = now
+        if not self.has_snapshot:
+            await self.renew()
+
+    async def renew(self) -> bool:
+        """Return whether the record is still this attempt's to finish."""
+        claim, overdue, self._is_keeping_alive = self.claim, self.is_overdue, True
         try:
             await self.writer.apply(lambda record, now: inbox.renew(record, claim, now, overdue=overdue))
         finally:
             self._is_keeping_alive = False
+        return self.writer.record.claim == claim.token and not self.writer.record.outcome
 
 
-async def observed(
-    handler: Handler, executions: Sequence[Execution], work: Callable[[], Awaitable[list[Ending]]]
-) -> list[Ending]:
+async def _observed(handler: Handler, executions: Sequence[Execution], work: Work) -> list[Ending]:
     """Time a call of a handler, count it and trace it, for each command that it is given."""
     began = time.monotonic()
     if not tracing.is_on():

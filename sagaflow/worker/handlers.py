@@ -1,32 +1,30 @@
-"""Calling users' code, and turning whatever it does into a value."""
+"""Calling users' code, and turning what it returns into a value."""
 
 import asyncio
 import contextvars
 import inspect
-import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
+from sagaflow.concurrency.containment import Aborted
 from sagaflow.core.definition.app import Middleware
 from sagaflow.core.definition.context import BatchContext, Context
 from sagaflow.core.definition.participant import Handler
 from sagaflow.core.inbox import Ending, Verdict
 from sagaflow.core.protocol.errors import Failed, InvalidInput, TryAgain
-from sagaflow.core.protocol.limits import clip, describe
+from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Command
 from sagaflow.core.protocol.payload import Encoded
-from sagaflow.core.protocol.secrets import scrub
 from sagaflow.core.values.readers import Checks
-
-_FAULTS = (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup)
+from sagaflow.worker.exceptions import interpret
 
 
 async def call(
     handler: Handler, command: Command, ctx: Context[Any], threads: Executor, around: Middleware | None
 ) -> Ending:
-    """Raises only if its own task is cancelled."""
+    """Raises whatever the handler does."""
     undo = handler.role == "compensation"
     try:
         arguments = [*_decode(handler, command, ctx), ctx]
@@ -35,12 +33,9 @@ async def call(
     call_next = (
         partial(handler.function, *arguments)
         if handler.is_async
-        else partial(_in_thread, threads, handler.function, arguments)
+        else partial(in_thread, threads, handler.function, arguments)
     )
-    try:
-        result = await (around(arguments[0], ctx, call_next) if around else call_next())
-    except _FAULTS as error:
-        return _interpret(handler, _unless_ours(error), command, ctx)
+    result = await (around(arguments[0], ctx, call_next) if around else call_next())
     if isinstance(result, Failed | TryAgain):
         return _bad_result(f"The handler returned {type(result).__name__}. Raise it: only a batch returns one.", ctx)
     return _returned(handler, None if undo or command.event else result, ctx)
@@ -53,21 +48,17 @@ class Split(Exception):
 async def call_batch(
     handler: Handler, commands: Sequence[Command], ctx: BatchContext[Any, Any], around: Middleware | None
 ) -> list[Ending]:
-    """Raises `Split` unless what the transaction holds agrees with the endings."""
+    """Raises whatever the handler does, or `Split`, unless what the transaction holds agrees with the endings."""
     try:
         inputs = [_decode(handler, command, item)[0] for command, item in zip(commands, ctx.items, strict=True)]
     except InvalidInput as error:
         return _alone(commands, partial(_bad_input, error))
-    try:
-        call_next = partial(handler.function, inputs, ctx)
-        results = list(await (around(inputs, ctx, call_next) if around else call_next()))
-        if len(results) != len(commands):
-            raise ValueError(f"the batch handler returned {len(results)} results for {len(commands)} commands")
-    except _FAULTS as error:
-        fault = _unless_ours(error)
-        return _alone(commands, lambda: _interpret(handler, fault, commands[0], ctx.items[0]))
+    call_next = partial(handler.function, inputs, ctx)
+    results = list(await (around(inputs, ctx, call_next) if around else call_next()))
+    if len(results) != len(commands):
+        raise ValueError(f"the batch handler returned {len(results)} results for {len(commands)} commands")
     endings = [
-        _interpret(handler, result, command, item)
+        interpret(handler, result, command)
         if isinstance(result, Failed | TryAgain)
         else _returned(handler, result, item)
         for result, command, item in zip(results, commands, ctx.items, strict=True)
@@ -81,14 +72,6 @@ def _alone(commands: Sequence[Command], ending: Callable[[], Ending]) -> list[En
     if len(commands) > 1:
         raise Split
     return [ending()]
-
-
-def _unless_ours(error: BaseException) -> BaseException:
-    """A handler may leak the cancellation of some other task. Only that of our own must go on its way."""
-    task = asyncio.current_task()
-    if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-        raise error
-    return error
 
 
 def _decode(handler: Handler, command: Command, ctx: Context[Any]) -> list[Any]:
@@ -117,41 +100,15 @@ def _returned(handler: Handler, result: object, ctx: Context[Any]) -> Ending:
     return Ending(Verdict.DONE, encoded.data, events=ctx.emitted, result_meta=encoded.meta)
 
 
-async def _in_thread(threads: Executor, function: Callable[..., Any], arguments: list[Any]) -> Any:
+async def in_thread(threads: Executor | None, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     def run() -> Any:
         try:
             return function(*arguments)
-        except StopIteration as error:
-            raise RuntimeError("the handler raised StopIteration") from error  # A future cannot carry it.
+        except BaseException as error:  # A future cannot carry StopIteration, and changes some others.
+            return Aborted(error)
 
     result = await asyncio.get_running_loop().run_in_executor(threads, contextvars.copy_context().run, run)
+    if isinstance(result, Aborted):
+        raise result.error
     # A plain decorator can hide an async handler, whose work has then not begun.
     return await result if inspect.isawaitable(result) else result
-
-
-def _interpret(handler: Handler, error: BaseException, command: Command, ctx: Context[Any]) -> Ending:
-    names = handler.step.input.secrets | handler.step.result.secrets
-    hide = partial(scrub, data=[command.input, command.result], names=names) if names else None
-    ending = _classify(handler, error) or raised(error, ctx, hide)
-    if hide and ending.message:
-        ending.message = clip(hide(ending.message))
-    return ending
-
-
-def _classify(handler: Handler, error: BaseException) -> Ending | None:
-    if isinstance(error, Failed):
-        verdict = Verdict.FAILED_FOR_CERTAIN if error.certain else Verdict.FAILED
-        return Ending(verdict, code=clip(str(error.code)), message=describe(error, named=False))
-    if isinstance(error, TryAgain):
-        return Ending(Verdict.TRY_AGAIN, code="try_again", message=describe(error), after=error.after)
-    if isinstance(error, handler.fails_on):
-        return Ending(Verdict.FAILED, code=clip(type(error).__name__), message=describe(error, named=False))
-    return None
-
-
-def raised(error: BaseException, ctx: Context[Any], hide: Callable[[str], str] | None = None) -> Ending:
-    if hide:
-        ctx.log.warning("handler raised", exception=hide("".join(traceback.format_exception(error))))
-    else:
-        ctx.log.warning("handler raised", exc_info=error)
-    return Ending(Verdict.RAISED, code=clip(type(error).__name__), message=describe(error))

@@ -8,10 +8,11 @@ from typing import Any
 
 from sagaflow.core.definition.app import Middleware
 from sagaflow.core.definition.event_names import EventNames
-from sagaflow.core.definition.participant import Handler, Participant
+from sagaflow.core.definition.participant import Handler, OwnSessions, Participant
 from sagaflow.core.protocol.messages import Command
 from sagaflow.core.protocol.status import Direction
 from sagaflow.process.environment import Resources
+from sagaflow.store.database import Database
 from sagaflow.store.inbox import Records
 from sagaflow.transport.publisher import Publisher
 from sagaflow.worker.choreography import Choreographer
@@ -34,6 +35,13 @@ class RunningParticipant:
 
     def __post_init__(self) -> None:
         self.tokens = map(f"{self.resources.mint()}-{{}}".format, count())
+
+    @property
+    def transactions(self) -> Database | OwnSessions:
+        return self.definition.db or self.resources.database
+
+    def takes_snapshot(self, handler: Handler | None) -> bool:
+        return handler is not None and handler.transactional and self.transactions.takes_snapshot(handler.isolation)
 
     def handler(self, command: Command) -> Handler | None:
         undo = command.direction is Direction.UNDO

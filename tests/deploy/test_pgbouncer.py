@@ -1,5 +1,6 @@
 """Everything that uses PostgreSQL, through a real PgBouncer that has far fewer connections than its clients."""
 
+import asyncio
 import os
 import pwd
 import subprocess
@@ -14,6 +15,9 @@ from sagaflow.servers.ports import LOOPBACK, free_ports, is_listening
 from tests.deploy import tools
 from tests.deploy.shopping import discrepancies, place_orders
 from tests.processes import Processes, wait_for
+from tests.worker.kinds import SAGAS, outcome, role, runner
+from tests.worker.test_isolation_levels import LEVEL, set_default
+from tests.worker.test_separation import check_that_nothing_is_left
 from workers import orders
 from workers.gateway import PATH_VARIABLE
 
@@ -109,3 +113,14 @@ async def test_shop_runs_through_a_transaction_pool(tmp_path, broker_url, databa
         # A process waits out a database error and a handler is tried again, so only the logs would show one.
         assert [line for process in fleet for line in process.events() if may_be_the_pools_fault(line)] == []
         assert [process.stop() for process in fleet] == [0] * len(fleet)
+
+
+async def test_handlers_stay_separate_through_a_pool_with_a_serializable_default(site, pooled_url, caplog):
+    await set_default(site, "serializable")
+    settings, kinds = site.settings.model_copy(update={"database_url": pooled_url}), ("asyncpg", "batch")
+    for _ in range(2):
+        await site.run(*SAGAS.values(), *(runner(site, kind) for kind in kinds), settings=settings)
+    assert set(await asyncio.gather(*(outcome(site, kind, LEVEL) for kind in kinds * 20))) == {"serializable"}
+    async with role(site) as tenant:
+        await check_that_nothing_is_left(site, "asyncpg", tenant)
+    assert "paused" not in caplog.text

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar, get_args, overload
 
 from sagaflow.core.definition.context import BatchContext, Context, TxContext
 from sagaflow.core.definition.events import describe_event
@@ -24,6 +24,7 @@ Lifespan: TypeAlias = Callable[
 ]
 FailsOn: TypeAlias = type[Exception] | tuple[type[Exception], ...]
 HandlerRole: TypeAlias = Literal["action", "compensation", "reconcile"]
+Isolation: TypeAlias = Literal["read_committed", "repeatable_read", "serializable"]
 
 _Act: TypeAlias = Callable[[In, Context[State]], Out]
 _Undo: TypeAlias = Callable[[In, Out, Context[State]], Tx]
@@ -37,7 +38,11 @@ class OwnSessions(Protocol):
 
     is_async: bool
 
-    def transaction(self, *, exclusive: bool = False) -> AbstractAsyncContextManager[Any]: ...
+    def transaction(
+        self, *, isolation: Isolation | None = None, busy: Sequence[int] = ()
+    ) -> AbstractAsyncContextManager[Any]: ...
+
+    def takes_snapshot(self, isolation: Isolation | None) -> bool: ...
 
 
 class _BlockingSession(Protocol):
@@ -91,6 +96,8 @@ class Handler:
     fails_on: FailsOn
     batch: int | None = None
     """The largest number of commands that a batch handler receives in one call. None for other handlers."""
+    isolation: Isolation | None = None
+    """None leaves the level to the database."""
 
 
 @dataclass(frozen=True)
@@ -137,31 +144,56 @@ class Participant:
 
     @overload
     def action(
-        self, step: Step[In, Out], *, transactional: Literal[True], fails_on: FailsOn = ()
+        self,
+        step: Step[In, Out],
+        *,
+        transactional: Literal[True],
+        fails_on: FailsOn = (),
+        isolation: Isolation | None = None,
     ) -> _TxActionDecorator[In, Out]: ...
     @overload
     def action(
         self, step: Step[In, Out], *, transactional: Literal[False] = False, fails_on: FailsOn = ()
     ) -> _ActionDecorator[In, Out]: ...
-    def action(self, step: Step[Any, Any], *, transactional: bool = False, fails_on: FailsOn = ()) -> Any:
+    def action(
+        self,
+        step: Step[Any, Any],
+        *,
+        transactional: bool = False,
+        fails_on: FailsOn = (),
+        isolation: Isolation | None = None,
+    ) -> Any:
         """Register `handler(cmd, ctx)`, which does the step and returns its result.
 
         transactional: every effect of the handler is in `ctx.tx`, so it is committed exactly once.
         fails_on: exception types that count as `Failed`.
+        isolation: the level of the handler's transaction. By default it is the database's own.
         """
-        return self._decorator(step, "action", transactional, fails_on)
+        return self._decorator(step, "action", transactional, fails_on, isolation)
 
     @overload
     def compensation(
-        self, step: Step[In, Out], *, transactional: Literal[True], fails_on: FailsOn = ()
+        self,
+        step: Step[In, Out],
+        *,
+        transactional: Literal[True],
+        fails_on: FailsOn = (),
+        isolation: Isolation | None = None,
     ) -> _TxCompensationDecorator[In, Out]: ...
     @overload
     def compensation(
         self, step: Step[In, Out], *, transactional: Literal[False] = False, fails_on: FailsOn = ()
     ) -> _CompensationDecorator[In, Out]: ...
-    def compensation(self, step: Step[Any, Any], *, transactional: bool = False, fails_on: FailsOn = ()) -> Any:
+    def compensation(
+        self,
+        step: Step[Any, Any],
+        *,
+        transactional: bool = False,
+        fails_on: FailsOn = (),
+        isolation: Isolation | None = None,
+    ) -> Any:
         """Register `handler(cmd, result, ctx)`, which undoes a step that is known to be done."""
-        return self._decorator(step, "compensation", transactional, fails_on)
+        return self._decorator(step, "compensation", transactional, fails_on, isolation)
 
     def reconcile(self, step: Step[In, Out]) -> _ActionDecorator[In, Out]:
         """Register `handler(cmd, ctx)`, which finds out whether the call with `ctx.idempotency_key` took effect.
@@ -173,7 +205,9 @@ class Participant:
         decorator: _ActionDecorator[In, Out] = self._decorator(step, "reconcile", False, ())
         return decorator
 
-    def batch(self, step: Step[In, Out], *, size: int = 100) -> _BatchDecorator[In, Out]:
+    def batch(
+        self, step: Step[In, Out], *, size: int = 100, fails_on: FailsOn = (), isolation: Isolation | None = None
+    ) -> _BatchDecorator[In, Out]:
         """Register `handler(cmds, ctx)` as the step's action, to handle all waiting commands in one transaction.
 
         The handler returns a result, a `Failed` or a `TryAgain` for each command. It must write nothing for a
@@ -182,12 +216,18 @@ class Participant:
         """
         if type(size) is not int or not 0 < size <= MAX_BATCH:
             raise self._error(f"size={size!r} is not a batch size. Give a whole number from 1 to {MAX_BATCH}.")
-        decorator: _BatchDecorator[In, Out] = self._decorator(step, "action", True, (), size)
+        decorator: _BatchDecorator[In, Out] = self._decorator(step, "action", True, fails_on, isolation, size)
         return decorator
 
     @overload
     def on(
-        self, event: type[In], *, transactional: Literal[True], retry: Retry | None = None, deadline: Duration = 900
+        self,
+        event: type[In],
+        *,
+        transactional: Literal[True],
+        retry: Retry | None = None,
+        deadline: Duration = 900,
+        isolation: Isolation | None = None,
     ) -> _TxActionDecorator[In, None]: ...
     @overload
     def on(
@@ -199,7 +239,13 @@ class Participant:
         deadline: Duration = 900,
     ) -> _ActionDecorator[In, None]: ...
     def on(
-        self, event: type[Any], *, transactional: bool = False, retry: Retry | None = None, deadline: Duration = 900
+        self,
+        event: type[Any],
+        *,
+        transactional: bool = False,
+        retry: Retry | None = None,
+        deadline: Duration = 900,
+        isolation: Isolation | None = None,
     ) -> Any:
         """Register `handler(event, ctx)` as a subscriber to an event.
 
@@ -213,10 +259,16 @@ class Participant:
             raise self._error(f"retry={retry!r} is not a Retry. Write it as Retry(attempts=5, delay=1).")
         policy = StepPolicy(seconds(f'The deadline for event "{name}"', deadline), retry or Retry())
         self.subscriptions[step.contract] = Subscription(name, step.contract, policy)
-        return self._decorator(step, "action", transactional, ())
+        return self._decorator(step, "action", transactional, (), isolation)
 
     def _decorator(
-        self, step: Step[Any, Any], role: HandlerRole, transactional: bool, fails_on: FailsOn, batch: int | None = None
+        self,
+        step: Step[Any, Any],
+        role: HandlerRole,
+        transactional: bool,
+        fails_on: FailsOn,
+        isolation: Isolation | None = None,
+        batch: int | None = None,
     ) -> Any:
         if not isinstance(step, Step):
             raise self._error(f"@{role} takes the step that it handles, as in @{self.name}.{role}(step).")
@@ -225,10 +277,16 @@ class Participant:
         kinds = tuple(fails_on) if isinstance(fails_on, tuple | list) else (fails_on,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
             raise self._error(f'step "{step.contract}" has fails_on={fails_on!r}. Give exception types.')
+        if isolation is not None:
+            asks = f'step "{step.contract}" has isolation={isolation!r}'
+            if isolation not in get_args(Isolation):
+                raise self._error(f"{asks}. Give one of {', '.join(map(repr, get_args(Isolation)))}.")
+            if not transactional:
+                raise self._error(f"{asks}, but no transaction. Add transactional=True.")
 
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
             is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-            handler = Handler(step, role, function, is_async, transactional, kinds, batch)
+            handler = Handler(step, role, function, is_async, transactional, kinds, batch, isolation)
             self._check(handler)
             self.handlers[step.contract, role] = handler
             return function

@@ -3,21 +3,22 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
+from sagaflow.core.definition.participant import Isolation
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.core.protocol.limits import describe
 from sagaflow.settings import address
 from sagaflow.store.database import ServerSettings, Stale
 from sagaflow.store.postgres import schema
-from sagaflow.store.postgres.transaction import STATEMENT_TIMEOUT, PostgresTransaction
+from sagaflow.store.postgres.transaction import RESET, STATEMENT_TIMEOUT, PostgresStatements, PostgresTransaction
 from sagaflow.store.sql.schema import check_schema, migrations
 from sagaflow.store.sql.statements import Row, statement
 from sagaflow.store.sql.stores import SqlStores
-from sagaflow.store.sql.transactions import Savepoint, lost
+from sagaflow.store.sql.transactions import Savepoint, begin_script, level_name, lost
 
 if TYPE_CHECKING:
     _BaseConnection = asyncpg.Connection[asyncpg.Record]
@@ -27,6 +28,8 @@ else:
 CONNECT_TIMEOUT = 10
 _PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
 """Planning costs more than these queries do. A plan that is made while a table is empty must still use its index."""
+_READ_COMMITTED = {"default_transaction_isolation": "read committed"}
+"""sagaflow's own statements rely on a compare-and-set that loses. At a higher level, it would raise."""
 _DATA_FAULTS = ("22", "23", "54", "P0")
 
 
@@ -34,6 +37,12 @@ class _HandlerConnection(_BaseConnection):
     def transaction(self, **options: Any) -> Any:
         """A savepoint. asyncpg's own method refuses to nest inside a transaction that it did not begin."""
         return Savepoint(self.execute, **options)
+
+    async def close(self, *, timeout: float | None = None) -> None:
+        """A closed connection looks like an outage, so a handler that closed it would be called for ever."""
+        if not self.is_closed() and self.is_in_transaction():
+            raise RuntimeError("A handler must not close ctx.tx: sagaflow commits it together with the inbox record.")
+        await super().close(timeout=timeout)
 
 
 class Postgres(SqlStores):
@@ -47,11 +56,12 @@ class Postgres(SqlStores):
         self._url = url
         self._connections = connections
         self._prepare = prepare
+        self._is_direct = self._is_read_committed = True
         self._pools: list[asyncpg.Pool[asyncpg.Record]] = []
 
     def _pool(self, size: int, kind: Any, *, prepare: bool, **settings: str) -> "asyncpg.Pool[asyncpg.Record]":
         async def no_reset(_connection: object) -> None:
-            """commit_handler.sql resets the session, which saves a round trip."""
+            """The message that ends a handler's transaction resets the session, which saves a round trip."""
 
         return asyncpg.create_pool(
             self._url,
@@ -69,8 +79,11 @@ class Postgres(SqlStores):
         with self._faults():
             connection = await asyncpg.connect(self._url, timeout=CONNECT_TIMEOUT, statement_cache_size=0)
             try:
+                ((pid, level),) = await connection.fetch(
+                    "SELECT pg_backend_pid(), current_setting('default_transaction_isolation')"
+                )
                 # A pooler such as PgBouncer gives out a process id of its own, and may lose prepared statements.
-                is_direct = connection.get_server_pid() == await connection.fetchval("SELECT pg_backend_pid()")
+                self._is_direct, self._is_read_committed = connection.get_server_pid() == pid, level.startswith("read")
                 version = await schema.read_version(connection)
                 if version.current < len(scripts) and migrate:
                     version = await schema.upgrade(connection)
@@ -82,8 +95,9 @@ class Postgres(SqlStores):
             finally:
                 with suppress(Exception):
                     await connection.close(timeout=2)
-        prepare = self._prepare and is_direct
-        self._own = await self._pool(3, _BaseConnection, prepare=prepare, **(_PLAN_ONCE if prepare else {}))
+        prepare = self._prepare and self._is_direct
+        settings = (_PLAN_ONCE if prepare else {}) | (_READ_COMMITTED if self._is_direct else {})
+        self._own = await self._pool(3, _BaseConnection, prepare=prepare, **settings)
         self._handlers = await self._pool(self._connections, _HandlerConnection, prepare=prepare)
         self._pools += [self._own, self._handlers]
         check_schema(address(self._url), version, len(scripts))
@@ -94,9 +108,8 @@ class Postgres(SqlStores):
                 await asyncio.wait_for(pool.close(), 2)  # If it is cut short, it terminates the connections.
 
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
-        async with self._connection(self._own) as connection:
-            with self._faults():
-                return await PostgresTransaction(connection).fetch(name, *args)
+        async with self._own_statements() as statements:
+            return await statements.fetch(name, *args)
 
     async def server_settings(self) -> ServerSettings:
         return ServerSettings(*(await self.fetch("read_settings"))[0])
@@ -107,15 +120,22 @@ class Postgres(SqlStores):
                 await connection.execute(script)
 
     async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> Sequence[Row]:
-        async with self._connection(self._own) as connection:
-            with self._faults():
-                return await PostgresTransaction(connection).write(name, namespace, rows)
+        async with self._own_statements() as statements:
+            return await statements.write(name, namespace, rows)
+
+    def takes_snapshot(self, isolation: Isolation | None) -> bool:
+        return isolation != "read_committed" if isolation else not self._is_read_committed
 
     @asynccontextmanager
-    async def transaction(self, *, exclusive: bool = False) -> AsyncIterator[PostgresTransaction]:
+    async def transaction(
+        self, *, exclusive: bool = False, isolation: Isolation | None = None, busy: Sequence[int] = ()
+    ) -> AsyncIterator[PostgresTransaction]:
+        if exclusive:
+            isolation = "read_committed"  # It must see what was committed while it waited for its turn.
+        begin = f"BEGIN ISOLATION LEVEL {level_name(isolation)};" if isolation else "BEGIN;"
         async with self._connection(self._handlers) as connection:
             with self._faults():
-                await connection.execute(statement("postgres", "begin_handler"), timeout=STATEMENT_TIMEOUT)
+                await connection.execute(begin + begin_script(busy), timeout=STATEMENT_TIMEOUT)
                 if exclusive:
                     await connection.execute(f"SET LOCAL lock_timeout = 0; {statement('postgres', 'lock_schema')}")
             transaction, began = PostgresTransaction(connection), time.monotonic()
@@ -127,13 +147,23 @@ class Postgres(SqlStores):
             if not transaction.committed:
                 await self._roll_back(connection, began)
 
+    def serial(self) -> AbstractAsyncContextManager[PostgresStatements]:
+        return self._own_statements(statement("postgres", "begin_serial"))
+
     @asynccontextmanager
-    async def serial(self) -> AsyncIterator[PostgresTransaction]:
+    async def _own_statements(self, begin: str | None = None) -> AsyncIterator[PostgresStatements]:
+        """With `begin`, they are in a transaction that commits when the block ends."""
+        if not (begin or self._is_direct or self._is_read_committed):
+            # A pooler does not pass on a connection's default level.
+            begin = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
         async with self._connection(self._own) as connection:
             with self._faults():
-                await connection.execute(statement("postgres", "begin_serial"), timeout=STATEMENT_TIMEOUT)
+                if begin is None:
+                    yield PostgresStatements(connection)
+                    return
+                await connection.execute(begin, timeout=STATEMENT_TIMEOUT)
                 try:
-                    yield PostgresTransaction(connection)
+                    yield PostgresStatements(connection)
                 except asyncpg.PostgresError:
                     await connection.execute("ROLLBACK", timeout=STATEMENT_TIMEOUT)
                     raise
@@ -143,7 +173,12 @@ class Postgres(SqlStores):
         """If the rollback works, the handler caused whatever went wrong. If it fails, the database did."""
         try:
             with self._faults():
-                await connection.execute("ROLLBACK", timeout=STATEMENT_TIMEOUT)
+                try:
+                    await connection.execute(f"ROLLBACK; {RESET}", timeout=STATEMENT_TIMEOUT)
+                except asyncpg.InterfaceError as error:
+                    if "another operation is in progress" not in str(error):
+                        raise
+                    connection.terminate()  # A task that the handler left behind is still using it.
         except Unavailable as error:
             raise lost(began, error) from None
 

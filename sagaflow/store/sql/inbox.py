@@ -36,6 +36,10 @@ class SqlInboxStore:
         rows = await self._statements.fetch("find_due_records", self._namespace, list(contracts), now, limit, max_bytes)
         return [Parked(command, len(text)) for (text,) in rows if (command := _RECORD.validate_json(text).parked)]
 
+    async def is_busy(self, number: int) -> bool:
+        ((is_busy,),) = await self._statements.fetch("is_busy", number)
+        return bool(is_busy)
+
     async def identity(self) -> str:
         ((identity,),) = await self._statements.fetch("identify")
         return str(identity)

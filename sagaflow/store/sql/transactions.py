@@ -1,10 +1,12 @@
 """What the transactions of handlers have in common on every database."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
+from sagaflow.core.definition.participant import Isolation
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.store.database import Stale
+from sagaflow.store.sql.statements import statement
 
 IDLE_TIMEOUT = 60
 """PostgreSQL ends a handler's transaction that is idle for this long. begin_handler.sql sets the same limit."""
@@ -17,7 +19,7 @@ class Savepoint:
         if given := [name for name, value in options.items() if value]:
             raise ValueError(
                 f"ctx.tx.transaction() is a savepoint in a transaction that has begun, so it cannot take {given[0]}=. "
-                "Use row locks or conditional updates."
+                "To choose the level, give isolation= where the handler is registered."
             )
         self._execute = execute
 
@@ -34,6 +36,16 @@ class Savepoint:
 
     async def __aexit__(self, kind: object, *_: object) -> None:
         await (self.rollback() if kind else self.commit())
+
+
+def level_name(isolation: Isolation) -> str:
+    return isolation.replace("_", " ").upper()
+
+
+def begin_script(busy: Sequence[int]) -> str:
+    """What follows BEGIN in a handler's transaction on PostgreSQL."""
+    marks = statement("postgres", "mark_busy").format(", ".join(map(str, busy))) if busy else ""
+    return statement("postgres", "begin_handler") + marks
 
 
 def lost(began: float, outage: Unavailable) -> Exception:

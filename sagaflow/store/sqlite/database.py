@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sagaflow.concurrency.outage import InterpreterExiting
+from sagaflow.core.definition.participant import Isolation
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.store.database import Escaped, Stale
 from sagaflow.store.inbox import InboxStore
@@ -91,12 +92,14 @@ class Sqlite(SqlStores):
             raise InterpreterExiting(str(error)) from None
         return await asyncio.shield(asyncio.wrap_future(result))
 
-    def roll_back(self) -> None:
+    def roll_back(self, *, reset: bool = False) -> None:
         """It does not wait, so a cancelled task can call it too."""
 
         def work() -> None:
             if self._connection:
                 self._connection.rollback()
+                if reset:
+                    _reset(self._connection)
 
         self._thread.submit(work) if self._thread else work()
 
@@ -115,8 +118,14 @@ class Sqlite(SqlStores):
             with self.faults():
                 return await self.run(work)
 
+    def takes_snapshot(self, isolation: Isolation | None) -> bool:
+        return False
+
     @asynccontextmanager
-    async def transaction(self, *, exclusive: bool = False) -> AsyncIterator["_Transaction"]:
+    async def transaction(
+        self, *, exclusive: bool = False, isolation: Isolation | None = None, busy: Sequence[int] = ()
+    ) -> AsyncIterator["_Transaction"]:
+        """One is open at a time, which satisfies every isolation level."""
         transaction = _Transaction(self)
         try:
             yield transaction
@@ -149,12 +158,14 @@ class _Transaction:
         self._has_lock = False
         self._idle: asyncio.TimerHandle | None = None
         self._ended: Exception | None = None
-        self._aborted = False
+        self._aborted = self._needs_reset = False
 
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
         return await self._run(lambda connection: _fetch(connection, name, args))
 
     async def write(self, name: str, namespace: str, rows: Sequence[Row]) -> Sequence[Row]:
+        if self._needs_reset:
+            await self._run(lambda connection: connection.execute("PRAGMA query_only = OFF").close())
         return await self._run(lambda connection: _write(connection, name, namespace, rows))
 
     def check(self) -> None:
@@ -175,7 +186,7 @@ class _Transaction:
             self._idle.cancel()
         if self._has_lock:
             self._has_lock = False
-            self._database.roll_back()
+            self._database.roll_back(reset=self._needs_reset)
             self._database.lock.release()
 
     async def _query(self, keyword: str, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -183,6 +194,8 @@ class _Transaction:
             self.end(Escaped())
         elif keyword == "ROLLBACK TO":
             self._aborted = False
+        elif keyword in ("CREATE", "PRAGMA"):
+            self._needs_reset = True
         return await self._run(work)
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -232,6 +245,15 @@ def _write(connection: sqlite3.Connection, name: str, namespace: str, rows: Sequ
             for other in others:
                 returned += connection.execute(other, values).fetchall()
     return returned
+
+
+def _reset(connection: sqlite3.Connection) -> None:
+    """Remove what a handler may have left on the connection."""
+    connection.execute("PRAGMA query_only = OFF")
+    for kind, name in connection.execute("SELECT type, name FROM sqlite_temp_master WHERE type <> 'index'").fetchall():
+        quoted = name.replace('"', '""')
+        if not name.startswith("sqlite_"):
+            connection.execute(f'DROP {kind} IF EXISTS temp."{quoted}"')
 
 
 def _claim(path: Path) -> sqlite3.Connection | None:

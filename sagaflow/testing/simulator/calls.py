@@ -81,8 +81,8 @@ class Ledger:
         begin = database.transaction
 
         @asynccontextmanager
-        async def transaction(*, exclusive: bool = False) -> AsyncIterator[Transaction]:
-            async with begin(exclusive=exclusive) as inner:
+        async def transaction(**options: Any) -> AsyncIterator[Transaction]:
+            async with begin(**options) as inner:
                 try:
                     yield inner
                 finally:

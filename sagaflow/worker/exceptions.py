@@ -1,0 +1,110 @@
+"""What an exception from users' code means, however it is wrapped."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from sagaflow.core.definition.participant import FailsOn, Handler
+from sagaflow.core.inbox import Ending, Verdict
+from sagaflow.core.protocol.errors import Failed, TryAgain, parts_of
+from sagaflow.core.protocol.limits import clip, describe
+from sagaflow.core.protocol.messages import Command
+from sagaflow.core.protocol.secrets import scrub
+from sagaflow.process.error_reports import Hide
+
+_CONFLICTS = ("40001", "40P01")
+"""PostgreSQL's codes for a serialization failure and a deadlock."""
+
+
+@dataclass(kw_only=True)
+class Unexpected(Ending):
+    """An ending whose exception is reported, if it comes to count as an attempt."""
+
+    error: BaseException
+    hide: Hide | None = None
+
+
+def hider(handler: Handler, command: Command) -> Hide | None:
+    """None if the step has no secrets."""
+    names = handler.step.input.secrets | handler.step.result.secrets
+    return partial(scrub, data=[command.input, command.result], names=names) if names else None
+
+
+def interpret(handler: Handler, error: BaseException, command: Command) -> Ending:
+    hide = hider(handler, command)
+    if (ending := _classify(error, handler.fails_on)) is None:
+        first, *others = parts_of(error)
+        code = clip(type(error if others else first).__name__)
+        ending = Unexpected(Verdict.RAISED, code=code, message=describe(error), error=error, hide=hide)
+    if hide and ending.message:
+        ending.message = clip(hide(ending.message))
+    return ending
+
+
+def is_failure(handler: Handler, error: BaseException) -> bool:
+    ending = _classify(error, handler.fails_on)
+    return ending is not None and ending.verdict is not Verdict.TRY_AGAIN
+
+
+def is_conflict(error: BaseException) -> bool:
+    """Whether the database ended the transaction because of another one, so that a repeat may well work."""
+    layers = [layer for part in parts_of(error) for layer in _layers(part)]
+    with suppress(Exception):
+        return any(getattr(layer, name, None) in _CONFLICTS for layer in layers for name in ("sqlstate", "pgcode"))
+    return False
+
+
+def _classify(error: BaseException, fails_on: FailsOn) -> Ending | None:
+    """None for an unexpected error."""
+    by_parts = _expected_group(error, fails_on) if isinstance(error, BaseExceptionGroup) else None
+    return by_parts or _expected(error, fails_on)
+
+
+def _expected_group(group: BaseException, fails_on: FailsOn) -> Ending | None:
+    """A group says that nothing happened only if every part does, and it claims no more than its weakest part."""
+    parts = parts_of(group)
+    endings = [ending for part in parts if (ending := _expected(part, fails_on))]
+    if len(endings) < len(parts):
+        return None
+    if waits := [ending for ending in endings if ending.verdict is Verdict.TRY_AGAIN]:
+        ending = max(waits, key=lambda one: -1 if one.after is None else one.after)
+    else:
+        ending = min(endings, key=lambda one: one.verdict is Verdict.FAILED_FOR_CERTAIN)
+    ending.message = clip("; ".join(dict.fromkeys(one.message for one in endings if one.message)))
+    return ending
+
+
+def _expected(error: BaseException, fails_on: FailsOn) -> Ending | None:
+    layers = list(_layers(error))
+    # A subclass can put anything in these attributes. If they cannot be read, it is an ordinary error.
+    with suppress(Exception):
+        for layer in layers:
+            if isinstance(layer, Failed):
+                verdict = Verdict.FAILED_FOR_CERTAIN if layer.certain else Verdict.FAILED
+                return Ending(verdict, code=clip(str(layer.code)), message=describe(layer, named=False))
+            if isinstance(layer, TryAgain):
+                after = TryAgain(after=layer.after).after  # A subclass may have skipped this check and conversion.
+                return Ending(Verdict.TRY_AGAIN, code="try_again", message=describe(layer), after=after)
+        for layer in layers:
+            if isinstance(layer, fails_on):
+                return Ending(Verdict.FAILED, code=clip(type(layer).__name__), message=describe(layer, named=False))
+    return None
+
+
+def _layers(error: BaseException) -> Iterator[BaseException]:
+    """The error, and those that Python or SQLAlchemy wrapped in it.
+
+    Other causes are not followed: code that raises one error from another has chosen what it means.
+    """
+    yield error
+    sqlalchemy, inner = sys.modules.get("sqlalchemy.exc"), None
+    if sqlalchemy and isinstance(error, sqlalchemy.StatementError):
+        inner = error.orig
+    elif str(type(error).__module__).startswith("sqlalchemy.dialects.") or (
+        type(error) is RuntimeError and isinstance(error.__cause__, StopIteration)
+    ):
+        inner = error.__cause__
+    if inner is not None:
+        yield from _layers(inner)
