@@ -259,12 +259,10 @@ class Trial(World):
     def _may_fail(self, handler: Handler, ctx: Any) -> bool:
         """An action may fail on its first call, and after an attempt in doubt, of which it knows nothing.
 
-        The second is left out for a `keep` step, whose `Failed` is always believed. A subscriber has no run to fail.
+        A subscriber has no run to roll back, so only the second is tried for it.
         """
-        if ctx.event_id:
-            return False
         is_first = all(call.key != ctx.idempotency_key for call in self._ledger.calls)
-        return is_first or not (handler.transactional or ctx._command.keep)
+        return not ctx.event_id if is_first else not handler.transactional
 
     async def _thaw(self, pause: Pause) -> None:
         """The frozen worker goes on, and takes the place of the one that stood in for it."""

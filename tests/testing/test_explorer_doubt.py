@@ -30,15 +30,6 @@ async def test_failure_that_is_believed_after_an_attempt_in_doubt_is_found(monke
     assert found.faults == ["die-after-effect", "fail"]
 
 
-async def test_kept_step_is_not_made_to_fail_after_its_effect():
-    app = app_of(job.step(A, keep="it is harmless"), outside=[A])
-
-    def has_failed_only_without_effect(world, runs):
-        return not (world.ran and runs[0].failure and runs[0].failure.code == "explorer")
-
-    assert (await explore(app, Job(), invariant=has_failed_only_without_effect)).complete
-
-
 async def test_resolve_that_loses_a_step_that_is_done_is_found_and_is_not_counted_as_a_fault(monkeypatch):
     app = app_of(one_try, outside=[A])
     assert (await explore(app, Job(), faults=1)).complete

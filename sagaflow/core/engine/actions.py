@@ -152,7 +152,8 @@ def _abandon(transition: Transition, action: Action) -> None:
         transition.settle(name)  # This blocks a command that is still queued from running long afterwards.
     steps = report(transition.run).steps
     stand = ", ".join(step.name for step in steps if step.status in STANDS) or "none"
-    may = ", ".join(step.name for step in steps if step.status in MAY_STAND) or "none"
+    doubted = {call.step for call in transition.run.calls.values() if call.doubt}
+    may = ", ".join(step.name for step in steps if step.status in MAY_STAND or step.name in doubted) or "none"
     transition.end(Status.ABANDONED, f"effects that stand: {stand}; that may stand: {may}")
 
 

@@ -89,12 +89,15 @@ def _record_outcome(transition: Transition, call: StepCall, reply: Reply) -> Ste
     elif call.outcome in IN_DOUBT and reply.outcome in IN_DOUBT:
         return None
     call = _record_details(transition, call, reply)
-    call.outcome, call.resolved_by = reply.outcome, None
+    call.outcome, call.resolved_by, text = reply.outcome, None, reply.message
+    call.doubt = reply.doubt if reply.outcome is Outcome.FAILED else None
     if reply.outcome is Outcome.DONE:
         call.result, call.result_meta = reply.result, reply.result_meta
+    elif call.doubt:
+        text = f"{text or reply.code} (an earlier attempt may have had its effect)"
     elif reply.outcome is Outcome.FAILED and transition.planned(call.step).kind is not Kind.CHILD:
         call.failed_round = call.round  # Not for a child, whose id is derived from this.
-    transition.note(reply.outcome.value, call, reply.message)
+    transition.note(reply.outcome.value, call, text)
     return call
 
 

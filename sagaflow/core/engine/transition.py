@@ -150,13 +150,13 @@ class Transition:
 
     def send_new_round(self, old: StepCall, *, settle: bool = False) -> None:
         """Send the call in a new round, after which its participant drops the commands of earlier rounds."""
-        head, nothing_happened = self.head, old.outcome in NOT_DONE
+        head, nothing_happened = self.head, old.outcome in NOT_DONE and not old.doubt
         call = StepCall(old.step, old.direction, self.now if nothing_happened else old.sent_at, old.round + 1)
         call.failed_round, call.key = old.failed_round, old.key
         # A new round resumes a stopped child, so its report of that stop is out of date. A stopped child's reports
         # have an even revision, and its next has the odd number after that (see `outgoing.report_to_parent`).
         call.child_revision = old.child_revision and old.child_revision | 1
-        if old.outcome is Outcome.FAILED or (nothing_happened and self.planned(old.step).kind is Kind.CHILD):
+        if nothing_happened and (old.outcome is Outcome.FAILED or self.planned(old.step).kind is Kind.CHILD):
             call.failed_round, call.key, call.child_revision = old.round, None, None
         head.ended = tuple(name for name in head.ended if name != old.step)
         self._launch(self.record_call(call), settle=settle)

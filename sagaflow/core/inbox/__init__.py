@@ -6,7 +6,8 @@ the work. If the write loses, the caller reads the record again and asks again.
 
 - A reply with an outcome is only ever a copy of a committed record. The one exception is `forgotten`.
 - A claim for an effect outside the database is written as in doubt, so a crash leaves it in doubt.
-- Doubt ends only with `done`, or with a `Failed` that covers every attempt under the idempotency key.
+- Doubt ends only with `done`, or with a `Failed` that covers every attempt under the idempotency key. Until then
+  the key stays the same, even if a `keep` step's round is closed as failed.
 - A record that has work to do, or messages to publish, has a timer: `wake_at`. See `needs_timer` for the exception.
 """
 

@@ -83,8 +83,9 @@ def _open(old: Record, command: Command, now: float) -> Record:
     record = clone(old)
     record.crashes = old.crashes_by(now)
     if old.round < command.round:
-        failed_round = old.round if old.outcome is Outcome.FAILED else old.failed_round
-        record.failed_round = max(failed_round, command.failed_round)
+        if not old.doubt:  # The key stays while an attempt under it may have worked, whatever the command says.
+            failed_round = old.round if old.outcome is Outcome.FAILED else old.failed_round
+            record.failed_round = max(failed_round, command.failed_round)
         record.round, record.outcome, record.attempts, record.crashes = command.round, None, 0, 0
         record.clear_onward()
     record.lease_until, record.parked = None, command

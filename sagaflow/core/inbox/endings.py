@@ -27,7 +27,8 @@ def finish(before: Record, claim: Claim, ending: Ending, now: float) -> Decision
             record.onward = [*(record.onward or ()), *ending.events] or None
             return close(record, command, now, Outcome.DONE)
         case Verdict.FAILED_FOR_CERTAIN:
-            record.doubt = False
+            # A kept step's plain `Failed` ends the round, but says nothing of earlier attempts.
+            record.doubt = ending.verdict is Verdict.FAILED and claim.purpose is Purpose.RUN and claim.doubt_before
             return close(record, command, now, Outcome.FAILED)
         case _ if claim.purpose is Purpose.RECONCILE:
             record.message = clip(f"{before.message}; reconcile could not tell: {ending.message}")
@@ -51,7 +52,7 @@ def finish(before: Record, claim: Claim, ending: Ending, now: float) -> Decision
 
 
 def _is_believed_failure(record: Record, claim: Claim, verdict: Verdict) -> bool:
-    """Whether a plain `Failed` means that no attempt has had an effect that matters."""
+    """Whether a plain `Failed` ends the round as failed."""
     if verdict is not Verdict.FAILED:
         return False
     if claim.purpose is Purpose.RECONCILE:

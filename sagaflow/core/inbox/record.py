@@ -20,7 +20,7 @@ class Record:
     outcome: Outcome | None = None
     """How the round closed. None while it is open."""
     failed_round: int = 0
-    """The last round that ended in `Failed`. With the record's key, it makes the idempotency key."""
+    """The last round that ended in `Failed` with no doubt. With the record's key, it makes the idempotency key."""
     doubt: bool = False
     """An attempt under the idempotency key may have had its effect."""
     attempts: int = 0

@@ -31,6 +31,7 @@ def reply_from(record: Record, command: Command) -> Reply:
         attempts=record.attempts,
         code=record.code,
         message=record.message,
+        doubt=(record.doubt and record.outcome is Outcome.FAILED) or None,
         hop=record.hop,
         chained=True if command.hop else None,
     )

@@ -127,6 +127,8 @@ class Reply(_AboutCall):
     attempts: Count = 0
     code: Text | None = None
     message: Text | None = None
+    doubt: bool | None = None
+    """With `failed`, from a `keep` step: an earlier attempt may have had its effect, so the key must not change."""
     wait: Seconds | None = None
     """With `alive` and `retrying`: the deadline starts afresh this long from now."""
     quick: bool = False

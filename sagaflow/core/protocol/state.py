@@ -79,6 +79,8 @@ class StepCall:
     attempts: int = 0
     code: str | None = None
     message: str | None = None
+    doubt: bool | None = None
+    """It failed, but an earlier attempt may have had its effect."""
     resolved_by: str | None = None
     """Who resolved it, until its participant confirms the outcome."""
     child_revision: int | None = None

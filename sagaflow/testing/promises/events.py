@@ -28,14 +28,14 @@ def are_published(history: History) -> Iterator[str]:
 
 
 def are_handled(app: App, history: History) -> Iterator[str]:
-    """Each subscriber handles each event once. An effect that it then reported as `Failed` may be repeated."""
+    """Each subscriber handles each event once."""
     for event in history.events.values():
         for contract in (command.contract for command in commands_for(app, event)):
             effects = history.ledger.effects_for[event.id, contract, Direction.DO]
             if not effects:
                 yield f"event {event.name} was never handled by {contract}"
-            elif (times := sum(call.transactional or not history.has_failed(call.key) for call in effects)) > 1:
-                yield f"{contract} took effect {times} times for one event"
+            elif len(effects) > 1:
+                yield f"{contract} took effect {len(effects)} times for one event"
 
 
 def rests_are_announced(run: RunState, history: History, told: Sequence[Status] | None) -> Iterator[str]:

@@ -34,6 +34,10 @@ def _one_effect(run: RunState, facts: list[Fact], truth: Truth) -> Iterator[str]
             statuses = [child.head.status for child in truth.children(run, fact.name)]
             if len(statuses) - statuses.count(Status.COMPENSATED) > 1:
                 yield f"{fact.name} has two children that have not rolled back"
+    for name, step, _, _ in planned(run):  # A kept step that failed after its effect is not among the facts.
+        effects = truth.history.ledger.effects_for.get((run.origin.id, name, DO), ()) if step.keep else ()
+        if len(effects) > 1:
+            yield f"{name} took effect twice, under two keys"
 
 
 def _in_order(run: RunState, facts: list[Fact]) -> Iterator[str]:

@@ -62,7 +62,7 @@ class Truth:
     def is_exempt(self, run: RunState, name: str, step: PlannedStep) -> bool:
         """Nothing is promised of a step that a person guessed at, or whose child they abandoned.
 
-        The same goes for a `keep` step that has had an effect and also failed, since its `Failed` is always believed.
+        The same goes for a `keep` step that has had an effect and then failed, except that it has no second effect.
         """
         if (run.origin.id, name) in self.guesses:
             return True
