@@ -102,7 +102,7 @@ class Rig:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "orders.jsonl")
             file.write_text("".join(Order(number=number).model_dump_json() + "\n" for number in range(orders)))
-            return self.time("start", saga, "--from", str(file), *options)
+            return self.time("start", saga, "--from", str(file), *(options or ["--id-prefix=order-"]))
 
     def time(self, *arguments: str) -> float:
         """Seconds that a sagaflow command takes."""

@@ -121,7 +121,10 @@ def test_any_filter_is_understood_or_refused(site, option):
 
 
 @settings(max_examples=20)
-@given(st.lists(JSON.map(os.fsencode) | st.binary(), max_size=8), st.sampled_from([(), ("--id-field", "text")]))
+@given(
+    st.lists(JSON.map(os.fsencode) | st.binary(), max_size=8),
+    st.sampled_from([("--id-prefix", "f-"), ("--id-field", "text")]),
+)
 @example([b'{"text": "\\ud800"}', b'{"text": "\\u0000"}', b'{"text": ""}'], ("--id-field", "text"))
 def test_any_file_of_starts_is_understood_or_refused(site, lines, options):
     assert_understood_or_refused(site.cli("start", "b", "--from", "-", *options, input=b"\n".join(lines)))
@@ -139,6 +142,6 @@ def test_any_label_of_a_start_is_understood_or_refused(site, label):
     ids=["one line", "indented", "wrapped", "huge"],
 )
 def test_file_that_is_one_array_is_named_as_that_and_starts_nothing(site, text):
-    result = site.cli("start", "b", "--from", "-", "--label", "from=array", input=text.encode())
+    result = site.cli("start", "b", "--from", "-", "--id-prefix=a-", "--label", "from=array", input=text.encode())
     assert_refusal(result, Exit.INVALID, "one JSON array")
     assert site.cli("list", "--json", "--label", "from=array").json() == []

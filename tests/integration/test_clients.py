@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import pytest
 
@@ -73,24 +74,26 @@ def test_file_starts_each_line_once_however_it_is_saved_or_mended(own):
     file = own.folder / "runs.jsonl"
     lines = ['{"n": 1, "text": "é\u2028"}', '{"n": 2}', '{"n": 2}', '{"n": "x"}', "", "{oops", '{"n": 3}']
     file.write_text("\n".join(lines), "utf-8")
-    first = own.cli("start", "b", "--from", file, "--json")
+    assert_refusal(own.cli("start", "b", "--from", file), 2, "needs --id-field or --id-prefix")
+    first = own.cli("start", "b", "--from", file, "--id-prefix", "", "--json")
     assert (first.code, first.json()) == (2, {"started": 4, "existing": 0, "queued": 0, "refused": 2})
     assert "Line 4: " in first.stderr and "Line 6: it is not JSON" in first.stderr
 
     mended = [' {"text": "\\u00e9\\u2028", "n":1} ', '{"n": 4}', *lines[1:3], lines[-1], "", ""]
     saved = "\r\n".join(mended).encode("utf-8-sig")
-    assert own.cli("start", "b", "--from", "-", input=saved).stdout == "1 started, 4 existing\n"
-    assert len(own.cli("list", "--json").json()) == 5
+    again = own.cli("start", "b", "--from", "-", "--id-prefix", "", input=saved)
+    assert again.stdout == "1 started, 4 existing\n" and "equal lines in another file" in again.stderr
+    ids = [run["id"] for run in own.cli("list", "--json").json()]
+    assert len(ids) == 5 and f"b-{sha256(lines[1].encode()).hexdigest()[:24]}-2" in ids  # As in version 0.1.0.
+    assert own.cli("start", "b", "--from", "-", "--id-prefix", "next-", input=saved).stdout == "5 started\n"
 
-    file.write_text(json.dumps({"n": 9}) + '\n{"text": "no n"}\n', "utf-8")
-    assert (
-        "Line 2: it has no field 'n'"
-        in own.cli("start", "b", "--from", file, "--id-field", "n", "--id-prefix", "x-").stderr
-    )
+    file.write_text(json.dumps({"n": 9}) + '\n{"text": "no n"}\n{"n": 9}\n', "utf-8")
+    faults = own.cli("start", "b", "--from", file, "--id-field", "n", "--id-prefix", "x-").stderr
+    assert "Line 2: it has no field 'n'" in faults and "Line 3: an earlier line also has '9'" in faults
     assert own.show("x-9")["input"]["n"] == 9
     file.write_text('{"n": 1}\n', "utf-16")
-    assert_refusal(own.cli("start", "b", "--from", file), 2, "UTF-16")
-    assert_refusal(own.cli("start", "b", "--from", "missing.jsonl"), 2, "Cannot read missing.jsonl")
+    assert_refusal(own.cli("start", "b", "--from", file, "--id-field", "n"), 2, "UTF-16")
+    assert_refusal(own.cli("start", "b", "--from", "missing.jsonl", "--id-field", "n"), 2, "Cannot read missing.jsonl")
     assert_refusal(own.cli("start", "b", "--from", file, "--input", "{}"), 2, "takes no --input")
 
 

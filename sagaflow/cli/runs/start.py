@@ -36,10 +36,13 @@ def _saga_name(_ctx: click.Context, _param: click.Parameter, name: str) -> str:
 @click.option(
     "--from", "source", metavar="FILE", help="Start a run for each line of JSON in FILE, or - for standard input."
 )
+@click.option("--id-field", metavar="NAME", help="With --from: the field that is each run's id.")
 @click.option(
-    "--id-field", metavar="NAME", help="With --from: the field that is each run's id.  [default: made from the line]"
+    "--id-prefix",
+    type=Utf8(),
+    metavar="TEXT",
+    help="With --from: text to put before each id. With no --id-field, the rest is made from the line.",
 )
-@click.option("--id-prefix", type=Utf8(), default="", metavar="TEXT", help="With --from: text to put before each id.")
 @click.option("--id", type=Utf8(), help="The same id and input give the same run.  [default: a new id]")
 @label_option("A label to find the run by. Repeat it for several.")
 @click.option("--wait", is_flag=True, help="Wait until the run ends or stops. Exit with 0 only if it completes.")
@@ -52,7 +55,7 @@ async def start(
     input: Any,
     source: str | None,
     id_field: str | None,
-    id_prefix: str,
+    id_prefix: str | None,
     id: str | None,
     labels: dict[str, str],
     wait: bool,
@@ -66,6 +69,7 @@ async def start(
       sagaflow start place_order --input '{"sku": "tea", "qty": 2}' --id order-42
       sagaflow start place_order --input @order.json --label customer=c7 --wait
       sagaflow start place_order --from orders.jsonl --id-field number
+      sagaflow start pay_out --from payouts.jsonl --id-prefix 2027-01-
     """
     from sagaflow.cli.common import output
 
@@ -74,10 +78,17 @@ async def start(
     if source is not None:
         if has_input or id is not None or wait:
             raise click.UsageError("--from starts many runs, so it takes no --input, --id, --wait or --timeout.")
+        if not id_field and id_prefix is None:
+            raise click.UsageError(
+                "--from needs --id-field or --id-prefix, or else a line that equals one in an earlier file would be "
+                "taken for that run and skipped. Name the field that identifies each run, or give this file a prefix "
+                "of its own, as in --id-prefix 2027-01-. To finish a file that was begun with neither, give "
+                "--id-prefix '', which makes the same ids."
+            )
         from sagaflow.cli.runs.start_file import start_all
 
         return await start_all(
-            connection, name, source, id_field=id_field, id_prefix=id_prefix, labels=labels, as_json=as_json
+            connection, name, source, id_field=id_field, id_prefix=id_prefix or "", labels=labels, as_json=as_json
         )
     if not has_input or id_field or id_prefix:
         raise click.UsageError(

@@ -50,7 +50,7 @@ async def start_all(
     with ExitStack() as stack:
         file = stack.enter_context(_open(source))
         seen = stack.enter_context(closing(sqlite3.connect("")))  # An empty name makes SQLite use a temporary file.
-        seen.execute("CREATE TABLE seen (digest text PRIMARY KEY, times integer) WITHOUT ROWID")
+        seen.execute("CREATE TABLE seen (key text PRIMARY KEY, times integer) WITHOUT ROWID")
         columns = [SpinnerColumn(), *Progress.get_default_columns()[:3], TextColumn("{task.fields[lines]:,} lines")]
         progress = stack.enter_context(
             Progress(*columns, console=terminal, disable=not terminal.is_terminal, transient=True)
@@ -71,11 +71,8 @@ async def start_all(
                 try:
                     if line.strip():
                         value = parse_json(line)
-                        yield (
-                            number,
-                            id_prefix + (_field(value, id_field) if id_field else _derive_id(saga, value, seen)),
-                            value,
-                        )
+                        id = _field(value, id_field, seen) if id_field else _derive_id(saga, value, seen)
+                        yield number, id_prefix + id, value
                 except InvalidInput as error:
                     refuse(number, InvalidInput(f"{error}."))
 
@@ -98,6 +95,8 @@ async def start_all(
         )
     if counts["queued"]:
         tell("No orchestrator answered for the queued ones. Any that it later refuses become dead letters.")
+    if counts["existing"] and not (id_field or id_prefix):
+        tell("--id-prefix is empty, so the existing runs may be those of equal lines in another file.")
     # Give this hint only after the single line is refused, because a list can be a saga's valid input.
     if first_is_array and counts["refused"] == counts.total() == 1:
         tell(_ONE_ARRAY)
@@ -124,10 +123,12 @@ def _lines(file: IO[str]) -> Iterator[str]:
         yield line
 
 
-def _field(value: Any, name: str) -> str:
+def _field(value: Any, name: str, seen: sqlite3.Connection) -> str:
     if not isinstance(value, dict) or type(value.get(name)) not in (str, int):
         raise InvalidInput(f"it has no field {name!r} with text or a whole number, to be the run's id")
-    return str(value[name])
+    if _times_seen(id := str(value[name]), seen) > 1:
+        raise InvalidInput(f"an earlier line also has {id!r:.200} in field {name!r}, and each run needs its own id")
+    return id
 
 
 def _derive_id(saga: str, value: Any, seen: sqlite3.Connection) -> str:
@@ -136,5 +137,10 @@ def _derive_id(saga: str, value: Any, seen: sqlite3.Connection) -> str:
     The line number is not used, so editing other lines does not change the id.
     """
     digest = sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+    return f"{saga}-{digest}-{_times_seen(digest, seen)}"
+
+
+def _times_seen(key: str, seen: sqlite3.Connection) -> int:
+    """Count one more line with this key. It is stored as `repr` writes it, because SQLite refuses some text."""
     count = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
-    return f"{saga}-{digest}-{seen.execute(count, [digest]).fetchone()[0]}"
+    return int(seen.execute(count, [repr(key)]).fetchone()[0])
