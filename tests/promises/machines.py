@@ -92,6 +92,15 @@ class Locks(Machine):
         for id, run in self.world.records.items():
             self.grants |= {(id, lock.epoch): run.origin.saga for lock in run.head.locks or ()}
 
+    def parents(self):
+        return [run for run in self.live() if run.head.locks and self.world.history.descendants(run)]
+
+    @precondition(parents)
+    @rule(index=pick, mishap=mishaps)
+    @in_loop
+    async def person_abandons_a_parent(self, index, mishap):
+        await self.act(choose(self.parents(), index), Verb.ABANDON, mishap=mishap)
+
     @precondition(Machine.stopped)
     @rule(index=pick)
     @in_loop

@@ -6,6 +6,7 @@
 from dataclasses import replace
 from typing import Any
 
+from sagaflow.core.engine import orphans
 from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.engine.user_code import checked_signal
@@ -154,7 +155,10 @@ def _abandon(transition: Transition, action: Action) -> None:
     stand = ", ".join(step.name for step in steps if step.status in STANDS) or "none"
     doubted = {call.step for call in transition.run.calls.values() if call.doubt}
     may = ", ".join(step.name for step in steps if step.status in MAY_STAND or step.name in doubted) or "none"
-    transition.end(Status.ABANDONED, f"effects that stand: {stand}; that may stand: {may}")
+    running = orphans.unrested(transition)
+    transition.end(Status.ABANDONED, f"effects that stand: {stand}; that may stand: {may}", keep_locks=bool(running))
+    for call in running if transition.head.locks else ():
+        transition.note("keeps_locks", call, f'until child run "{transition.child_of(call)}" has come to rest')
 
 
 def _signal(transition: Transition, action: Action) -> None:

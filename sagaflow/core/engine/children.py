@@ -42,6 +42,7 @@ def on_child_command(transition: Transition, command: ChildCommand) -> None:
     head, order = transition.head, (command.direction, command.round)
     if transition.run.origin.parent != command.parent or head.parent_round is None:
         return
+    head.orphaned = head.orphaned or command.abandoned
     transition.reports_to_parent |= head.status in AT_REST or head.stops > 0
     if order < head.parent_round:  # "do" sorts before "undo".
         return

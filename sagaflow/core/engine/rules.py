@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from sagaflow.core.definition.app import Definitions, find_saga
-from sagaflow.core.engine import children, locks, outgoing, starts, timers
+from sagaflow.core.engine import children, locks, orphans, outgoing, starts, timers
 from sagaflow.core.engine.actions import act
 from sagaflow.core.engine.advance import advance
 from sagaflow.core.engine.replies import on_reply
@@ -95,9 +95,11 @@ def apply(
                 starts.check_repeat(transition.saga, transition.run.origin, input)
             if transition:
                 _on_input(transition, input, result)
-                timers.schedule(transition)
         except (Conflict, InvalidInput, NotFound, Refused, Behind) as error:
             refuse(result, input, error)
+        if transition:
+            orphans.after_input(transition)
+            timers.schedule(transition)
     if transition:
         _finish(transition, result)
     return result
@@ -112,7 +114,9 @@ def _finish(transition: Transition, result: TransitionResult) -> None:
         result.run, result.changed = transition.run, True
     result.messages += transition.messages
     if transition.reports_to_parent and (parent := transition.run.origin.parent):
-        result.messages.append(outgoing.report_to_parent(transition.run, parent))
+        result.messages.append(news := outgoing.report_to_parent(transition.run, parent))
+        if transition.head.orphaned and orphans.has_rested(transition):
+            news.rested = transition.head.parent_round
 
 
 def refuse(result: TransitionResult, input: RunInput, error: SagaflowError) -> None:
@@ -188,6 +192,7 @@ def _on_input(transition: Transition, input: RunInput, result: TransitionResult)
             children.on_child_command(transition, input)
         case ChildReport() if input.uid == origin.uid:
             children.on_child_report(transition, input)
+            orphans.on_child_report(transition, input)
 
 
 def _answer_at_rest(transition: Transition, request: Request, existed: bool | None = None) -> None:

@@ -39,6 +39,7 @@ def schedule(transition: Transition) -> None:
     """Set `wake_at` to the earliest timer."""
     head = transition.head
     times = [*_run_timers(head), *(head.flights[name].wake_at for name in _timed_calls(transition))]
+    times.append(head.ask_children_at)  # This one needs no marker, and `orphans.after_input` acts on it.
     earliest = min((time for time in times if time is not None), default=None)
     head.wake_at = earliest and max(earliest, head.marked_until or 0)
 

@@ -240,10 +240,12 @@ class Transition:
             self.restart_timers()
         return resuming == "retry"
 
-    def end(self, status: Status, text: str | None = None) -> None:
+    def end(self, status: Status, text: str | None = None, *, keep_locks: bool = False) -> None:
+        """With `keep_locks`, it only leaves any line that it is in, and `orphans` frees the locks later."""
         self.set_status(status)
         self.head.reason = None
-        self._release_locks(keep_exclusive=False)
+        if not keep_locks or self.head.queued is not None:
+            self._release_locks(keep_exclusive=keep_locks)
         self.note(status.value, text=text)
         self._announce_rest()
 

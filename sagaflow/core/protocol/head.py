@@ -80,6 +80,10 @@ class Timers:
     """When the saga's `timeout` runs out."""
     lock_until: float | None = None
     """When to give up waiting for locks."""
+    ask_children_at: float | None = None
+    """In an abandoned run that keeps its locks: when to ask its children again whether they have come to rest."""
+    ask_children_in: float | None = None
+    """The length of that wait. The next is three times as long."""
     marked_until: float | None = None
     """A marker is on its way. No timer fires until it arrives, or until this time, when another is sent."""
 
@@ -114,6 +118,8 @@ class Listeners:
     """In a child run: the direction and round of the latest command from its parent."""
     parent_failure: Failure | None = None
     """In a child run that rolls back because its parent does: what began the parent's rollback."""
+    orphaned: bool | None = None
+    """In a child run: a run above it has been abandoned, and keeps its locks until this one has come to rest."""
 
 
 @dataclass(kw_only=True)

@@ -160,6 +160,8 @@ class ChildCommand(_AboutRun):
     direction: Direction
     round: Count
     settle: bool = False
+    abandoned: bool | None = None
+    """The parent, or a run above it, has been abandoned, and waits for a report with `rested`."""
     input: Payload = None
     input_meta: Meta | None = None
     failure: Failure | None = None
@@ -179,6 +181,8 @@ class ChildReport(_AboutRun):
     step: Line
     child: Line
     revision: Count
+    rested: tuple[Direction, Count] | None = None
+    """The child has applied the command of this direction and round, and it and its descendants are at rest."""
     status: Status
     reason: Reason | None = None
     failure: Failure | None = None

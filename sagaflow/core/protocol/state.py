@@ -86,6 +86,8 @@ class StepCall:
     child_revision: int | None = None
     """The `revision` of its child's latest report. Reports with a lower one are out of date."""
     result_meta: Meta | None = None
+    child_rested: int | None = None
+    """The `revision` of the report that said its child had come to rest. See `engine.orphans`."""
 
 
 @dataclass

@@ -118,7 +118,8 @@ def _row(change: Change) -> tuple[Any, ...]:
         head.wake_at,
         origin.plan.shape,
         origin.parent and origin.parent.id,
-        head.updated_at if head.status in FINAL else None,
+        # An abandoned run that keeps its locks counts as live, so that neither it nor its version is deleted.
+        head.updated_at if head.status in FINAL and not head.locks else None,
         _awaiting(run) if head.flights else None,
         to_json([wire.encode(message) for message in for_outbox]).decode() if for_outbox else None,
         head.updated_at + RESERVED_FOR,

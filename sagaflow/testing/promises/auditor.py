@@ -50,13 +50,14 @@ class Auditor:
         for run in self._accounts():
             yield from self._in(run.origin.id, self._steps(run))
         yield from _broken(locks.exclude(self._history.runs.values()))
+        yield from _broken(locks.outlast_children(self._history))
         yield from self._on_the_way
 
     async def at_rest(self, *, has_orchestrator: bool = True) -> AsyncIterator[str]:
         """No message is on its way, and no timer will change anything."""
         runs = self._history.runs.values()
         problems = list(self.at_any_time())
-        problems += _broken([problem async for problem in locks.are_passed_on(runs, self._cluster.runs)])
+        problems += _broken([problem async for problem in locks.are_passed_on(self._history, self._cluster.runs)])
         for run in reversed(runs if has_orchestrator else self._history.hops.values()):
             found = progress.waits_for_a_person(run, self.truth) if has_orchestrator else progress.goes_on_alone(run)
             problems += self._in(run.origin.id, found)

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from sagaflow.core.protocol.keys import idempotency_key
+from sagaflow.core.protocol.keys import child_id, idempotency_key
 from sagaflow.core.protocol.messages import Action, Command, Envelope, Event, Reply, Verb
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.state import RunState, restore
-from sagaflow.core.protocol.status import AT_REST, Outcome, Status
+from sagaflow.core.protocol.status import AT_REST, Direction, Outcome, Status
 from sagaflow.store.inbox import Write
 from sagaflow.store.runs import Change
 from sagaflow.testing.simulator.calls import Ledger
@@ -26,6 +26,9 @@ class History:
         """The ids of child runs, by their parent's id and step."""
         self.rests: dict[str, set[Status]] = defaultdict(set)
         """The statuses in which each run has been at rest. A child that has completed can still be rolled back."""
+        self.unguarded: list[tuple[str, str]] = []
+        """Each abandoned run that gave up a lock, with a descendant that had not been at rest since the abandon."""
+        self._running_below: dict[str, set[str]] = {}
         self.entries = 0
         """How many journal entries have been saved."""
         self.events: dict[tuple[str, str], Event] = {}
@@ -50,7 +53,25 @@ class History:
                 self.entries += 1
                 self.rests[id].update(_RESTS[n.event] for n in entry.notes if n.event in _RESTS)
         for change in changes:
+            self._note_abandoned_locks(change)
             self.on_save(change)
+
+    def descendants(self, run: RunState) -> list[RunState]:
+        """The runs below this one that it is still waiting on, and has not been told to regard as over."""
+        head, origin = run.head, run.origin
+        calls = [run.calls[name, Direction.DO] for name in (*head.flights, *head.ended)]
+        ids = (child_id(origin.id, origin.uid, call.step, call.failed_round) for call in calls)
+        return [one for id in ids if (child := self.runs.get(id)) for one in (child, *self.descendants(child))]
+
+    def _note_abandoned_locks(self, change: Change) -> None:
+        run, before, id = change.run, change.before, change.run.origin.id
+        if change.entry and any(note.event in _RESTS for note in change.entry.notes):
+            for running in self._running_below.values():
+                running.discard(id)
+        if run.head.status is Status.ABANDONED and before and any(k.epoch != before.queued for k in before.locks or ()):
+            below = {one.origin.id for one in self.descendants(run) if one.head.status not in AT_REST}
+            running = below & self._running_below.setdefault(id, below)
+            self.unguarded += [(id, other) for other in sorted(running) if not run.head.locks]
 
     def written(self, writes: Sequence[Write]) -> None:
         for write in writes:

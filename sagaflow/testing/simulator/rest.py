@@ -38,6 +38,9 @@ class RestDetector:
             head = run.head
             if head.wake_at is None:
                 continue
+            if head.ask_children_at:
+                polls.append(head.ask_children_at)
+                continue
             timed = [name for name, f in head.flights.items() if f.wake_at and (head.status in MOVING or f.settling)]
             if head.lock_until or (head.status in MOVING and head.expires_at and not (head.cancel or head.cause)):
                 return []
