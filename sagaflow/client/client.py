@@ -1,6 +1,7 @@
 """Starting runs and following them. A client needs only the broker."""
 
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import Any, Self, cast
 
 from typing_extensions import TypeVar
@@ -83,8 +84,7 @@ class Client:
         handle = self.handle(saga, fresh_id() if id is None else id)
         choreographed = await self._rpc.check_saga(saga) if isinstance(saga, str) else bool(saga.plan.choreographed)
         pending = self._prepare(handle, saga, input, labels, context, choreographed)
-        await self._rpc.send(pending)
-        await self._rpc.wait_until_recorded(pending, RECORD_TIMEOUT)
+        await self._rpc.start(pending, RECORD_TIMEOUT)
         return handle
 
     async def start_many(
@@ -101,6 +101,7 @@ class Client:
         The first error is raised, and others may have started by then. With `id`, calling again is safe.
         """
         handles: dict[int, Handle[In, Output]] = {}
+        errors: dict[int, Exception] = {}
 
         async def start(item: tuple[int, In]) -> None:
             number, input = item
@@ -109,10 +110,16 @@ class Client:
                     saga, input, id=id(input) if id else None, labels=labels, context=context
                 )
             except Exception as error:
-                error.add_note(f"This was for input {number}, counting from 0.")
-                raise
+                errors[number] = error
 
-        await at_most(AT_ONCE, start, enumerate(inputs))
+        # Starts in flight are not cancelled by an error, because their own refusals would become dead letters.
+        await at_most(AT_ONCE, start, takewhile(lambda _: not errors, enumerate(inputs)))
+        if errors:
+            first, *others = sorted(errors)
+            errors[first].add_note(f"This was for input {first}, counting from 0.")
+            if others:
+                errors[first].add_note(f"{len(others)} more failed too: inputs {', '.join(map(str, others))}.")
+            raise errors[first]
         return [handles[number] for number in range(len(handles))]
 
     def _start_in(

@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol import errors, validation, wire
 from sagaflow.core.protocol.errors import InvalidInput, NotFound, Unavailable, summarise
-from sagaflow.core.protocol.messages import Answer, Request, Start
+from sagaflow.core.protocol.messages import Action, Answer, Request, Start
 from sagaflow.core.protocol.report import Report
 from sagaflow.transport.contract import Delivery, Transport
-from sagaflow.transport.publisher import BrokerPublisher
+from sagaflow.transport.publisher import BrokerPublisher, all_confirmed
 from sagaflow.transport.topology import Topology
 
 SEND_TIMEOUT = 10.0
@@ -87,6 +87,17 @@ class RpcClient(ABC):
     async def wait(self, pending: PendingRequest, until: Callable[[], bool], timeout: float | None) -> bool:
         """Return False if time runs out first. Raise the answer's error, if it has one."""
 
+    @abstractmethod
+    async def send_receipt(self, receipt: Start) -> None:
+        """Try once. If it is lost, the refused request becomes a dead letter."""
+
+    async def _confirm_refusal(self, pending: PendingRequest) -> None:
+        """The call that sent the request is about to raise its refusal, so the request needs no dead letter."""
+        if pending.answer and pending.answer.receipt:
+            about = {name: getattr(pending.message, name) for name in ("saga", "id", "client", "request")}
+            to_starts = pending.answer.receipt == "starts"
+            await self.send_receipt(Start(**about, choreographed=to_starts, probe=True, told=True))
+
     def prepare(self, kind: str, **fields: Any) -> PendingRequest:
         saga_number = self._saga_numbers.setdefault(fields["saga"], str(len(self._saga_numbers)))
         request = f"{self._id}-{saga_number}-{next(self._numbers)}"
@@ -102,12 +113,20 @@ class RpcClient(ABC):
         pending = self._pending[request] = PendingRequest(message)
         return pending
 
-    async def wait_until_recorded(self, start: PendingRequest, timeout: float) -> None:
-        """Wait for a start's first answer, unless its saga is silent. So an outage delays only the first start."""
+    async def start(self, start: PendingRequest, timeout: float) -> None:
+        """Send it and wait for its first answer, unless its saga is silent. So an outage delays only one start."""
         saga_number = self._saga_numbers[start.message.saga]
-        if saga_number not in self._silent_sagas and not await self.wait(start, lambda: start.is_answered, timeout):
-            self._silent_sagas.add(saga_number)
-            self.probe(start)
+        start.message.awaited = True
+        await self.send(start)
+        if saga_number in self._silent_sagas:
+            return
+        try:
+            if not await self.wait(start, lambda: start.is_answered, timeout):
+                self._silent_sagas.add(saga_number)
+                self.probe(start)
+        except errors.SagaflowError:
+            await self._confirm_refusal(start)
+            raise
 
     def probe(self, start: PendingRequest) -> None:  # noqa: B027
         """Ask once more whether the start is recorded, in case it was only the answer that was lost."""
@@ -118,9 +137,14 @@ class RpcClient(ABC):
 
     async def ask(self, pending: PendingRequest, timeout: float) -> Report:
         """Send a request that an orchestrator answers at once."""
+        pending.message.awaited = isinstance(pending.message, Action) or None
         await self.send(pending)
-        if report := await self.report(pending, timeout):
-            return report
+        try:
+            if report := await self.report(pending, timeout):
+                return report
+        except errors.SagaflowError:
+            await self._confirm_refusal(pending)
+            raise
         message = pending.message
         queued = "" if message.type == "query" else " The request is queued, and applies when one reads it."
         raise errors.WaitTimeout(
@@ -222,6 +246,9 @@ class BrokerRpcClient(RpcClient):
                 reminder.cancel()
         pending.check()
         return True
+
+    async def send_receipt(self, receipt: Start) -> None:
+        await all_confirmed(self._publisher.try_send([receipt]))
 
     def probe(self, start: PendingRequest) -> None:
         assert isinstance(start.message, Start)

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import AsyncIterator
 
+from sagaflow.process.versions import find_orchestrated
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.stored_values import find_misfits, may_undo
 from sagaflow.core.definition.versions import MisfitRuns, Version, compare
@@ -22,7 +23,7 @@ EXAMPLES = 3
 async def check_deploy(store: RunStore, app: App) -> list[Version]:
     """An entry for each version of the app's sagas, and for any other whose data the app's handlers would refuse."""
     live = await store.live()
-    versions = {(one.saga, one.version): one for one in compare(app, live)}
+    versions = {(one.saga, one.version): one for one in compare(app, live, await find_orchestrated(app, store))}
     async for run in _with_done_children(store, await store.find(Filter(live=True), sys.maxsize)):
         for problem in sorted({re.sub(r"\.\d+(?=[.:])", ".*", problem) for problem in find_misfits(app, run)}):
             key = run.origin.saga, run.origin.version

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from sagaflow.core.choreography.following import Following
-from sagaflow.core.choreography.starts import needs_first_participant
+from sagaflow.core.choreography.starts import has_both_modes, needs_first_participant
 from sagaflow.core.definition.app import App
+from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.messages import Envelope, Start
 from sagaflow.process.environment import Environment
 from sagaflow.process.triggers import defer_start
@@ -22,7 +23,19 @@ async def find_old_start_queues(app: App, environment: Environment) -> list[Queu
         depth = None if saga.plan.choreographed else await environment.transport.depth(route.queue)
         if depth and depth.ready is not None:
             found.append(QueueSpec("starts", None, saga.name, (route,)))
+            await _check_hops_are_read(app, environment, saga.name)
     return found
+
+
+async def _check_hops_are_read(app: App, environment: Environment, name: str) -> None:
+    """Hops in the queue may be of runs that have no record, and only an app with a choreographed version reads them."""
+    queue = Topology(environment.namespace).markers(name, hops=True).queue
+    depth = None if has_both_modes(app.sagas[name]) else await environment.transport.depth(queue)
+    if depth and depth.ready:
+        raise DefinitionError(
+            f'Saga "{name}" has choreographed runs that are not recorded yet, so a repeated start would run again. '
+            f'Keep its choreographed version in the app, below the orchestrated one, until queue "{queue}" is empty.'
+        )
 
 
 async def pause_if_going_back(app: App, environment: Environment, starts: Sequence[Envelope]) -> None:

@@ -4,14 +4,15 @@ from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.versions import compare
 from sagaflow.core.engine.rules import Message
-from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.messages import Reply
 from sagaflow.orchestrator.choreography import find_old_start_queues, pause_if_going_back
 from sagaflow.orchestrator.pipeline import Pipeline
+from sagaflow.process import refusals
 from sagaflow.process.environment import Environment
 from sagaflow.process.queues import orchestrator_queues, step_queues
 from sagaflow.process.retention import Pruner
 from sagaflow.process.role import ProcessRole
+from sagaflow.process.versions import find_orchestrated, refuse_changes
 from sagaflow.transport.topology import QueueSpec
 
 REPLY_PREFETCH = 128
@@ -29,15 +30,15 @@ class Orchestrator(ProcessRole):
         return list(dict.fromkeys([*orchestrator_queues(self.app, self.topology), *self._old_start_queues]))
 
     async def prepare(self) -> None:
-        live = await self.environment.database.runs(self.environment.namespace).live()
-        if problems := [text for one in compare(self.app, live) if one.is_changed for text in one.problems]:
-            raise DefinitionError("\n".join(problems))
+        store = self.environment.database.runs(self.environment.namespace)
+        refuse_changes(compare(self.app, await store.live(), await find_orchestrated(self.app, store)))
         self._old_start_queues = await find_old_start_queues(self.app, self.environment)
         await self.register(list(dict.fromkeys([*self.queues(), *step_queues(self.app, self.topology)])))
 
     async def start(self) -> None:
         await super().start()
         self.poll(self._pipeline.relay.publish_due)
+        self.duties.every(refusals.POLL, self._pipeline.refusals.dead_letter_untold)
 
     async def listen(self, spec: QueueSpec) -> None:
         prefetch = REPLY_PREFETCH if spec.kind in ("replies", "hops") else REQUEST_PREFETCH

@@ -18,6 +18,7 @@ from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Lane, Sub
 from sagaflow.orchestrator.processor import Applied, RunProcessor
 from sagaflow.orchestrator.relay import Relay
 from sagaflow.process.environment import Resources
+from sagaflow.process.refusals import Refusals
 from sagaflow.transport.publisher import Publication, Publisher, publish_unstored
 
 BATCH = 512
@@ -31,6 +32,7 @@ class Pipeline:
 
     def __init__(self, app: App, resources: Resources, publisher: Publisher, tasks: Tasks) -> None:
         self.relay = Relay(resources, publisher, list(app.sagas))
+        self.refusals = Refusals(resources, publisher, app.sagas)
         self._resources = resources
         self._publisher = publisher
         self._tasks = tasks
@@ -45,7 +47,12 @@ class Pipeline:
 
     async def receive(self, messages: Sequence[Message]) -> None:
         """Apply the messages of one delivery, which are all for one saga. When it returns, they can be acked."""
-        submission = self._submit(messages[0].saga, [(message.id, message) for message in messages])
+        inputs: list[Addressed] = [(m.id, m) for m in messages if not (isinstance(m, Start) and m.told)]
+        if len(inputs) < len(messages):
+            await self.refusals.take_receipts([m for m in messages if isinstance(m, Start) and m.told])
+            if not inputs:
+                return
+        submission = self._submit(messages[0].saga, inputs)
         await submission.applied
         for publish in submission.before_ack:
             await publish
@@ -136,6 +143,8 @@ class Pipeline:
         messages: dict[Lane, list[Envelope]] = defaultdict(list)
         rows: dict[Lane, list[tuple[int, Envelope]]] = defaultdict(list)
         unpublished, before_ack = applied.copy(), {}
+        refusals = [refusal for run in applied.values() for refusal in run.refusals]
+        answering = self._tasks.spawn(self.refusals.answer(refusals)) if refusals else None
         for lane, submission in batch:
             for id, _ in submission.inputs:
                 if run := unpublished.pop(id, None):
@@ -147,6 +156,8 @@ class Pipeline:
                         before_ack[id] = self._tasks.spawn(publish_unstored(self._publisher, starts, run.dead_letters))
                 if id in before_ack:
                     submission.before_ack.append(before_ack[id])
+                if answering and id in applied and applied[id].refusals:
+                    submission.before_ack.append(answering)
         for lane in messages:
             self._publish_until_confirmed(lane, messages[lane])
             self._publish_once(lane, messages[lane], rows[lane])

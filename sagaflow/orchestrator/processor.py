@@ -13,7 +13,7 @@ from sagaflow.concurrency.batcher import isolate
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine import rules
 from sagaflow.core.engine.outgoing import needs_outbox
-from sagaflow.core.engine.rules import Grant, RunInput, TransitionResult, Wake
+from sagaflow.core.engine.rules import Grant, Refusal, RunInput, TransitionResult, Wake
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import ChildCommand, Envelope, Marker, Start
@@ -42,6 +42,7 @@ class Applied(NamedTuple):
     moved_locks: bool = False
     size: int = 0
     """The length of the run's journal."""
+    refusals: Sequence[Refusal] = ()
 
 
 class RunProcessor:
@@ -94,7 +95,9 @@ class RunProcessor:
                     applied[id] = self._after_save(known[id], result, changes[id], saved[id])
                 elif id in loaded and not result.changed:
                     self._cache.put(id, known[id])
-                    applied[id] = Applied(result.messages, dead_letters=result.rejected, size=_size(known[id]))
+                    applied[id] = Applied(
+                        result.messages, dead_letters=result.rejected, size=_size(known[id]), refusals=result.refusals
+                    )
                 else:
                     continue
                 del pending[id], known[id]
@@ -112,7 +115,7 @@ class RunProcessor:
         if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]
         rows = list(zip(saved.outbox_ids, change.for_outbox, strict=True))
-        return Applied(messages, rows, result.rejected, change.moves_locks, size)
+        return Applied(messages, rows, result.rejected, change.moves_locks, size, result.refusals)
 
     def _report(self, run: RunState, entry: Entry) -> None:
         """Log, count and trace the run's endings, stops and flags."""

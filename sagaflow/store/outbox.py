@@ -4,10 +4,19 @@ Rows are added by `RunStore.save`, with the change that owes them, and by `calle
 """
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 RESERVED_FOR = 5.0
 """How long a row is left to the process that added it or last took it. After that, any relay publishes it again."""
+
+
+class Held(NamedTuple):
+    """A row that is not due until later, and can be withdrawn before then. `topic` is what `take` calls its saga."""
+
+    topic: str
+    key: str
+    until: float
+    body: str
 
 
 class OutboxStore(Protocol):
@@ -16,5 +25,9 @@ class OutboxStore(Protocol):
 
         They end at `limit` or just past `max_bytes`. With no sagas named, they are callers' starts of any saga.
         """
+
+    async def hold(self, rows: Sequence[Held]) -> None: ...
+
+    async def withdraw(self, topic: str, keys: Sequence[str]) -> None: ...
 
     async def remove(self, ids: Sequence[int]) -> None: ...

@@ -88,5 +88,8 @@ class RunStore(Protocol):
     async def live(self) -> list[Live]:
         """How many runs of each version have not ended."""
 
+    async def sample(self, sagas: Sequence[str]) -> list[str]:
+        """The id of one run, ended or not, for each version and list of steps that these sagas have on record."""
+
     async def find(self, wanted: Filter, limit: int) -> list[str]:
         """The ids of matching runs, newest first."""

@@ -141,6 +141,9 @@ class _HarnessRpcClient(RpcClient):
             raise NotFound(f'The app has no version {message.version} of saga "{message.saga}". Add it.')
         self._harness._broker.accept(pending.message)
 
+    async def send_receipt(self, receipt: Start) -> None:
+        self._harness._broker.accept(receipt)
+
     async def wait(self, pending: PendingRequest, until: Callable[[], bool], timeout: float | None) -> bool:
         if pending.ask_again:
             pending.ask_again = False

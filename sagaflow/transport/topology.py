@@ -73,6 +73,8 @@ class Topology:
             return self.markers(envelope.saga)
         if isinstance(envelope, Start) and envelope.choreographed:
             return self.starts(envelope.saga)
+        if isinstance(envelope, Start) and envelope.checked == "hops":
+            return self.markers(envelope.saga, hops=True)
         if isinstance(envelope, Query) and envelope.chained:
             return self.repeats(envelope.saga)
         return self.requests(envelope.saga)

@@ -11,6 +11,7 @@ from sagaflow.core.protocol.errors import Conflict
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Command, Envelope, Pace, Reply, Start
 from sagaflow.process.environment import Resources
+from sagaflow.process.refusals import Refusals
 from sagaflow.process.triggers import defer_start
 from sagaflow.store.inbox import Records, Write
 from sagaflow.transport.publisher import Publisher, publish_unstored
@@ -27,6 +28,8 @@ class Choreographer:
         self._resources = resources
         self._records = records
         self._publisher = publisher
+        sagas = [name for name in app.sagas if starts.first_participant(app.sagas, name) in app.participants]
+        self.refusals = Refusals(resources, publisher, sagas)
         self._address: str | None = None
         self._paces_sent: dict[tuple[str, str, str], bool] = {}
         self._pace_period = 0.0
@@ -63,16 +66,20 @@ class Choreographer:
 
         It waits for the confirms. That holds up only the saga's own starts, which have a queue to themselves.
         """
+        if start.told:
+            return await self.refusals.take_receipts([start])
         try:
             result = await self._record(start)
         except Conflict as error:
-            rules.refuse(result := TransitionResult(None), start, error)
+            rules.refuse(result := TransitionResult(None), start, error, starts.FIRST_PARTICIPANT)
         except Exception as error:
             self._resources.log.exception("inbox record cannot be read or written", run_id=start.id, saga=start.saga)
             reason = f"its inbox record cannot be read or written: {describe(error)}"
             result = TransitionResult(None, rejected=[(start, reason)])
         if start in result.messages:
             await defer_start(start, self._resources.log)
+        if result.refusals:
+            await self.refusals.answer(result.refusals)
         await publish_unstored(self._publisher, result.messages, result.rejected)
 
     async def _record(self, start: Start) -> TransitionResult:

@@ -11,10 +11,12 @@ from sagaflow.core.definition.participant import Participant
 from sagaflow.core.definition.triggers import command_for
 from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.messages import Command, Event, Pace, Start, key_of
+from sagaflow.process import refusals
 from sagaflow.process.environment import Environment
 from sagaflow.process.queues import participant_queues
 from sagaflow.process.retention import Pruner
 from sagaflow.process.role import ProcessRole
+from sagaflow.process.versions import check_modes
 from sagaflow.store.inbox import Records, Write
 from sagaflow.transport.receiver import OnEnvelopes
 from sagaflow.transport.topology import QueueSpec
@@ -53,10 +55,16 @@ class Worker(ProcessRole):
         participants = self.app.participants.values()
         return [spec for one in participants for spec in participant_queues(self.app, one, self.topology)]
 
+    async def prepare(self) -> None:
+        sagas = [spec.subject for spec in self.queues() if spec.kind == "starts"]
+        await check_modes(self.app, self.environment.database.runs(self.environment.namespace), sagas)
+        await super().prepare()
+
     async def start(self) -> None:
         await self._dispatcher.open()
         self._woken = {contract: {} for contract, _ in self._dispatcher.lanes}
         self.duties.every(KEEP_ALIVE_EVERY, self._keep_alive)
+        self.duties.every(refusals.POLL, self._dispatcher.choreographer.refusals.dead_letter_untold)
         if address := self._dispatcher.choreographer.open_address():
             await self.receiver.listen([self.topology.answers(address)], self._receive_paces, prefetch=16)
         await super().start()

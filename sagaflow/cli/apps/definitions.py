@@ -13,6 +13,7 @@ _STATES = {
     "unused": "can be deleted",
     "changed": "CHANGED under live runs",
     "missing": "MISSING",
+    "mode_changed": "MODE CHANGED under recorded runs",
 }
 
 

@@ -4,9 +4,12 @@ Each hop holds the whole run, so hops may arrive in any order, and the furthest 
 orchestrator settles the call in flight and follows hops until an answer has none. Only then does it drive the run.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from sagaflow.core.choreography.starts import redirect
+from sagaflow.core.definition.saga import Saga
 from sagaflow.core.engine import outgoing
 from sagaflow.core.engine.advance import advance_after_outcome
 from sagaflow.core.engine.rules import Behind
@@ -22,8 +25,8 @@ from sagaflow.core.protocol.status import AT_REST, Cancel, Direction, Outcome, S
 class Following(Mode):
     """The mode of an orchestrator. For a run that is not choreographed, it changes nothing."""
 
-    def redirect(self, start: Start, origin: Origin) -> Start | None:
-        return redirect(start, origin, is_first_participant=False)
+    def redirect(self, versions: Mapping[int, Saga[Any]], start: Start, origin: Origin) -> Start | None:
+        return redirect(versions, start, origin, is_first_participant=False)
 
     def adopt(self, reply: Reply) -> RunState | None:
         if not (reply.hop and (origin := reply.hop.entry.origin)):

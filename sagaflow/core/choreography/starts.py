@@ -1,9 +1,12 @@
 """Starting a choreographed run. Its first participant records the start in its inbox, and sends the first command."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from sagaflow.core.choreography.hops import store_hop, with_hop
 from sagaflow.core.definition.app import Definitions, find_saga
+from sagaflow.core.definition.saga import Saga
 from sagaflow.core.engine import rules
 from sagaflow.core.engine.rules import TransitionResult
 from sagaflow.core.engine.starts import check_repeat, origin_for
@@ -24,15 +27,31 @@ def first_participant(definitions: Definitions, saga: str) -> str | None:
     return plans[-1].steps[0].contract.partition(".")[0] if plans else None
 
 
-def redirect(start: Start, origin: Origin, *, is_first_participant: bool) -> Start | None:
+def has_both_modes(versions: Mapping[int, Saga[Any]]) -> bool:
+    return len({bool(saga.plan.choreographed) for saga in versions.values()}) > 1
+
+
+def redirect(
+    versions: Mapping[int, Saga[Any]], start: Start, origin: Origin, *, is_first_participant: bool
+) -> Start | None:
     """The start to send on, if this process cannot record it. The version that the run gets decides its mode.
 
     A first participant keeps no pending runs, so it also sends on a start whose version it lacks.
+
+    If the saga has versions in both modes, the id may belong to a run in the other mode. So a first participant lets
+    an orchestrator look first, and an orchestrator first reads the hops that are waiting.
     """
     choreographed = bool(origin.plan.choreographed) if origin.has_plan else start.choreographed
     is_ours = (choreographed and origin.has_plan) if is_first_participant else not choreographed
-    # It names the version, so that a process with only older versions does not send it back.
-    return None if is_ours else replace(start, choreographed=choreographed, version=origin.version)
+    if not is_ours:
+        # It names the version, so that a process with only older versions does not send it back.
+        start = replace(start, choreographed=choreographed, version=origin.version)
+        return start if is_first_participant else replace(start, checked="runs")
+    if len(versions) == 1 or not has_both_modes(versions):
+        return None
+    if is_first_participant:
+        return None if start.checked else replace(start, choreographed=False, version=origin.version)
+    return None if start.checked == "hops" else replace(start, choreographed=False, checked="hops")
 
 
 def needs_first_participant(definitions: Definitions, start: Start) -> bool:
@@ -45,8 +64,13 @@ def needs_first_participant(definitions: Definitions, start: Start) -> bool:
 
 
 class _FirstParticipant(Mode):
-    def redirect(self, start: Start, origin: Origin) -> Start | None:
-        return redirect(start, origin, is_first_participant=True)
+    receipt_queue = "starts"
+
+    def redirect(self, versions: Mapping[int, Saga[Any]], start: Start, origin: Origin) -> Start | None:
+        return redirect(versions, start, origin, is_first_participant=True)
+
+
+FIRST_PARTICIPANT = _FirstParticipant()
 
 
 def start_key(namespace: str, id: str) -> str:
@@ -57,7 +81,7 @@ def record_start(
     definitions: Definitions, start: Start, now: float, uid: str
 ) -> tuple[Record | None, TransitionResult]:
     """The inbox record of a new run. If there is none, the result says what to send instead."""
-    result = rules.apply(definitions, None, [start], now, uid, _FirstParticipant())
+    result = rules.apply(definitions, None, [start], now, uid, FIRST_PARTICIPANT)
     record = Record(revision=1, round=1, outcome=Outcome.DONE)
     store_hop(record, result, [])
     return record if record.hop else None, result

@@ -32,18 +32,24 @@ class Version:
     saga: str
     version: int
     runs: int
-    state: Literal["current", "in_use", "unused", "changed", "missing", "elsewhere"]
+    state: Literal["current", "in_use", "unused", "changed", "missing", "mode_changed", "elsewhere"]
     """With "elsewhere", the saga is another app's, and this app only handles some of its steps."""
     misfits: list[MisfitRuns] = field(default_factory=list)
 
     @property
     def is_changed(self) -> bool:
-        return self.state == "changed"
+        return self.state in ("changed", "mode_changed")
 
     @property
     def problems(self) -> list[str]:
         what, problems = f'Saga "{self.saga}", version {self.version}', []
-        if self.is_changed:
+        if self.state == "mode_changed":
+            problems.append(
+                f"{what}: it has orchestrated runs on record, and the app has only choreographed versions, so a "
+                "repeated start would run again. Keep the orchestrated definition in the apps of the orchestrators and "
+                "the first participant until those runs are pruned, and give the choreographed one a higher version=."
+            )
+        if self.state == "changed":
             problems.append(
                 f"{what}: its steps have changed, and the old list of steps is still in use by {_runs(self.runs)}. "
                 "Keep the old definition in the app, and give the new one a higher version=."
@@ -54,9 +60,8 @@ class Version:
                 "Keep it in the app until they end."
             )
         for misfit in self.misfits:
-            ids = ", ".join(f'"{id}"' for id in misfit.examples) + (
-                ", ..." if misfit.runs > len(misfit.examples) else ""
-            )
+            more = ["..."] if misfit.runs > len(misfit.examples) else []
+            ids = ", ".join([*(f'"{id}"' for id in misfit.examples), *more])
             problems.append(
                 f"{what}: the stored data of {_runs(misfit.runs)} ({ids}) would no longer fit. {misfit.problem} "
                 "Keep the model able to read that data until those runs have ended."
@@ -68,8 +73,11 @@ def _runs(count: int) -> str:
     return "1 run" if count == 1 else f"{count:,} runs"
 
 
-def compare(app: App, live: Iterable[Live]) -> list[Version]:
-    """Return an entry for each version that the app defines, or that an unfinished run of one of its sagas needs."""
+def compare(app: App, live: Iterable[Live], orchestrated: Iterable[tuple[str, int]] = ()) -> list[Version]:
+    """Return an entry for each version that the app defines, or that a run of one of its sagas needs.
+
+    `orchestrated` has the versions with orchestrated runs on record, of the sagas that are now choreographed.
+    """
     steps = [step for saga in app.all_sagas() for step in saga.plan.steps]
     children = {(step.contract, step.version) for step in steps if step.kind is Kind.CHILD}
     found = {(saga.name, saga.version): Version(saga.name, saga.version, 0, "unused") for saga in app.all_sagas()}
@@ -87,4 +95,10 @@ def compare(app: App, live: Iterable[Live]) -> list[Version]:
         elif not version.is_changed:
             version.runs += runs
             version.state = "in_use" if version.state == "unused" else version.state
+    for name, number in orchestrated:
+        listed = [saga.version for saga in app.sagas[name].values() if not saga.plan.choreographed]
+        if not listed:
+            found.setdefault((name, number), Version(name, number, 0, "missing")).state = "mode_changed"
+        elif (version := found[name, max(listed)]).state == "unused":
+            version.state = "in_use"
     return [found[key] for key in sorted(found)]

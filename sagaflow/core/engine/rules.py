@@ -6,7 +6,7 @@ any message.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from sagaflow.core.definition.app import Definitions, find_saga
 from sagaflow.core.engine import children, locks, orphans, outgoing, starts, timers
@@ -64,6 +64,11 @@ _ERRORS: dict[type, Literal["conflict", "invalid", "not_found", "refused", "behi
 }
 
 
+class Refusal(NamedTuple):
+    request: Start | Action
+    answer: Answer
+
+
 @dataclass
 class TransitionResult:
     run: RunState | None
@@ -74,6 +79,8 @@ class TransitionResult:
     """Everything to send."""
     rejected: list[tuple[Envelope, str]] = field(default_factory=list)
     """Messages to keep as dead letters, each with the reason."""
+    refusals: list[Refusal] = field(default_factory=list)
+    """Requests to store and only then to answer. Each becomes a dead letter unless its caller sends a receipt."""
 
 
 def apply(
@@ -96,7 +103,7 @@ def apply(
             if transition:
                 _on_input(transition, input, result)
         except (Conflict, InvalidInput, NotFound, Refused, Behind) as error:
-            refuse(result, input, error)
+            refuse(result, input, error, mode)
         if transition:
             orphans.after_input(transition)
             timers.schedule(transition)
@@ -119,12 +126,18 @@ def _finish(transition: Transition, result: TransitionResult) -> None:
             news.rested = transition.head.parent_round
 
 
-def refuse(result: TransitionResult, input: RunInput, error: SagaflowError) -> None:
-    if isinstance(input, Reply) or (isinstance(input, Start) and not input.probe):
-        result.rejected.append((input, str(error)))
+def refuse(result: TransitionResult, input: RunInput, error: SagaflowError, mode: Mode) -> None:
+    """Tell the caller, and keep what would have changed something unless the caller is known to have been told."""
+    is_kept = isinstance(input, Reply | Action) or (isinstance(input, Start) and not input.probe)
     if isinstance(input, Start | Query | Action) and input.client:
         answer = Answer(client=input.client, request=input.request, error=_ERRORS[type(error)], message=str(error))
+        if is_kept and input.awaited and not isinstance(input, Query):
+            answer.receipt = mode.receipt_queue
+            return result.refusals.append(Refusal(input, answer))
         result.messages.append(answer)
+        is_kept &= isinstance(input, Start)  # A client that sends no receipts still waits for an action's answer.
+    if is_kept and isinstance(input, Reply | Start | Action):
+        result.rejected.append((input, str(error)))
 
 
 def _create(
@@ -136,7 +149,7 @@ def _create(
             if not definitions.get(input.saga):
                 raise NotFound(f'This orchestrator has no saga "{input.saga}". Check the name and the namespace.')
             origin = starts.origin_for(definitions[input.saga], input, now, uid)
-            if redirected := mode.redirect(input, origin):
+            if redirected := mode.redirect(definitions[input.saga], input, origin):
                 result.messages.append(redirected)
                 return None
             transition = starts.create(find_saga(definitions, origin), origin, now, mode)

@@ -1,6 +1,7 @@
 """A change to one run while the rules are working it out, and the basic things that they can do to the run."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.saga import Saga
@@ -276,7 +277,10 @@ class Mode:
     run that is not choreographed. The engine knows no more of it than this.
     """
 
-    def redirect(self, start: Start, origin: Origin) -> Start | None:
+    receipt_queue: Literal["requests", "starts"] = "requests"
+    """Where a caller says that it has been told of a refusal."""
+
+    def redirect(self, versions: Mapping[int, Saga[Any]], start: Start, origin: Origin) -> Start | None:
         """The start to send on, if another kind of process must record this run."""
         return None
 

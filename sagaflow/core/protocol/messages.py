@@ -208,6 +208,8 @@ class _Request(_AboutRun):
     client: Name | None = None
     """Where the answer goes, if one is wanted."""
     request: Name = "0"
+    awaited: bool | None = None
+    """The caller is waiting for the answer, and sends a receipt if it gets a refusal."""
 
 
 @dataclass(kw_only=True)
@@ -223,6 +225,10 @@ class Start(_Request):
     """It goes to the saga's first participant."""
     probe: bool | None = None
     """Create no run, and answer only if it exists. Sent for a start with `tx=`, and after a start's answer is lost."""
+    told: bool | None = None
+    """With `probe`: it is no start, but the receipt for the refusal of the request that has this client and name."""
+    checked: Literal["runs", "hops"] | None = None
+    """For a saga with versions in both modes: an orchestrator has no run of this id, or has sent it behind the hops."""
     correlation_id: Line | None = None
     causation_id: Line | None = None
     trace: Trace | None = None
@@ -278,6 +284,8 @@ class Answer(_Envelope):
     """The start was a repeat."""
     error: Literal["conflict", "invalid", "not_found", "refused", "behind"] | None = None
     message: str | None = None
+    receipt: Literal["requests", "starts"] | None = None
+    """With `error`: the queue for the caller's receipt. If none comes, the request becomes a dead letter."""
 
 
 Request: TypeAlias = Start | Query | Action

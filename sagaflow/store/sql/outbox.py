@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sagaflow.store.outbox import RESERVED_FOR
+from sagaflow.store.outbox import RESERVED_FOR, Held
 from sagaflow.store.sql.statements import Statements
 
 
@@ -15,6 +15,12 @@ class SqlOutboxStore:
         names, until = None if sagas is None else list(sagas), now + RESERVED_FOR
         rows = await self._statements.fetch("take_outbox", self._namespace, names, now, until, limit, max_bytes)
         return sorted((id, body) for id, body in rows)
+
+    async def hold(self, rows: Sequence[Held]) -> None:
+        await self._statements.write("hold_outbox", self._namespace, rows)
+
+    async def withdraw(self, topic: str, keys: Sequence[str]) -> None:
+        await self._statements.fetch("withdraw_outbox", self._namespace, topic, list(keys))
 
     async def remove(self, ids: Sequence[int]) -> None:
         await self._statements.fetch("delete_outbox", list(ids))

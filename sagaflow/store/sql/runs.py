@@ -89,6 +89,9 @@ class SqlRunStore:
     async def live(self) -> list[Live]:
         return [Live(*row) for row in await self._statements.fetch("count_live_runs", self._namespace)]
 
+    async def sample(self, sagas: Sequence[str]) -> list[str]:
+        return [id for (id,) in await self._statements.fetch("sample_runs", self._namespace, list(sagas))]
+
     async def find(self, wanted: Filter, limit: int) -> list[str]:
         labels = to_json(wanted.labels).decode() if wanted.labels else None
         conditions = (wanted.saga, wanted.status, wanted.reason, wanted.step, labels)

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 
-from sagaflow.core.protocol.messages import Command, Envelope, Reply
+from sagaflow.core.protocol.messages import Action, Command, Envelope, Reply
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import Status
 from sagaflow.store.inbox import Write
@@ -79,8 +79,9 @@ class Auditor:
             found = [*progress.is_mended(run), *events.rests_are_announced(run, history, told.get(id))]
             for problem in self._in(id, found):
                 yield problem
-        for _, reason in broker.dead_letters:
-            yield f"A message ended in dead letters: {reason}"
+        for message, reason in broker.dead_letters:
+            if not isinstance(message, Action):  # Simulated people do not wait for answers, and may act too late.
+                yield f"A message ended in dead letters: {reason}"
         for id in broker.roster.members:
             if id not in history.runs:
                 yield f"A promise is broken: {broker.roster.name(id)} was started, and has no record."

@@ -56,7 +56,7 @@ class Broker:
             self.dead_letters.append((sent, envelope.reason))
             return
         self._history.published(envelope)
-        if isinstance(envelope, Start | ChildCommand):
+        if isinstance(envelope, ChildCommand) or (isinstance(envelope, Start) and not envelope.told):
             self.roster.add(envelope)
         if isinstance(envelope, Answer):
             self._on_answer(envelope)

@@ -29,13 +29,14 @@ class Orchestrator(Process):
         envelope = delivery.envelope
         assert not isinstance(envelope, Command | Answer | Event | Pace)
         await self.pipeline.receive([envelope])
-        if isinstance(envelope, Start | ChildCommand):
+        if isinstance(envelope, ChildCommand) or (isinstance(envelope, Start) and not envelope.told):
             self._broker.roster.members[envelope.id].has_begun = True
 
     def poll(self) -> None:
         """Begin to look for timers that are due, locks that are free and outbox rows that nobody has published."""
         self.spawn(self._wake())
         self.spawn(self.pipeline.relay.publish_due())
+        self.spawn(self.pipeline.refusals.dead_letter_untold())  # This covers the first participants' refusals too.
 
     async def _wake(self) -> None:
         while await self.pipeline.wake():

@@ -187,10 +187,12 @@ def test_json_from_another_language_is_normalised_and_keeps_its_other_fields():
 
 
 def test_validator_does_not_change_a_plain_value_that_a_builder_hands_on():
-    price = TypedDict("price", {"cents": Annotated[int, AfterValidator(lambda euros: euros * 100)]})
-    run = Driver(Saga("order", price).step(Step("shop.charge", price), lambda run: run.input), start=False)
+    class Price(TypedDict):
+        cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+    run = Driver(Saga("order", Price).step(Step("shop.charge", Price), lambda run: run.input), start=False)
     run.start(input={"cents": 7})
-    assert received(price, run.command) == {"cents": 700}
+    assert received(Price, run.command) == {"cents": 700}
 
 
 # A deploy in the middle of a run

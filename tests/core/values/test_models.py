@@ -175,7 +175,7 @@ class Taxed:
     tax: int = field(init=False)
 
     def __post_init__(self):
-        self.tax = self.cents // 5
+        self.tax = 20
         self.cents += self.tax
         self.label = "taxed"
 
