@@ -9,7 +9,7 @@ from sagaflow.core.engine.failure_policy import rolls_back
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.messages import Verb
 from sagaflow.core.protocol.plan import LOCAL, Kind
-from sagaflow.core.protocol.report import MAY_STAND, STANDS, report
+from sagaflow.core.protocol.report import MAY_STAND, STANDS, failed_in_doubt, report
 from sagaflow.core.protocol.state import RunState, StepCall
 from sagaflow.core.protocol.status import IN_DOUBT, Cancel, Direction, Outcome, Reason, Status
 from sagaflow.ops.runs import key_of
@@ -52,6 +52,8 @@ def advise(run: RunState) -> Advice:
         advice.why.append(f"The rollback began {where}({said}).")
     if head.status is Status.ABANDONED:
         advice.why.append("A person closed the run. Nothing more is done or undone for it.")
+        if head.locks:
+            advice.why.append("It keeps its locks until its children have ended or stopped. Its history names them.")
     elif has_pending_cancel(run):
         advice.why.append(
             f"A {'cancel' if head.cancel else 'rollback'} is pending. It is decided as soon as every outcome is known."
@@ -60,8 +62,9 @@ def advise(run: RunState) -> Advice:
         advice.why.append(f"A cancel was refused, because {refusal(run)}.")
     if head.status in (Status.STOPPED, Status.ABANDONED, Status.COMPENSATED):
         transition = Transition(None, run, 0)
+        doubted = failed_in_doubt(run)
         for step in report(run).steps:
-            if step.status in STANDS | MAY_STAND:
+            if step.status in STANDS | MAY_STAND or step.name in doubted:
                 effect = Effect(step.name, _reference(transition, run.calls[step.name, Direction.DO]))
                 (advice.stands if step.status in STANDS else advice.may_stand).append(effect)
     return advice

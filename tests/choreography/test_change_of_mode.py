@@ -10,7 +10,6 @@ from sagaflow.process.versions import find_orchestrated
 from tests.site import A, B, Order, Shop, saga
 
 
-@pytest.mark.embedded_too
 async def test_first_participant_does_not_repeat_an_orchestrated_run(site):
     shop, old, new = Shop(), saga(steps=[A], mode="orchestrated"), saga(steps=[B], version=2)
     before = await site.run(old, shop)

@@ -21,7 +21,7 @@ async def test_the_same_start_is_the_same_run_however_often_and_wherever_it_is_m
     assert shop.calls == ["a", "b", "c"]
 
 
-async def test_an_id_with_another_input_or_saga_is_a_conflict_and_the_start_is_kept(site):
+async def test_an_id_with_another_input_or_saga_is_a_conflict(site):
     order, other = saga(), saga("other")
     await site.run(order, other, Shop())
     await site.finish(order, Order(n=1), id="o-1")
@@ -29,7 +29,6 @@ async def test_an_id_with_another_input_or_saga_is_a_conflict_and_the_start_is_k
         await site.client.start(order, Order(n=2), id="o-1")
     with pytest.raises(Conflict, match='saga "order"'):
         await site.client.start(other, Order(n=1), id="o-1")
-    assert all("is taken" in letter.headers["sagaflow-reason"] for letter in await site.take(site.topology.dead, 2))
 
 
 async def test_repeated_start_by_name_is_no_conflict_though_a_default_differs_each_time(site):

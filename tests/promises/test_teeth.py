@@ -1,14 +1,17 @@
 """The state machines find faults that are put back into the runtime."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
 from sagaflow.core import inbox
+from sagaflow.core.engine import orphans
+from sagaflow.core.inbox import commands
 from sagaflow.core.protocol.messages import key_of
 from sagaflow.orchestrator import processor
 from sagaflow.worker.dispatcher import Dispatcher
-from tests.promises.machines import Events, NoOrchestrator, Steps, run_machine
+from tests.promises.machines import Events, Locks, NoOrchestrator, Steps, run_machine
 
 
 def assert_finds(machine, symptom):
@@ -56,3 +59,18 @@ def test_event_about_a_run_that_is_not_in_the_outbox_is_found(monkeypatch):
     # The processor has imported `outgoing.needs_outbox` by name, so that is where it must be replaced.
     monkeypatch.setattr(processor, "needs_outbox", lambda message, head: False)
     assert_finds(Steps, "subscribers never heard so")
+
+
+def test_key_that_changes_after_a_failure_in_doubt_is_found(monkeypatch):
+    reopen = commands._open
+
+    def forgetting(old, command, now):
+        return reopen(replace(old, doubt=old.doubt and old.outcome != "failed"), command, now)
+
+    monkeypatch.setattr(commands, "_open", forgetting)
+    assert_finds(Events, "took effect (twice|2 times)")
+
+
+def test_abandon_that_frees_a_lock_above_a_running_child_is_found(monkeypatch):
+    monkeypatch.setattr(orphans, "unrested", lambda transition: [])
+    assert_finds(Locks, "was still running")

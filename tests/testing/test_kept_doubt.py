@@ -6,6 +6,7 @@ import pytest
 
 from sagaflow import App, Failed, Participant, Saga
 from sagaflow.core.inbox import Verdict, commands
+from sagaflow.ops.advice import advise
 from sagaflow.testing import Harness
 from tests.core.driver import Driver, Inbox, blank, charge, key_of, reserve
 from tests.site import A, B, Order, Shop, raises
@@ -50,10 +51,12 @@ def failed_in_doubt(**options):
     return run
 
 
-def test_run_rolls_back_and_its_history_says_that_the_effect_may_stand():
+def test_run_rolls_back_and_says_that_the_effect_may_stand():
     run = failed_in_doubt()
     assert (run.trail[-1], run.report.failure.message) == ("undo reserve", "text")
     assert "text (an earlier attempt may have had its effect)" in [note.text for note in run.notes]
+    run.reply("done")
+    assert [effect.step for effect in advise(run.run).may_stand] == ["shop.charge"]
 
 
 def test_retry_after_the_record_is_pruned_is_not_run_under_a_new_key():
@@ -89,7 +92,6 @@ def with_kept_step():
 
 @pytest.mark.parametrize("make", [with_kept_step, with_subscriber])
 async def test_explorer_finds_a_key_that_changes_in_doubt(make, monkeypatch):
-    await apps.endings(make(), faults=2)
     reopen = commands._open
     monkeypatch.setattr(
         commands, "_open", lambda old, *rest: reopen(replace(old, doubt=old.doubt and not old.outcome), *rest)

@@ -15,7 +15,7 @@ from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.messages import Action, Verb
 from sagaflow.core.protocol.payload import NO_META, Encoded
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.report import MAY_STAND, STANDS, report
+from sagaflow.core.protocol.report import MAY_STAND, STANDS, failed_in_doubt, report
 from sagaflow.core.protocol.state import StepCall, clone
 from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Cancel, Direction, Failure, Outcome, Status
 from sagaflow.core.values import intake
@@ -153,7 +153,7 @@ def _abandon(transition: Transition, action: Action) -> None:
         transition.settle(name)  # This blocks a command that is still queued from running long afterwards.
     steps = report(transition.run).steps
     stand = ", ".join(step.name for step in steps if step.status in STANDS) or "none"
-    doubted = {call.step for call in transition.run.calls.values() if call.doubt}
+    doubted = failed_in_doubt(transition.run)
     may = ", ".join(step.name for step in steps if step.status in MAY_STAND or step.name in doubted) or "none"
     running = orphans.unrested(transition)
     transition.end(Status.ABANDONED, f"effects that stand: {stand}; that may stand: {may}", keep_locks=bool(running))

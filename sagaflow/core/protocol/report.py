@@ -86,6 +86,11 @@ def report(run: RunState) -> Report:
     )
 
 
+def failed_in_doubt(run: RunState) -> set[str]:
+    """The kept steps that failed after an attempt that may have had its effect."""
+    return {call.step for call in run.calls.values() if call.doubt}
+
+
 def _step_report(run: RunState, name: str, kind: Kind) -> StepReport:
     do = run.calls.get((name, Direction.DO))
     if do is None:
