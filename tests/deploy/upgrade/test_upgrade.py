@@ -153,9 +153,9 @@ def test_a_repeated_start_finds_the_released_run_and_another_input_conflicts(ans
     }
 
 
-def test_a_dead_letter_is_replayed_and_only_conflicting_starts_take_its_place(site, after):
+def test_a_dead_letter_is_replayed_and_only_a_conflict_that_nobody_heard_takes_its_place(site, after):
     assert [call["version"] for call in site.calls("event-dead", "receipt")] == ["released", "new"]
     buried = {
         (envelope["type"], envelope["id"]) for letter in after["dead-letters"] for envelope in letter["envelopes"]
     }
-    assert buried == {("start", "completed"), ("start", "signal"), ("start", "chain-queued")}
+    assert buried == {("start", "completed")}
