@@ -162,6 +162,7 @@ class Handle(Generic[In, Output]):
         it. Resolve also requires `done`, the step's `result` if `done` is True, and `step` if the outcomes of
         several steps are unknown.
         """
+        _check_arguments(verb, step=step, done=done, result=result)
         data, meta = encode_untyped(result) if isinstance(result, Encoded | BaseModel | None) else by_hand(result)
         fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": data, "result_meta": meta}
         return await self._ask(timeout, "action", **fields, why=why and clip(why), by=by or whoami())
@@ -209,6 +210,19 @@ class Handle(Generic[In, Output]):
 
     def __repr__(self) -> str:
         return f"Handle({self.saga!r}, {self.id!r})"
+
+
+_ARGUMENTS = {Verb.RESOLVE: ("step", "done", "result"), Verb.SIGNAL: ("step", "result")}
+
+
+def _check_arguments(verb: Verb | str, **arguments: object) -> None:
+    if verb not in list(Verb):
+        raise InvalidInput(f"{verb!r:.100} is not an action. Use one of: {', '.join(Verb)}.")
+    for name, value in arguments.items():
+        if value is not None and name not in _ARGUMENTS.get(Verb(verb), ()):
+            raise InvalidInput(
+                f'"{verb}" takes no {name}, so nothing would use it. To say how a step ended, resolve it.'
+            )
 
 
 def encode_untyped(value: object) -> Encoded:

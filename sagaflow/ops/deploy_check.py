@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import AsyncIterator
 
-from sagaflow.process.versions import find_orchestrated
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.stored_values import find_misfits, may_undo
 from sagaflow.core.definition.versions import MisfitRuns, Version, compare
@@ -13,6 +12,7 @@ from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import FINAL, Direction
 from sagaflow.ops.runs import load_each
+from sagaflow.process.versions import find_orchestrated
 from sagaflow.store.runs import Filter, RunStore
 
 MAX_PROBLEMS = 20

@@ -23,6 +23,7 @@ from sagaflow.orchestrator.cache import RunCache
 from sagaflow.orchestrator.choreography import MODE
 from sagaflow.process import tracing
 from sagaflow.process.environment import Resources
+from sagaflow.process.error_reports import log_code_errors
 from sagaflow.store.runs import Change, Saved, SizedRun
 
 LOAD_BYTES = 8 << 20
@@ -111,6 +112,7 @@ class RunProcessor:
         run, messages = change.run, result.messages
         self._cache.put(run.origin.id, SizedRun(run, size := _size(before) + saved.size))
         if change.entry:
+            log_code_errors(self._log, result.errors)
             self._report(run, change.entry)
         if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]

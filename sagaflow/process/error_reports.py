@@ -7,11 +7,13 @@ on by default in every version, and does not see what structlog writes.
 import contextvars
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeAlias
 
 from structlog.typing import FilteringBoundLogger
+
+from sagaflow.core.engine.transition import CodeError
 
 Hide: TypeAlias = Callable[[str], str]
 """Masks the secrets in a text."""
@@ -36,6 +38,11 @@ def log_exception(
             scope.set_tag(f"sagaflow.{name}", value)
         scope.add_event_processor(partial(_without_secrets, hide))
         sentry.capture_exception(error)
+
+
+def log_code_errors(log: FilteringBoundLogger, errors: Iterable[CodeError]) -> None:
+    for saga, run_id, step, error, hide in errors:
+        log_exception(log, "saga's code raised", error, hide=hide, saga=saga, run_id=run_id, step=step)
 
 
 def fresh_context() -> contextvars.Context:

@@ -83,7 +83,7 @@ class ProcessRole(ABC):
 
     async def _trigger(self, saga: Saga[Any], spec: QueueSpec, events: list[Event], redelivered: bool) -> bool:
         self.warn_of_namesakes(events)
-        await asyncio.gather(*trigger(saga, events, self.publisher, spec.routes[0]))
+        await asyncio.gather(*trigger(saga, events, self.publisher, self.environment.log, spec.routes[0]))
         return True
 
     def warn_of_namesakes(self, events: list[Event]) -> None:

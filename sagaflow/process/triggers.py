@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
+from functools import partial
 from typing import Any
 
 from structlog.typing import FilteringBoundLogger
@@ -10,6 +11,8 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.triggers import start_for
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Event, Start
+from sagaflow.core.protocol.secrets import scrub
+from sagaflow.process.error_reports import log_exception
 from sagaflow.transport.publisher import Publisher
 from sagaflow.transport.topology import Route
 
@@ -17,17 +20,23 @@ DEFER_START_FOR = 1.0
 
 
 def trigger(
-    saga: Saga[Any], events: Iterable[Event], publisher: Publisher, route: Route | None = None
+    saga: Saga[Any],
+    events: Iterable[Event],
+    publisher: Publisher,
+    log: FilteringBoundLogger,
+    route: Route | None = None,
 ) -> list[Awaitable[object]]:
     """Start a run for each event. One whose functions raise goes to dead letters."""
     starts, rejections = [], []
     for event in events:
         try:
             starts.append(start_for(saga, event))
-        except (Exception, SystemExit) as error:
-            rejections.append(
-                publisher.dead_letter(event, f'saga "{saga.name}" cannot start on it: {describe(error)}', route)
-            )
+        except BaseException as error:  # The functions are not async, so even a CancelledError is their own.
+            names = frozenset().union(*(one.codec.secrets for one in saga.triggers.values()))
+            hide = partial(scrub, data=event.data, names=names) if names else None
+            log_exception(log, "saga's code raised", error, hide=hide, saga=saga.name, event_id=event.id)
+            reason = f'saga "{saga.name}" cannot start on it: {describe(error)}'
+            rejections.append(publisher.dead_letter(event, hide(reason) if hide else reason, route))
     return [*(publication.confirmed for publication in publisher.send(filter(None, starts))), *rejections]
 
 

@@ -17,7 +17,7 @@ async def find_orchestrated(app: App, store: RunStore) -> list[tuple[str, int]]:
 
 
 def refuse_changes(versions: list[Version]) -> None:
-    if problems := [version.problem for version in versions if version.is_changed]:
+    if problems := [problem for version in versions if version.is_changed for problem in version.problems]:
         raise DefinitionError("\n".join(problems))
 
 

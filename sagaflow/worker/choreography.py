@@ -11,6 +11,7 @@ from sagaflow.core.protocol.errors import Conflict
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Command, Envelope, Pace, Reply, Start
 from sagaflow.process.environment import Resources
+from sagaflow.process.error_reports import log_code_errors
 from sagaflow.process.refusals import Refusals
 from sagaflow.process.triggers import defer_start
 from sagaflow.store.inbox import Records, Write
@@ -45,7 +46,9 @@ class Choreographer:
         return hops.missing_version(self._app.sagas, command)
 
     def add_hop(self, before: Record, decision: Decision, now: float) -> Decision:
-        return hops.add_hop(self._app.sagas, before, decision, now)
+        decision, errors = hops.add_hop(self._app.sagas, before, decision, now)
+        log_code_errors(self._resources.log, errors)
+        return decision
 
     def complete(self, command: Command, reply: Reply, messages: list[Envelope]) -> list[Envelope]:
         """Attach the hop to the next command, and add what the starter and the sending neighbour are to be told."""
@@ -87,7 +90,9 @@ class Choreographer:
         key = starts.start_key(resources.namespace, start.id)
         record, result = starts.record_start(sagas, start, now := resources.clock(), resources.mint())
         is_new = record is not None and (await self._records.write([Write(key, "start", record, now)]))[0]
-        if not is_new:
+        if is_new:
+            log_code_errors(resources.log, result.errors)
+        else:
             ((record, _),) = await self._records.read([key])
         if record and record.hop:
             messages = starts.answer_start(sagas, record, start, self._address, repeat=not is_new)

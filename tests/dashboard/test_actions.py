@@ -36,6 +36,8 @@ async def test_resolve_takes_the_result_of_a_step_in_doubt(site, web):
     page = await look(web, "/run", id="r")
     bad = await page.press(web, "Resolve as done", result="{n: 1}")
     assert (bad.code, "is not JSON" in bad.text) == (400, True)
+    mistyped = await page.press(web, "Resolve as done", result='{"n": 1, "txet": "paid"}')
+    assert (mistyped.code, "Did you mean text?" in mistyped.text) == (400, True)
     await page.press(web, "Resolve as done", result='{"n": 4711}')
     await (await look(web, "/run", id="r")).press(web, "Retry")
     assert '"n": 4711' in (await shows(web, "r completed", "/run", id="r")).text

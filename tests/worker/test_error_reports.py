@@ -10,10 +10,10 @@ import sentry_sdk
 from pydantic import BaseModel, SecretStr
 from sentry_sdk.integrations.logging import LoggingIntegration
 
-from sagaflow import App, Failed, Participant, Retry, Saga, Step, TryAgain, running
+from sagaflow import App, Failed, Participant, Retry, Saga, Signal, Step, TryAgain, running
 from sagaflow.testing import Harness
 from tests.processes import Processes
-from tests.site import A, Order, Shop, raises, saga, until
+from tests.site import A, B, Order, Shop, raises, saga, until
 from tests.worker import reporting
 
 
@@ -80,3 +80,70 @@ async def test_worker_command_reports_to_sentry(site, tmp_path):
         (line,) = worker.events("handler raised")
     assert report["exception"]["values"][0]["type"] == "ZeroDivisionError" and not report["breadcrumbs"]["values"]
     assert (report["tags"]["sagaflow.run_id"], line["run_id"], line["level"]) == (run.id, run.id, "error")
+
+
+class Abort(BaseException):
+    pass
+
+
+def raising(error):
+    def users_function(_):
+        raise error
+
+    return users_function
+
+
+def with_bug_in(place, bug):
+    blank, go = Saga("order", Order), Signal("go")
+    return {
+        "builder": lambda: blank.step(A, bug),
+        "first builder of a choreography": lambda: Saga("order", Order, mode="choreographed").step(A, bug),
+        "later builder of a choreography": lambda: Saga("order", Order, mode="choreographed").step(A).step(B, bug),
+        "condition": lambda: blank.step(A, when=bug),
+        "items": lambda: blank.each(A, bug),
+        "lock": lambda: blank.lock(bug).step(A),
+        "require": lambda: blank.wait(go, require=bug),
+        "output": lambda: Saga("order", Order, int).step(A).returns(bug),
+    }[place]()
+
+
+@pytest.mark.parametrize(
+    ("place", "error"),
+    [
+        ("builder", asyncio.CancelledError("a bug")),
+        ("first builder of a choreography", KeyError("a bug")),
+        ("later builder of a choreography", KeyError("a bug")),
+        ("condition", Abort("a bug")),
+        ("items", ExceptionGroup("several", [ValueError("a bug")])),
+        ("lock", ValueError("a bug")),
+        ("require", GeneratorExit("a bug")),
+        ("output", SystemExit("a bug")),
+    ],
+)
+async def test_exception_in_a_sagas_own_code_stops_its_run_and_is_reported_once(reports, caplog, place, error):
+    order = with_bug_in(place, raising(error))
+    async with Harness(App(sagas=[order], participants=[Shop().participant])) as h:
+        handle = await h.start(order, Order(), id="o-1")
+        if place == "require":
+            await handle.signal("go")
+        run = await handle.wait()
+    assert (run.reason, "a bug" in run.failure.message) == ("definition_error", True)
+    (report,) = reports
+    assert (report["tags"]["sagaflow.run_id"], report["tags"]["sagaflow.step"]) == ("o-1", run.failure.step)
+    assert "users_function" in json.dumps(report["exception"])
+    assert ["in users_function" in one.getMessage() for one in caplog.records if one.levelno == logging.ERROR] == [True]
+
+
+async def test_builder_and_trigger_that_quote_a_secret_are_reported_without_it(reports, caplog):
+    def quote(login):
+        raise ValueError(f"{login.password.get_secret_value()} is too short")
+
+    announce, shop = Step("shop.announce", Login, keep="it is harmless"), Participant("shop")
+    shop.action(announce)(lambda login, ctx: ctx.emit(login))
+    order = Saga("order", Login).step(announce).step(announce.named("again"), lambda run: quote(run.input))
+    audit = Saga("audit", Login).starts_on(Login, quote).step(announce)
+    async with Harness(App(sagas=[order, audit], participants=[shop])) as h:
+        run = await (await h.start(order, Login(password="hunter" + str(2)))).wait()
+    assert sorted(report["tags"]["sagaflow.saga"] for report in reports) == ["audit", "order"]
+    for text in (run.failure.message, h.dead_letters[0][1], json.dumps(reports), caplog.text):
+        assert "is too short" in text and "hunter" + str(2) not in text

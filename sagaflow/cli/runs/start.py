@@ -72,6 +72,7 @@ async def start(
       sagaflow start pay_out --from payouts.jsonl --id-prefix 2027-01-
     """
     from sagaflow.cli.common import output
+    from sagaflow.client.handle import by_hand
 
     wait = wait or timeout is not None
     has_input = click.get_current_context().get_parameter_source("input") is not click.core.ParameterSource.DEFAULT
@@ -95,7 +96,7 @@ async def start(
             "Give --input for one run, or --from for many. --id-field and --id-prefix go with --from."
         )
     async with connection.client() as client:
-        handle = await client.start(name, input, id=id, labels=labels)
+        handle = await client.start(name, by_hand(input), id=id, labels=labels)
         if not handle.recorded:
             tell(
                 f'No orchestrator has recorded run "{handle.id}" yet. The start is safe in its queue, and is checked '

@@ -18,6 +18,7 @@ from sagaflow.cli.common import output
 from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
 from sagaflow.cli.common.json_argument import parse_json
+from sagaflow.client.handle import by_hand
 from sagaflow.concurrency.tasks import at_most
 from sagaflow.core.protocol.errors import Conflict, InvalidInput
 from sagaflow.core.protocol.limits import MAX_MESSAGE
@@ -81,7 +82,9 @@ async def start_all(
             async def start(item: tuple[int, str, Any]) -> None:
                 number, id, value = item
                 try:
-                    handle = await client.start(saga, value, id=id, labels=labels)
+                    handle = await client.start(
+                        saga, by_hand(value, ignored=[id_field] if id_field else None), id=id, labels=labels
+                    )
                 except (InvalidInput, Conflict) as error:
                     return refuse(number, error)
                 counts["queued" if not handle.recorded else "existing" if handle.existed else "started"] += 1

@@ -4,6 +4,7 @@ That result, the hop, is written with the outcome. A replay sends exactly that h
 because by then they might decide otherwise.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic_core import to_json
@@ -12,6 +13,7 @@ from sagaflow.core import inbox
 from sagaflow.core.definition.app import Definitions, find_saga
 from sagaflow.core.engine import rules
 from sagaflow.core.engine.rules import TransitionResult
+from sagaflow.core.engine.transition import CodeError
 from sagaflow.core.inbox import Decision, Record
 from sagaflow.core.protocol.limits import MAX_MESSAGE
 from sagaflow.core.protocol.messages import Answer, Command, Envelope, Event
@@ -42,19 +44,21 @@ def hold(record: Record, command: Command, pruned_before: float) -> Decision:
     return Decision(replace(record, held=True))
 
 
-def add_hop(definitions: Definitions, before: Record, decision: Decision, now: float) -> Decision:
+def add_hop(
+    definitions: Definitions, before: Record, decision: Decision, now: float
+) -> tuple[Decision, Sequence[CodeError]]:
     """Add the next hop to a record that is about to be closed for a participant's command.
 
     If the orchestrator has asked meanwhile, its command is the one that is parked. That has no hop, so none is made.
     """
     record, reply = decision.record, decision.reply
     if not (record and reply and record.outcome and record.parked and (hop := record.parked.hop)):
-        return decision
+        return decision, ()
     if before.outcome or record.held:
-        return decision
+        return decision, ()
     result = rules.apply(definitions, restore(hop.head, 1, [hop.entry]), [reply], now, "")
     store_hop(record, result, hop.entry.notes)
-    return replace(inbox.replay(record, record.parked), record=record)
+    return replace(inbox.replay(record, record.parked), record=record), result.errors
 
 
 def store_hop(record: Record, result: TransitionResult, earlier_notes: list[Note]) -> None:

@@ -44,14 +44,21 @@ def redirect(
     choreographed = bool(origin.plan.choreographed) if origin.has_plan else start.choreographed
     is_ours = (choreographed and origin.has_plan) if is_first_participant else not choreographed
     if not is_ours:
-        # It names the version, so that a process with only older versions does not send it back.
-        start = replace(start, choreographed=choreographed, version=origin.version)
+        start = _for_version(start, origin.version, choreographed=choreographed)
         return start if is_first_participant else replace(start, checked="runs")
     if len(versions) == 1 or not has_both_modes(versions):
         return None
     if is_first_participant:
-        return None if start.checked else replace(start, choreographed=False, version=origin.version)
+        return None if start.checked else _for_version(start, origin.version, choreographed=False)
     return None if start.checked == "hops" else replace(start, choreographed=False, checked="hops")
+
+
+def _for_version(start: Start, version: int, *, choreographed: bool) -> Start:
+    """It names the version, so that a process with only older versions does not send it back."""
+    meta = start.input_meta
+    if meta and meta.made_by == "model" and start.version != version:
+        meta = replace(meta, made_by="program")  # The model that validated the input was another version's.
+    return replace(start, choreographed=choreographed, version=version, input_meta=meta)
 
 
 def needs_first_participant(definitions: Definitions, start: Start) -> bool:

@@ -1,36 +1,34 @@
 """A service's handlers, and the checks on them."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, get_args, overload
 
-from sagaflow.core.definition.context import BatchContext, Context, TxContext
 from sagaflow.core.definition.events import describe_event
+from sagaflow.core.definition.handler_types import (
+    ActionDecorator,
+    Async,
+    BatchDecorator,
+    CompensationDecorator,
+    TxActionDecorator,
+    TxCompensationDecorator,
+)
 from sagaflow.core.definition.step import Step
-from sagaflow.core.protocol.errors import DefinitionError, Failed, TryAgain
+from sagaflow.core.protocol.errors import DefinitionError
 from sagaflow.core.protocol.limits import MAX_BATCH, PARTICIPANT, Duration, check_name, seconds
 from sagaflow.core.protocol.plan import Retry, StepPolicy
 
 In = TypeVar("In")
 Out = TypeVar("Out")
-State = TypeVar("State")
-Tx = TypeVar("Tx")
 
-Async: TypeAlias = Coroutine[Any, Any, Out]
 Lifespan: TypeAlias = Callable[
     [], AbstractAsyncContextManager[Any] | AbstractContextManager[Any] | AsyncIterator[Any] | Iterator[Any]
 ]
 FailsOn: TypeAlias = type[Exception] | tuple[type[Exception], ...]
 HandlerRole: TypeAlias = Literal["action", "compensation", "reconcile"]
 Isolation: TypeAlias = Literal["read_committed", "repeatable_read", "serializable"]
-
-_Act: TypeAlias = Callable[[In, Context[State]], Out]
-_Undo: TypeAlias = Callable[[In, Out, Context[State]], Tx]
-_TxAct: TypeAlias = Callable[[In, TxContext[State, Tx]], Async[Out]]
-_TxUndo: TypeAlias = Callable[[In, Out, TxContext[State, Tx]], Async[None]]
-_Batch: TypeAlias = Callable[[list[In], BatchContext[State, Tx]], Async[Sequence[Out | Failed | TryAgain]]]
 
 
 class OwnSessions(Protocol):
@@ -43,47 +41,6 @@ class OwnSessions(Protocol):
     ) -> AbstractAsyncContextManager[Any]: ...
 
     def takes_snapshot(self, isolation: Isolation | None) -> bool: ...
-
-
-class _BlockingSession(Protocol):
-    def flush(self) -> None: ...
-
-
-Blocking = TypeVar("Blocking", bound=_BlockingSession)
-_PlainAct: TypeAlias = Callable[[In, TxContext[State, Blocking]], Out]
-_PlainUndo: TypeAlias = Callable[[In, Out, TxContext[State, Blocking]], None]
-
-
-class _BatchDecorator(Protocol[In, Out]):
-    def __call__(self, handler: _Batch[In, State, Tx, Out], /) -> _Batch[In, State, Tx, Out]: ...
-
-
-class _ActionDecorator(Protocol[In, Out]):
-    @overload
-    def __call__(self, handler: _Act[In, State, Async[Out]], /) -> _Act[In, State, Async[Out]]: ...
-    @overload
-    def __call__(self, handler: _Act[In, State, Out], /) -> _Act[In, State, Out]: ...
-
-
-class _TxActionDecorator(Protocol[In, Out]):
-    @overload
-    def __call__(self, handler: _TxAct[In, State, Tx, Out], /) -> _TxAct[In, State, Tx, Out]: ...
-    @overload
-    def __call__(self, handler: _PlainAct[In, State, Blocking, Out], /) -> _PlainAct[In, State, Blocking, Out]: ...
-
-
-class _CompensationDecorator(Protocol[In, Out]):
-    @overload
-    def __call__(self, handler: _Undo[In, Out, State, Async[None]], /) -> _Undo[In, Out, State, Async[None]]: ...
-    @overload
-    def __call__(self, handler: _Undo[In, Out, State, None], /) -> _Undo[In, Out, State, None]: ...
-
-
-class _TxCompensationDecorator(Protocol[In, Out]):
-    @overload
-    def __call__(self, handler: _TxUndo[In, Out, State, Tx], /) -> _TxUndo[In, Out, State, Tx]: ...
-    @overload
-    def __call__(self, handler: _PlainUndo[In, Out, State, Blocking], /) -> _PlainUndo[In, Out, State, Blocking]: ...
 
 
 @dataclass(frozen=True)
@@ -150,11 +107,11 @@ class Participant:
         transactional: Literal[True],
         fails_on: FailsOn = (),
         isolation: Isolation | None = None,
-    ) -> _TxActionDecorator[In, Out]: ...
+    ) -> TxActionDecorator[In, Out]: ...
     @overload
     def action(
         self, step: Step[In, Out], *, transactional: Literal[False] = False, fails_on: FailsOn = ()
-    ) -> _ActionDecorator[In, Out]: ...
+    ) -> ActionDecorator[In, Out]: ...
     def action(
         self,
         step: Step[Any, Any],
@@ -179,11 +136,11 @@ class Participant:
         transactional: Literal[True],
         fails_on: FailsOn = (),
         isolation: Isolation | None = None,
-    ) -> _TxCompensationDecorator[In, Out]: ...
+    ) -> TxCompensationDecorator[In, Out]: ...
     @overload
     def compensation(
         self, step: Step[In, Out], *, transactional: Literal[False] = False, fails_on: FailsOn = ()
-    ) -> _CompensationDecorator[In, Out]: ...
+    ) -> CompensationDecorator[In, Out]: ...
     def compensation(
         self,
         step: Step[Any, Any],
@@ -195,19 +152,19 @@ class Participant:
         """Register `handler(cmd, result, ctx)`, which undoes a step that is known to be done."""
         return self._decorator(step, "compensation", transactional, fails_on, isolation)
 
-    def reconcile(self, step: Step[In, Out]) -> _ActionDecorator[In, Out]:
+    def reconcile(self, step: Step[In, Out]) -> ActionDecorator[In, Out]:
         """Register `handler(cmd, ctx)`, which finds out whether the call with `ctx.idempotency_key` took effect.
 
         If it did, the handler returns the step's result. If it did not, the handler must make the key unusable and
         then raise `Failed`. Any other exception leaves the outcome unknown. Finding no record of the key is not
         enough to raise `Failed`, because a paused worker may be about to use the key.
         """
-        decorator: _ActionDecorator[In, Out] = self._decorator(step, "reconcile", False, ())
+        decorator: ActionDecorator[In, Out] = self._decorator(step, "reconcile", False, ())
         return decorator
 
     def batch(
         self, step: Step[In, Out], *, size: int = 100, fails_on: FailsOn = (), isolation: Isolation | None = None
-    ) -> _BatchDecorator[In, Out]:
+    ) -> BatchDecorator[In, Out]:
         """Register `handler(cmds, ctx)` as the step's action, to handle all waiting commands in one transaction.
 
         The handler returns a result, a `Failed` or a `TryAgain` for each command. It must write nothing for a
@@ -216,7 +173,7 @@ class Participant:
         """
         if type(size) is not int or not 0 < size <= MAX_BATCH:
             raise self._error(f"size={size!r} is not a batch size. Give a whole number from 1 to {MAX_BATCH}.")
-        decorator: _BatchDecorator[In, Out] = self._decorator(step, "action", True, fails_on, isolation, size)
+        decorator: BatchDecorator[In, Out] = self._decorator(step, "action", True, fails_on, isolation, size)
         return decorator
 
     @overload
@@ -228,7 +185,7 @@ class Participant:
         retry: Retry | None = None,
         deadline: Duration = 900,
         isolation: Isolation | None = None,
-    ) -> _TxActionDecorator[In, None]: ...
+    ) -> TxActionDecorator[In, None]: ...
     @overload
     def on(
         self,
@@ -237,7 +194,7 @@ class Participant:
         transactional: Literal[False] = False,
         retry: Retry | None = None,
         deadline: Duration = 900,
-    ) -> _ActionDecorator[In, None]: ...
+    ) -> ActionDecorator[In, None]: ...
     def on(
         self,
         event: type[Any],

@@ -104,6 +104,9 @@ def _resolve(transition: Transition, action: Action) -> None:
     call.outcome, call.result, call.result_meta = Outcome.DONE if action.done else Outcome.BLOCKED, None, None
     if action.done and call.direction is Direction.DO:
         call.result, call.result_meta = _checked_result(transition, call.step, action)
+    elif action.result is not None:
+        what = "A compensation" if action.done else "A step that is not done"
+        raise InvalidInput(f'{what} has no result, so nothing would use it. Resolve "{call.step}" without one.')
     call.resolved_by, call.code, call.message = action.by, None, None
     _note_action(transition, action)
     transition.note("resolved", transition.record_call(call), "done" if action.done else "not done", action.by)

@@ -35,7 +35,7 @@ def advance(transition: Transition) -> None:
     except user_code.NoCode:
         head.check_at = transition.now + CODE_RECHECK
     except user_code.Fault as fault:
-        transition.stop(Reason.DEFINITION_ERROR, fault.failure)
+        user_code.stop_for(transition, fault)
     else:
         if head.direction is Direction.DO and rollback.prepare(transition):
             rollback.begin(transition)

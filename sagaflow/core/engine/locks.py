@@ -76,7 +76,7 @@ def wanted(transition: Transition, saga: Saga[Any]) -> tuple[Lock, ...]:
         except Exception as error:
             raise InvalidInput(
                 f"A lock's key function, which takes the saga's input, raised {describe(error)}"
-            ) from None
+            ) from error
         try:
             keys = _KEYS.validate_python([given] if isinstance(given, str) else () if given is None else given)
         except ValidationError:

@@ -4,7 +4,7 @@ It is pure. The caller stores the new head, the journal entry and any outbox row
 any message.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ from sagaflow.core.engine import children, locks, orphans, outgoing, starts, tim
 from sagaflow.core.engine.actions import act
 from sagaflow.core.engine.advance import advance
 from sagaflow.core.engine.replies import on_reply
-from sagaflow.core.engine.transition import Mode, Transition
+from sagaflow.core.engine.transition import CodeError, Mode, Transition
 from sagaflow.core.protocol.errors import Conflict, InvalidInput, NotFound, Refused, SagaflowError
 from sagaflow.core.protocol.messages import (
     Action,
@@ -81,6 +81,7 @@ class TransitionResult:
     """Messages to keep as dead letters, each with the reason."""
     refusals: list[Refusal] = field(default_factory=list)
     """Requests to store and only then to answer. Each becomes a dead letter unless its caller sends a receipt."""
+    errors: Sequence[CodeError] = ()
 
 
 def apply(
@@ -120,6 +121,7 @@ def _finish(transition: Transition, result: TransitionResult) -> None:
         transition.run.revision += 1
         result.run, result.changed = transition.run, True
     result.messages += transition.messages
+    result.errors = transition.errors
     if transition.reports_to_parent and (parent := transition.run.origin.parent):
         result.messages.append(news := outgoing.report_to_parent(transition.run, parent))
         if transition.head.orphaned and orphans.has_rested(transition):

@@ -1,7 +1,7 @@
 """A change to one run while the rules are working it out, and the basic things that they can do to the run."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
 
 from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.saga import Saga
@@ -31,6 +31,17 @@ LONGEST_RESEND = 6 * 3600.0
 MAX_FLAGS = 20
 
 
+class CodeError(NamedTuple):
+    """An exception from a saga's own code, such as a builder, which the process is to report."""
+
+    saga: str
+    run_id: str
+    step: str
+    error: BaseException
+    hide: Callable[[str], str] | None
+    """Masks the run's secrets in a text, if it has any."""
+
+
 class Transition:
     """It holds a working copy of the run, the journal entry that the change adds, and the messages that it sends."""
 
@@ -45,6 +56,7 @@ class Transition:
         self.run = run.copy_with(head)
         self.entry = Entry()
         self.messages: list[Envelope] = []
+        self.errors: list[CodeError] = []
         self.reports_to_parent = False
         """Whether to send the run's parent a report once every input has been applied."""
 

@@ -6,6 +6,7 @@ Each public function raises `NoCode` if this process lacks the code, and `Fault`
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -16,11 +17,12 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.saga_parts import Stage
 from sagaflow.core.definition.step import Step
 from sagaflow.core.engine import locks
-from sagaflow.core.engine.transition import Transition
+from sagaflow.core.engine.transition import CodeError, Transition
 from sagaflow.core.protocol.errors import InvalidInput
-from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_SECONDS, describe
+from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_SECONDS, clip, describe
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind, PlannedStep
+from sagaflow.core.protocol.secrets import scrub, secrets_in
 from sagaflow.core.protocol.state import OUTPUT, StepCall, clone
 from sagaflow.core.protocol.status import Direction, Failure, Outcome, Reason
 from sagaflow.core.values import intake
@@ -39,14 +41,26 @@ class Fault(Exception):
     """The definition's code raised, or data did not fit its model."""
 
     def __init__(self, step: str, error: BaseException) -> None:
-        self.failure = Failure(step, Reason.DEFINITION_ERROR.value, describe(error))
+        self.step = step
+        self.error = error
 
 
 def _blaming(step: str, function: Callable[..., T], *arguments: Any) -> T:
     try:
         return function(*arguments)
-    except (Exception, SystemExit) as error:
+    except BaseException as error:  # The code is not async, so even a CancelledError is its own.
         raise Fault(step, error) from None
+
+
+def stop_for(transition: Transition, fault: Fault) -> None:
+    """Stop the run, and keep the exception for the caller to report."""
+    run, hide = transition.run, None
+    if names := secrets_in(run.origin.plan, [run.origin.input_meta]):
+        data = [run.origin.input, *run.inputs.values(), *(call.result for call in run.calls.values())]
+        hide = partial(scrub, data=data, names=names)
+    message = clip(hide(describe(fault.error))) if hide else describe(fault.error)
+    transition.stop(Reason.DEFINITION_ERROR, Failure(fault.step, Reason.DEFINITION_ERROR.value, message))
+    transition.errors.append(CodeError(run.origin.saga, run.origin.id, fault.step, fault.error, hide))
 
 
 def _needed(code: T | None) -> T:

@@ -114,7 +114,7 @@ class Codec(Generic[T]):
                     raise
             lenient = Reading(True, excused=meta.passed or (), excuses_every_refusal=checks is Checks.TYPES)
             value = self.adapter.read(text, meta, checks, lenient)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise InvalidInput(scrub(self._refusal(error), data, self.secrets.union(meta.secrets or ()))) from None
         if provenance:
             provenance.objectors |= lenient.objectors
@@ -130,7 +130,7 @@ class Codec(Generic[T]):
             is_exact = False
         return [] if is_exact else places(self.adapter.survey, value, data)
 
-    def _refusal(self, error: Exception) -> str:
+    def _refusal(self, error: BaseException) -> str:
         why = summarise(error) if isinstance(error, ValidationError) else describe(error)
         return f"{self.what} does not fit {self.adapter.name}: {why}."
 

@@ -4,6 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from structlog.typing import FilteringBoundLogger
+
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.triggers import command_for
 from sagaflow.core.protocol import wire
@@ -37,7 +39,9 @@ def commands_for(app: App, event: Event) -> list[Command]:
 
 
 class Broker:
-    def __init__(self, app: App, history: History, on_answer: Callable[[Answer], None]) -> None:
+    def __init__(
+        self, app: App, history: History, log: FilteringBoundLogger, on_answer: Callable[[Answer], None]
+    ) -> None:
         self.ready: deque[Delivery] = deque()
         self.dead_letters: list[tuple[Envelope, str]] = []
         self.roster = Roster(app.sagas)
@@ -45,6 +49,7 @@ class Broker:
         """The link through which clients and people publish."""
         self._unacked: dict[object, list[Delivery]] = defaultdict(list)
         self._history = history
+        self._log = log
         self._on_answer = on_answer
         self._app = app
         self._sagas = list(app.newest_sagas())
@@ -71,7 +76,7 @@ class Broker:
         self.ready.extend(map(Delivery, commands_for(self._app, event)))
         for saga in self._sagas:
             if event.name in saga.triggers:
-                trigger(saga, [event], self.client)
+                trigger(saga, [event], self.client, self._log)
 
     def hand_over(self, delivery: Delivery, consumer: object) -> None:
         """Keep a delivery, which the caller has taken out of `ready`, until the consumer acks it."""

@@ -38,7 +38,7 @@ class Cluster:
         self.app = app
         self.now = now
         self.history = History()
-        self.broker = Broker(app, self.history, on_answer)
+        self.broker = Broker(app, self.history, log, on_answer)
         self.states: dict[str, Any] = {}
         """What each participant's lifespan yielded."""
         self._exits = AsyncExitStack()
