@@ -24,7 +24,8 @@ HAPPENINGS = [*[Outcome.DONE] * 3, *sorted(NOT_DONE | IN_DOUBT), "silence", "sil
 
 def action(run, verb, done=None):
     stop = run.head.stops if run.head.status is Status.STOPPED else None
-    return Action(**ABOUT, client="test", verb=verb, by="ann", stop=stop, done=done, result={"text": ""})
+    result = {"text": ""} if done and run.head.direction == "do" else None
+    return Action(**ABOUT, client="test", verb=verb, by="ann", stop=stop, done=done, result=result)
 
 
 def events_for(run, happening):

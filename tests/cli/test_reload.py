@@ -15,6 +15,7 @@ from words.english import WORD
 
 class Text(BaseModel):
     text: str = ""
+    do: dict = {}
 
 say, greeter = Step("greeter.say", Text, Text, keep="it only speaks"), Participant("greeter")
 

@@ -60,8 +60,7 @@ async def test_handler_can_start_a_run_with_its_own_commit(site):
     shop.on["a"] = start_next
     await site.run(first, second, shop)
     await site.finish(first)
-    await until(lambda: "b" in shop.calls)
-    assert [run for run, what in shop.done if what == "b"] == ["next-2"]
+    assert await until(lambda: [run for run, what in shop.done if what == "b"]) == ["next-2"]
 
 
 async def test_conflict_found_later_reaches_the_handle_and_dead_letters(site):

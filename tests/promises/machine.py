@@ -301,7 +301,11 @@ class Machine(RuleBasedStateMachine):
         ((record, _),) = await world.cluster.inbox.read([key])
         world.service.dead |= {idempotency_key(key, record.failed_round)} - world.service.applied
         done = bool(world.history.ledger.effects_for[run.origin.id, call.step, call.direction])
-        await self.act(run, Verb.RESOLVE, step=call.step, done=done, result=RESULT)
+        await self.resolve_as(run, call, done)
+
+    async def resolve_as(self, run, call, done):
+        result = RESULT if done and call.direction == "do" else None
+        await self.act(run, Verb.RESOLVE, step=call.step, done=done, result=result)
 
     # The promises
 

@@ -8,7 +8,6 @@ from sagaflow.core.engine.rules import Grant
 from sagaflow.core.protocol.messages import Command, Verb
 from sagaflow.core.protocol.status import Outcome
 from sagaflow.testing.simulator.process import Point
-from tests.core.driver import RESULT
 from tests.promises.machine import Machine, behaviours, choose, in_loop, mishaps, pick, rarely, verbs
 from tests.promises.participants import EVENTS, steps_of
 from tests.promises.sagas import CHOREOGRAPHED, KEYS, LANGUAGE, PLAIN, sagas
@@ -247,7 +246,7 @@ class Mistakes(Machine):
     async def guess(self, run, call, done):
         id = run.origin.id
         self.world.auditor.truth.guesses.add((id, call.step))
-        await self.act(run, Verb.RESOLVE, step=call.step, done=done, result=RESULT)
+        await self.resolve_as(run, call, done)
         if self.world.records[id] is not run:  # An orchestrator that is paused has not taken the action yet.
             self.guesses[id, call.step, call.direction, call.round] = done
 

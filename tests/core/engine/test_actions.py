@@ -146,7 +146,7 @@ def test_cancel_of_a_run_in_doubt_waits_for_the_outcome(done, then):
     run = unknown()
     run.act("cancel")
     assert (run.state, run.trail[2:]) == ("stopped: unknown", [])
-    run.act("resolve", done=done, result=RESULT)
+    run.act("resolve", done=done, result=RESULT if done else None)
     assert run.trail[2:] == [then]
 
 
@@ -194,7 +194,7 @@ def test_resolve_needs_an_outcome_and_done_needs_a_valid_result(fields, error):
 @pytest.mark.parametrize(("done", "then"), [(True, "do ship"), (False, "do charge")])
 def test_retry_goes_on_from_what_was_resolved(done, then):
     run = unknown()
-    run.act("resolve", done=done, result=RESULT)
+    run.act("resolve", done=done, result=RESULT if done else None)
     assert run.report.status == "stopped"
     assert run.act("retry", stop=1).error == "refused"
     run.act("retry")
@@ -211,9 +211,12 @@ def test_person_can_correct_a_resolve():
 @pytest.mark.parametrize(("done", "outcome"), [(True, "done"), (False, "failed")])
 def test_resolve_that_the_participant_confirmed_cannot_be_reversed(done, outcome):
     run = unknown()
-    run.act("resolve", done=done, result=RESULT)
+    run.act("resolve", done=done, result=RESULT if done else None)
     run.reply(outcome)
-    assert (run.act("resolve", done=not done, result=RESULT).error, run.report.flags) == ("refused", ())
+    assert (run.act("resolve", done=not done, result=None if done else RESULT).error, run.report.flags) == (
+        "refused",
+        (),
+    )
 
 
 def test_done_that_contradicts_a_person_flags_even_a_final_run():

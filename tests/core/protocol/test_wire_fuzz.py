@@ -55,7 +55,7 @@ def perform(command, ending):
     before, decision = Record(), first
     if first.claim:
         before, decision = first.record, inbox.finish(first.record, first.claim, ending, NOW)
-    reply = (decision := hops.add_hop(CHAINS, before, decision, NOW)).reply
+    reply = (decision := hops.add_hop(CHAINS, before, decision, NOW)[0]).reply
     messages = [reply, *decision.onward] if reply else []
     return hops.with_hop(reply.hop, messages, command.watcher, "w") if reply and reply.hop else messages
 
