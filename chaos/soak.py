@@ -14,6 +14,8 @@ from chaos.customers import Crowd, Customer
 from chaos.faults import TOPOLOGY, Blow, Kind, kinds, purge_queues
 from chaos.stage import NAMESPACE, Stage
 from sagaflow import Client
+from sagaflow.core.protocol import wire
+from sagaflow.core.protocol.messages import Action, Verb
 from sagaflow.transport.rabbitmq.broker import RabbitMQ
 
 CALM_CROWD, STORM_CROWD = 60, 600
@@ -118,10 +120,12 @@ class Soak:
         self._stage.fleet.check()
         broker = RabbitMQ([self._stage.servers.rabbitmq.url], TOPOLOGY.dead)
         try:
-            dead = await broker.depth(TOPOLOGY.dead.queue)
+            dead = [wire.decode(letter.body)[0] async for letter in broker.browse(TOPOLOGY.dead.queue, None)]
         finally:
             await broker.close()
-        return [*problems, *([f"{dead.ready} dead letters"] if dead and dead.ready else [])]
+        # A signal that came too late is kept if a fault stopped its sender from hearing so.
+        unexpected = sum(not (isinstance(letter, Action) and letter.verb is Verb.SIGNAL) for letter in dead)
+        return [*problems, *([f"{unexpected} dead letters"] if unexpected else [])]
 
 
 def is_beyond_repair(problems: list[str]) -> bool:

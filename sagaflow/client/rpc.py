@@ -23,6 +23,7 @@ from sagaflow.transport.topology import Topology
 SEND_TIMEOUT = 10.0
 FIRST_REMINDER = 5.0
 LONGEST_REMINDER = 30.0
+RECEIPTS_KEPT = 1000
 
 _ERRORS = {
     "conflict": errors.Conflict,
@@ -65,6 +66,8 @@ class RpcClient(ABC):
         """A request's name includes its saga's number, so an answer tells its saga even if nobody is waiting for it."""
         self._silent_sagas: set[str] = set()
         """The numbers of the sagas for which a start has timed out and no answer has come since."""
+        self._receipts: dict[str, Start] = {}
+        """The latest, by request. A copy of a request is refused again, and needs its receipt again."""
 
     async def open(self) -> None:  # noqa: B027
         pass
@@ -96,7 +99,11 @@ class RpcClient(ABC):
         if pending.answer and pending.answer.receipt:
             about = {name: getattr(pending.message, name) for name in ("saga", "id", "client", "request")}
             to_starts = pending.answer.receipt == "starts"
-            await self.send_receipt(Start(**about, choreographed=to_starts, probe=True, told=True))
+            receipt = Start(**about, choreographed=to_starts, probe=True, told=True)
+            self._receipts[receipt.request] = receipt
+            if len(self._receipts) > RECEIPTS_KEPT:
+                del self._receipts[next(iter(self._receipts))]
+            await self.send_receipt(receipt)
 
     def prepare(self, kind: str, **fields: Any) -> PendingRequest:
         saga_number = self._saga_numbers.setdefault(fields["saga"], str(len(self._saga_numbers)))
@@ -262,6 +269,8 @@ class BrokerRpcClient(RpcClient):
         for answer in wire.decode(delivery.body):
             if isinstance(answer, Answer):
                 self.on_answer(answer)
+                if answer.receipt and (receipt := self._receipts.get(answer.request)):
+                    self._publisher.try_send([receipt])
         self._tasks.spawn(delivery.ack())
 
     def _ask_all_again(self) -> None:

@@ -1,4 +1,4 @@
-"""A refused start, signal or action becomes a dead letter only if its caller was not told."""
+"""A refused start or signal becomes a dead letter only if its caller was not told."""
 
 import asyncio
 
@@ -15,7 +15,8 @@ from tests.site import A, Order, Shop, saga, until
 
 @pytest.fixture
 def quick(monkeypatch):
-    for name, seconds in {"RECEIPT_TIMEOUT": 0.5, "POLL": 0.05, "CATCH_UP": 0}.items():
+    """A test shortens `RECEIPT_TIMEOUT` itself, from the point at which no receipt is to come."""
+    for name, seconds in {"RECEIPT_TIMEOUT": 60, "POLL": 0.05, "CATCH_UP": 0}.items():
         monkeypatch.setattr(refusals, name, seconds)
 
 
@@ -53,19 +54,37 @@ async def test_only_a_refusal_that_its_caller_did_not_get_is_a_dead_letter(site,
     process = await site.run(order, Shop(), prepare=tap)
     await be_refused(site.client, order)
 
+    monkeypatch.setattr(refusals, "RECEIPT_TIMEOUT", 0)
     tap.loses = lambda envelope: isinstance(envelope, Answer)
     gone = asyncio.create_task(site.client.start("order", {"n": "many"}, id="gone"))
     await until(lambda: any(answer.error for answer in tap.lost))
     gone.cancel()
     with pytest.raises(WaitTimeout):
         await site.client.handle(order, "unheard").signal("typo", timeout=0.05)
+    with pytest.raises(WaitTimeout):
+        await site.client.handle(order, "a stale action").cancel(timeout=0.05)
     assert await dead_letters(site, process, 2) == ["gone", "unheard"]
+
+
+@pytest.mark.usefixtures("quick")
+async def test_late_copy_of_a_refused_start_leaves_no_dead_letter_either(site, monkeypatch):
+    process, rpc, sent, answers = await site.run(saga(steps=[A]), Shop()), site.client._rpc, [], []
+    send, on_answer = rpc.send, rpc.on_answer
+    monkeypatch.setattr(rpc, "send", lambda pending: sent.append(pending) or send(pending))
+    monkeypatch.setattr(rpc, "on_answer", lambda answer: answers.append(answer) or on_answer(answer))
+    with pytest.raises(InvalidInput):
+        await site.client.start("order", {"n": "many"})
+    assert await dead_letters(site, process, 0) == []
+    await send(sent[0])
+    await until(lambda: len(answers) == 2)
+    assert await dead_letters(site, process, 0) == []
 
 
 @pytest.mark.both_modes
 @pytest.mark.usefixtures("quick")
 async def test_start_that_is_refused_after_it_has_returned_is_a_dead_letter(site, monkeypatch):
     monkeypatch.setattr("sagaflow.client.client.RECORD_TIMEOUT", 0.01)
+    monkeypatch.setattr(refusals, "RECEIPT_TIMEOUT", 0)
     order = saga(steps=[A])
     handles = [await site.client.start(order, Order(n=n), id="late") for n in range(2)]
     process = await site.run(order, Shop())

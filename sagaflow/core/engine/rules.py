@@ -26,6 +26,7 @@ from sagaflow.core.protocol.messages import (
     Reply,
     Request,
     Start,
+    Verb,
 )
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.state import Entry, RunState
@@ -129,15 +130,19 @@ def _finish(transition: Transition, result: TransitionResult) -> None:
 
 
 def refuse(result: TransitionResult, input: RunInput, error: SagaflowError, mode: Mode) -> None:
-    """Tell the caller, and keep what would have changed something unless the caller is known to have been told."""
-    is_kept = isinstance(input, Reply | Action) or (isinstance(input, Start) and not input.probe)
+    """Tell the caller. Keep a message that carries data, unless its caller is known to have been told.
+
+    Other actions are not kept. They are refused because the run has moved on, and its history shows that.
+    """
+    is_signal = isinstance(input, Action) and input.verb is Verb.SIGNAL
+    is_kept = is_signal or isinstance(input, Reply) or (isinstance(input, Start) and not input.probe)
     if isinstance(input, Start | Query | Action) and input.client:
         answer = Answer(client=input.client, request=input.request, error=_ERRORS[type(error)], message=str(error))
         if is_kept and input.awaited and not isinstance(input, Query):
             answer.receipt = mode.receipt_queue
             return result.refusals.append(Refusal(input, answer))
         result.messages.append(answer)
-        is_kept &= isinstance(input, Start)  # A client that sends no receipts still waits for an action's answer.
+        is_kept &= isinstance(input, Start)  # A client that sends no receipts still waits for a signal's answer.
     if is_kept and isinstance(input, Reply | Start | Action):
         result.rejected.append((input, str(error)))
 
