@@ -21,7 +21,7 @@ from sagaflow.transport.contract import Delivery
 from sagaflow.transport.topology import Route
 
 DEFAULT_READ_LIMIT = 1000
-_PAYLOADS = ("input", "result", "data", "output", "hop", "run")
+_PAYLOADS = ("input", "result", "data", "output", "hop", "run", "input_meta", "result_meta", "data_meta", "output_meta")
 
 
 @dataclass(kw_only=True)

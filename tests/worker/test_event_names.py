@@ -4,7 +4,6 @@ from typing import ClassVar, Generic, TypeVar
 
 import pytest
 from pydantic import BaseModel, create_model
-from structlog.testing import capture_logs
 
 from sagaflow import App, DefinitionError, Participant, Retry, RunCompleted, Saga, Step
 from sagaflow.core.protocol import wire
@@ -205,20 +204,19 @@ async def test_explorer_finds_no_fault_with_subscribers_of_a_base_and_its_subcla
     await explore(app, (EMIT, 1), faults=1)
 
 
-async def test_other_process_hears_a_subclass_and_warns_once_of_a_class_that_only_shares_a_name(site):
+async def test_other_process_hears_a_subclass_and_warns_once_of_a_class_that_only_shares_a_name(site, caplog):
     shop, order = Shop(), saga(steps=[A])
     theirs, ours = declared("invoices"), declared("accounts")
     shop.on["a"] = lambda cmd, ctx: [ctx.emit(event) for event in (Overnight(), theirs(), theirs())] and None
     (mail, mailed), (accounts, cancelled) = listener("mail", Shipped), listener("accounts", ours)
-    with capture_logs() as logs:
-        await site.run(mail, accounts)
-        await site.run(order, shop)
-        await site.finish(order)
-        foreign = Event(name="Cancelled", id="1", at=2e9, correlation_id="1", data={"n": 1})
-        await site.publish(site.topology.events("Cancelled"), wire.encode(foreign))
-        await until(lambda: mailed and len(cancelled) == 3)
-    (warning,) = [log for log in logs if "event_name" in str(log)]
-    assert "invoices.Cancelled" in str(warning) and "accounts.Cancelled" in str(warning)
+    await site.run(mail, accounts)
+    await site.run(order, shop)
+    await site.finish(order)
+    foreign = Event(name="Cancelled", id="1", at=2e9, correlation_id="1", data={"n": 1})
+    await site.publish(site.topology.events("Cancelled"), wire.encode(foreign))
+    await until(lambda: mailed and len(cancelled) == 3)
+    (warning,) = [line for line in caplog.messages if "event_name" in line]
+    assert "invoices.Cancelled" in warning and "accounts.Cancelled" in warning
 
 
 @pytest.mark.embedded_too
