@@ -10,6 +10,7 @@ class Proxy:
     def __init__(self, url: str) -> None:
         self._target = urlsplit(url)
         self._writers: set[asyncio.StreamWriter] = set()
+        self._silenced: set[asyncio.StreamWriter] = set()
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -35,6 +36,14 @@ class Proxy:
         for writer in self._writers:
             writer.transport.abort()
 
+    def silence(self) -> None:
+        """Lose whatever is sent on the open connections, even their closing. New connections work."""
+        self._silenced |= self._writers
+
+    def lead_to(self, url: str) -> None:
+        """Send new connections to another server."""
+        self._target = urlsplit(url)
+
     def freeze(self) -> None:
         self._flowing.clear()
 
@@ -58,16 +67,22 @@ class Proxy:
             with suppress(OSError, RuntimeError):  # uvloop refuses to write to a closed socket with the latter.
                 while data := await source.read(65536):
                     await self._flowing.wait()
+                    if sink in self._silenced:
+                        continue
                     if upstream and self.cut_after and self.cut_after in data:
                         doomed, self.cut_after = True, None
                     elif doomed and not upstream:
                         break
                     sink.write(data)
                     await sink.drain()
-            writer.transport.abort()
-            far_writer.transport.abort()
+            if sink not in self._silenced:
+                writer.transport.abort()
+                far_writer.transport.abort()
 
         if self.refusing:
             writer.transport.abort()
         await asyncio.gather(pump(reader, far_writer, True), pump(far_reader, writer, False))
+        writer.transport.abort()
+        far_writer.transport.abort()
         self._writers -= {writer, far_writer}
+        self._silenced -= {writer, far_writer}

@@ -4,7 +4,8 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from sagaflow.core.protocol.errors import Unavailable
@@ -18,6 +19,7 @@ REMIND_EVERY = 10.0
 
 _last_logged: dict[str, float] = {}
 _failed_at = [-math.inf]
+_slow_tries: set[object] = set()
 
 
 class InterpreterExiting(RuntimeError):
@@ -48,8 +50,20 @@ async def retry_after_any_error(duty: Callable[[], Awaitable[T]]) -> T:
 
 
 def is_paused() -> bool:
-    """Whether anything in this process has just found a server down."""
-    return time.monotonic() - _failed_at[0] < 2 * LONGEST_PAUSE
+    """Whether anything in this process has just found a server down, or is still waiting to hear from one."""
+    return bool(_slow_tries) or time.monotonic() - _failed_at[0] < 2 * LONGEST_PAUSE
+
+
+@contextmanager
+def still_down(was_down: bool = True) -> Iterator[None]:
+    """Keep the process paused during a try at a server that was down, since a silent one is slow to fail again."""
+    this_try = object()
+    if was_down:
+        _slow_tries.add(this_try)
+    try:
+        yield
+    finally:
+        _slow_tries.discard(this_try)
 
 
 def report_outage(error: Unavailable) -> None:

@@ -55,7 +55,7 @@ def database_for_reading(settings: Settings) -> Database:
     file = settings.sqlite_file()
     if (default := _default_file(settings)) and default.exists():
         file = default
-    return Sqlite(file) if file else _postgres(settings, CONNECTIONS, prepare=False)
+    return Sqlite(file) if file else _postgres(settings, CONNECTIONS, for_reading=True)
 
 
 def _default_file(settings: Settings) -> Path | None:
@@ -69,8 +69,8 @@ def _rabbitmq(settings: Settings, name: str) -> Transport:
     return RabbitMQ(urls, Topology(settings.namespace).dead, name)
 
 
-def _postgres(settings: Settings, connections: int, *, prepare: bool = True) -> Database:
+def _postgres(settings: Settings, connections: int, *, for_reading: bool = False) -> Database:
     url = settings.database()
     from sagaflow.store.postgres.database import Postgres
 
-    return Postgres(url, connections=connections, prepare=prepare)
+    return Postgres(url, connections=connections, for_reading=for_reading)

@@ -2,13 +2,12 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, TextClause, event, exc, text
+from sqlalchemy import Connection, Engine, TextClause, event, exc, text
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
 from sqlalchemy.orm import Session, sessionmaker
 from sqlalchemy.pool import ConnectionPoolEntry
@@ -16,13 +15,15 @@ from sqlalchemy.pool import ConnectionPoolEntry
 from sagaflow.concurrency.containment import Aborted
 from sagaflow.core.definition.participant import Isolation
 from sagaflow.core.protocol.errors import DefinitionError, Unavailable
-from sagaflow.core.protocol.limits import describe
+from sagaflow.sqlalchemy import pool
 from sagaflow.sqlalchemy.session_state import SessionState
+from sagaflow.store import faults
 from sagaflow.store.database import Escaped, ReadOnly
 from sagaflow.store.inbox import InboxStore
+from sagaflow.store.postgres.watchdog import Watch, Watchdog
 from sagaflow.store.sql.inbox import SqlInboxStore
 from sagaflow.store.sql.statements import Row, statement
-from sagaflow.store.sql.transactions import begin_script, level_name, lost
+from sagaflow.store.sql.transactions import begin_script, level_name
 
 T = TypeVar("T")
 
@@ -44,6 +45,8 @@ class Sessions:
         self.is_async = isinstance(make, async_sessionmaker)
         self._default_level: str | None = None
         """The engine's or else the database's. It is read when a worker checks the sessions at its start."""
+        self._engine: Engine
+        self._watchdog = Watchdog(lambda query: pool.ask(self._engine, query))
 
     def takes_snapshot(self, isolation: Isolation | None) -> bool:
         return (level_name(isolation) if isolation else self._default_level) in ("REPEATABLE READ", "SERIALIZABLE")
@@ -54,19 +57,21 @@ class Sessions:
     ) -> AsyncIterator["_Transaction"]:
         # Once it is closed, a task that the handler left behind cannot begin another transaction in it.
         transaction = _Transaction(self._make(close_resets_only=False))
-        try:
-            await transaction.begin(isolation, busy)
-            if not (self._default_level or isolation):
-                self._default_level = await transaction.run(lambda session: session.connection().get_isolation_level())
+        self._engine = transaction.engine
+        with self._watchdog.watching(transaction.watch):
             try:
-                yield transaction
-            except Exception:
+                await transaction.begin(isolation, busy)
+                if not (self._default_level or isolation):
+                    self._default_level = await transaction.run(lambda one: one.connection().get_isolation_level())
+                try:
+                    yield transaction
+                except Exception:
+                    transaction.check_connection()
+                    raise
                 transaction.check_connection()
-                raise
-            transaction.check_connection()
-        finally:
-            with suppress(exc.SQLAlchemyError, OSError):
-                await transaction.run(transaction.close)
+            finally:
+                with suppress(exc.SQLAlchemyError, OSError):
+                    await transaction.run(transaction.close)
 
 
 class _Transaction:
@@ -80,7 +85,13 @@ class _Transaction:
         self._root: object = None
         self._state: SessionState
         self._has_handler_ended = self._was_interrupted = False
-        self._began = time.monotonic()
+        self.watch = Watch()
+        try:
+            self.engine = self._session.get_bind().engine
+        except exc.UnboundExecutionError:
+            raise DefinitionError("The SQLAlchemy sessions have no engine. Give the sessionmaker one.") from None
+        if (dialect := self.engine.dialect.name) != "postgresql":
+            raise DefinitionError(f"The SQLAlchemy engine is for {dialect}. A participant's must be for PostgreSQL.")
 
     async def run(self, work: Callable[[Session], T]) -> T:
         if isinstance(self.connection, AsyncSession):
@@ -89,25 +100,25 @@ class _Transaction:
 
     async def begin(self, isolation: Isolation | None, busy: Sequence[int]) -> None:
         def work(session: Session) -> None:
-            if (dialect := session.get_bind().dialect.name) != "postgresql":
-                raise DefinitionError(
-                    f"The SQLAlchemy engine is for {dialect}. A participant's must be for PostgreSQL."
-                )
+            pool.watch_checkout(self.engine, self.watch)
             link = session.connection(execution_options={"isolation_level": level_name(isolation)} if isolation else {})
             self._link, self._root, self._state = link, session.get_transaction(), SessionState(session, link)
             link.info[_TRANSACTION] = self
             for name, listener in (("invalidate", _on_invalidate), ("checkin", _on_checkin)):
                 if not event.contains(link.engine.pool, name, listener):
                     event.listen(link.engine.pool, name, listener)
-            self._state.begin(begin_script(busy))
+            pool.watch_statements(link, self.watch)
+            try:
+                self._state.begin(begin_script(self.watch.mark, busy))
+            except exc.DBAPIError:
+                pool.discard(link)
+                raise
             event.listen(session, "before_commit", _refuse_commit)
 
         try:
             await self.run(work)
-        except DefinitionError:
-            raise
         except Exception as error:  # Each driver has errors of its own for a server that is down.
-            raise Unavailable(f"The SQLAlchemy session's database cannot be used: {describe(error)}.") from None
+            raise faults.unavailable(pool.DATABASE, self.watch.problem or faults.why_not_begun(error)) from None
 
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
         values = {f"p{number}": list(arg) if isinstance(arg, tuple) else arg for number, arg in enumerate(args, 1)}
@@ -127,7 +138,7 @@ class _Transaction:
         try:
             self._state.end_handler()
         except exc.DBAPIError as error:
-            if (code := getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)) == _NO_CURSOR:
+            if (code := faults.sqlstate(error)) == _NO_CURSOR:
                 raise Escaped from None
             if code == ReadOnly.SQLSTATE:
                 raise ReadOnly from None
@@ -141,8 +152,12 @@ class _Transaction:
             raise Escaped
 
     def check_connection(self) -> None:
-        if self._link and self._link.invalidated and not (self.committed or self._was_interrupted):
-            raise lost(self._began, Unavailable("The connection of the SQLAlchemy session was lost."))
+        if self.committed:
+            return
+        if self.watch.problem:
+            raise faults.unavailable(pool.DATABASE, self.watch.problem)
+        if self._link and self._link.invalidated and not self._was_interrupted:
+            raise self.watch.lost(pool.DATABASE)
 
     def inbox(self, namespace: str, *, may_commit: bool = False) -> InboxStore:
         return SqlInboxStore(self, namespace)
@@ -185,12 +200,16 @@ def _users_code() -> Iterator[None]:
 def _on_invalidate(_connection: object, entry: ConnectionPoolEntry, error: BaseException | None) -> None:
     """SQLAlchemy also drops a connection whose statement is cancelled, as by a timeout or a TaskGroup."""
     if transaction := entry.info.pop(_TRANSACTION, None):
+        transaction.watch.cut = None
         transaction._was_interrupted = not isinstance(error, Exception)
 
 
 def _on_checkin(_connection: object, entry: ConnectionPoolEntry) -> None:
-    if (transaction := entry.info.pop(_TRANSACTION, None)) and transaction._state.is_spoilt:
-        entry.invalidate()
+    if transaction := entry.info.pop(_TRANSACTION, None):
+        transaction.watch.cut = None  # The connection is now someone else's.
+        transaction.watch.answered()
+        if transaction._state.is_spoilt:
+            entry.invalidate()
 
 
 def _refuse_commit(session: Session) -> None:

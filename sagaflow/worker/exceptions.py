@@ -1,7 +1,5 @@
 """What an exception from users' code means, however it is wrapped."""
 
-import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,9 +11,7 @@ from sagaflow.core.protocol.limits import clip, describe
 from sagaflow.core.protocol.messages import Command
 from sagaflow.core.protocol.secrets import scrub
 from sagaflow.process.error_reports import Hide
-
-_CONFLICTS = ("40001", "40P01")
-"""PostgreSQL's codes for a serialization failure and a deadlock."""
+from sagaflow.store import faults
 
 
 @dataclass(kw_only=True)
@@ -48,14 +44,6 @@ def is_failure(handler: Handler, error: BaseException) -> bool:
     return ending is not None and ending.verdict is not Verdict.TRY_AGAIN
 
 
-def is_conflict(error: BaseException) -> bool:
-    """Whether the database ended the transaction because of another one, so that a repeat may well work."""
-    layers = [layer for part in parts_of(error) for layer in _layers(part)]
-    with suppress(Exception):
-        return any(getattr(layer, name, None) in _CONFLICTS for layer in layers for name in ("sqlstate", "pgcode"))
-    return False
-
-
 def _classify(error: BaseException, fails_on: FailsOn) -> Ending | None:
     """None for an unexpected error."""
     by_parts = _expected_group(error, fails_on) if isinstance(error, BaseExceptionGroup) else None
@@ -77,7 +65,7 @@ def _expected_group(group: BaseException, fails_on: FailsOn) -> Ending | None:
 
 
 def _expected(error: BaseException, fails_on: FailsOn) -> Ending | None:
-    layers = list(_layers(error))
+    layers = list(faults.layers(error))
     # A subclass can put anything in these attributes. If they cannot be read, it is an ordinary error.
     with suppress(Exception):
         for layer in layers:
@@ -91,20 +79,3 @@ def _expected(error: BaseException, fails_on: FailsOn) -> Ending | None:
             if isinstance(layer, fails_on):
                 return Ending(Verdict.FAILED, code=clip(type(layer).__name__), message=describe(layer, named=False))
     return None
-
-
-def _layers(error: BaseException) -> Iterator[BaseException]:
-    """The error, and those that Python or SQLAlchemy wrapped in it.
-
-    Other causes are not followed: code that raises one error from another has chosen what it means.
-    """
-    yield error
-    sqlalchemy, inner = sys.modules.get("sqlalchemy.exc"), None
-    if sqlalchemy and isinstance(error, sqlalchemy.StatementError):
-        inner = error.orig
-    elif str(type(error).__module__).startswith("sqlalchemy.dialects.") or (
-        type(error) is RuntimeError and isinstance(error.__cause__, StopIteration)
-    ):
-        inner = error.__cause__
-    if inner is not None:
-        yield from _layers(inner)

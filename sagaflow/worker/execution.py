@@ -16,8 +16,9 @@ from sagaflow.core.inbox import Claim, Decision, Ending, Purpose, Record, Verdic
 from sagaflow.core.protocol.messages import Command
 from sagaflow.process import tracing
 from sagaflow.process.error_reports import fresh_context, log_exception
+from sagaflow.store.faults import is_conflict
 from sagaflow.worker import snapshots
-from sagaflow.worker.exceptions import Unexpected, interpret, is_conflict
+from sagaflow.worker.exceptions import Unexpected, interpret
 from sagaflow.worker.handlers import call
 from sagaflow.worker.participant import RunningParticipant
 from sagaflow.worker.record_writer import RecordWriter, Rule

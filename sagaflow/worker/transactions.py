@@ -19,8 +19,9 @@ from sagaflow.core.inbox import Decision, Ending, Record, Verdict
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.core.protocol.status import Outcome
 from sagaflow.store.database import Escaped, ReadOnly, Transaction
+from sagaflow.store.faults import is_conflict
 from sagaflow.worker import snapshots
-from sagaflow.worker.exceptions import Unexpected, hider, interpret, is_conflict
+from sagaflow.worker.exceptions import Unexpected, hider, interpret
 from sagaflow.worker.execution import Execution
 from sagaflow.worker.handlers import call_batch
 from sagaflow.worker.record_writer import apply_together

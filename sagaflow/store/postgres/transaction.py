@@ -6,6 +6,7 @@ from typing import Any
 import asyncpg
 
 from sagaflow.store.database import Escaped, ReadOnly
+from sagaflow.store.faults import sqlstate
 from sagaflow.store.inbox import InboxStore
 from sagaflow.store.sql.inbox import SqlInboxStore
 from sagaflow.store.sql.statements import Row, statement
@@ -47,7 +48,7 @@ class PostgresTransaction(PostgresStatements):
         try:
             await self.connection.execute(script, timeout=STATEMENT_TIMEOUT)
         except asyncpg.PostgresError as error:
-            if getattr(error, "sqlstate", None) == ReadOnly.SQLSTATE:
+            if sqlstate(error) == ReadOnly.SQLSTATE:
                 raise ReadOnly from None
             raise
 

@@ -1,11 +1,8 @@
 """What the transactions of handlers have in common on every database."""
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from sagaflow.core.definition.participant import Isolation
-from sagaflow.core.protocol.errors import Unavailable
-from sagaflow.store.database import Stale
 from sagaflow.store.sql.statements import statement
 
 IDLE_TIMEOUT = 60
@@ -42,14 +39,7 @@ def level_name(isolation: Isolation) -> str:
     return isolation.replace("_", " ").upper()
 
 
-def begin_script(busy: Sequence[int]) -> str:
+def begin_script(mark: int, busy: Sequence[int]) -> str:
     """What follows BEGIN in a handler's transaction on PostgreSQL."""
     marks = statement("postgres", "mark_busy").format(", ".join(map(str, busy))) if busy else ""
-    return statement("postgres", "begin_handler") + marks
-
-
-def lost(began: float, outage: Unavailable) -> Exception:
-    """The error for a handler whose connection has gone. `began` is a time on the monotonic clock."""
-    if time.monotonic() - began < IDLE_TIMEOUT:
-        return outage
-    return Stale(f"the transaction was lost, probably because it was idle for {IDLE_TIMEOUT} s")
+    return statement("postgres", "begin_handler").format(mark) + marks

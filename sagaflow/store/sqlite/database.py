@@ -12,6 +12,7 @@ from sagaflow.concurrency.outage import InterpreterExiting
 from sagaflow.core.definition.participant import Isolation
 from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
 from sagaflow.store.database import Escaped, Stale
+from sagaflow.store.faults import is_disk_fault, is_outage
 from sagaflow.store.inbox import InboxStore
 from sagaflow.store.sql.inbox import SqlInboxStore
 from sagaflow.store.sql.schema import SchemaVersion, check_schema, migrations
@@ -129,6 +130,9 @@ class Sqlite(SqlStores):
         transaction = _Transaction(self)
         try:
             yield transaction
+        except Exception:
+            transaction.raise_outage()
+            raise
         finally:
             transaction.end(Stale("ctx.tx was used after its handler had returned"))
 
@@ -143,8 +147,13 @@ class Sqlite(SqlStores):
     def faults(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.OperationalError as error:
-            raise Unavailable(f"The SQLite file {self.path} cannot be used: {error}.") from None
+        except sqlite3.Error as error:
+            if is_outage(error):
+                raise self.unavailable(error) from None
+            raise
+
+    def unavailable(self, error: sqlite3.Error) -> Unavailable:
+        return Unavailable(f"The SQLite file {self.path} cannot be used: {error}.")
 
 
 class _Transaction:
@@ -170,6 +179,10 @@ class _Transaction:
 
     def check(self) -> None:
         if self._ended:
+            raise self._ended
+
+    def raise_outage(self) -> None:
+        if isinstance(self._ended, Unavailable):
             raise self._ended
 
     def inbox(self, namespace: str, *, may_commit: bool = False) -> InboxStore:
@@ -209,8 +222,11 @@ class _Transaction:
                 if not self._has_lock:
                     await self._begin()
                 return await self._database.run(work)
-            except sqlite3.Error:
+            except sqlite3.Error as error:
                 self._aborted = True
+                if is_disk_fault(error):
+                    self.end(self._database.unavailable(error))
+                    self.check()
                 raise
             finally:
                 stale = Stale(f"the transaction was idle for {IDLE_TIMEOUT:g} s while the whole process waited for it")
