@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import Session
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from sagaflow.core.protocol.limits import describe
@@ -49,8 +50,7 @@ def watch_checkout(engine: Engine, watch: Watch) -> None:
     watch.asked()
 
 
-def watch_statements(link: Connection, watch: Watch) -> None:
-    """The wait for a commit or a rollback lasts until the connection is given back."""
+def watch_statements(session: Session, link: Connection, watch: Watch) -> None:
     driver = link.connection.driver_connection
     watch.answered()
     # The mark is part of a statement, which the driver can keep prepared only if the mark lasts as long as it does.
@@ -59,6 +59,8 @@ def watch_statements(link: Connection, watch: Watch) -> None:
     for name in ("before_cursor_execute", "commit", "rollback"):
         event.listen(link, name, lambda *_: watch.asked())
     event.listen(link, "after_cursor_execute", lambda *_: watch.answered())
+    # A commit gives the connection back, which ends the wait. The rollback after a failed flush does not.
+    event.listen(session, "after_rollback", lambda *_: watch.answered())
 
 
 def discard(link: Connection) -> None:

@@ -107,7 +107,7 @@ class _Transaction:
             for name, listener in (("invalidate", _on_invalidate), ("checkin", _on_checkin)):
                 if not event.contains(link.engine.pool, name, listener):
                     event.listen(link.engine.pool, name, listener)
-            pool.watch_statements(link, self.watch)
+            pool.watch_statements(session, link, self.watch)
             try:
                 self._state.begin(begin_script(self.watch.mark, busy))
             except exc.DBAPIError:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 import trustme
+from sqlalchemy import text
 
 from chaos.proxy import Proxy
 from sagaflow import ConfigurationError
@@ -40,7 +41,8 @@ async def test_address_that_leads_to_a_standby_is_an_outage_that_heals(pair, sit
         broker_url, namespace = site.settings.broker_url, site.settings.namespace
         behind = Site(stack, broker_url, proxy.url, namespace)
         await site.run(*SAGAS.values())
-        await behind.work(*(runner(behind, kind) for kind in KINDS))
+        makers = {kind: sessions(behind, kind, pool_pre_ping=True) for kind in ("session", "async_session")}
+        await behind.work(*(runner(behind, kind, makers.get(kind)) for kind in KINDS))
         processes = stack.enter_context(Processes(tmp_path, broker_url, proxy.url, f"{namespace}-idle"))
         idle = processes.start("worker", "workers.inventory:app", "--http", "127.0.0.1:0")
         port = (await asyncio.to_thread(idle.ready)).events("serving http")[0]["port"]
@@ -51,6 +53,14 @@ async def test_address_that_leads_to_a_standby_is_an_outage_that_heals(pair, sit
         await until(lambda: readiness_is(200))
         proxy.lead_to(standby.url)
         proxy.cut()
+
+        def is_on_standby(session):
+            with session:
+                return session.scalar(text("SELECT pg_is_in_recovery()"))
+
+        # The service's web requests fill its pools, and those connections stay on the standby afterwards.
+        assert await asyncio.to_thread(is_on_standby, makers["session"]())
+        assert await makers["async_session"]().run_sync(is_on_standby)
         runs = asyncio.gather(*(outcome(site, kind, NOTE) for kind in KINDS * 3))
         await until(lambda: readiness_is(503))
         await asyncio.sleep(3)  # This is how long the fault lasts.
@@ -61,7 +71,8 @@ async def test_address_that_leads_to_a_standby_is_an_outage_that_heals(pair, sit
 
 
 async def test_silent_connections_are_replaced_within_30_s_and_slow_queries_are_not_cut(site, monkeypatch):
-    assert watchdog.LOOK_EVERY * (watchdog.LOOKS + 1) < 20
+    # One command can meet two silent connections in turn: the worker's own, and then a session's.
+    assert 2 * watchdog.LOOK_EVERY * (watchdog.LOOKS + 1) < 30
     monkeypatch.setattr(watchdog, "LOOK_EVERY", 1.0)
     async with Proxy(site.settings.database_url) as proxy, AsyncExitStack() as stack:
         behind = Site(stack, site.settings.broker_url, proxy.url, site.settings.namespace)

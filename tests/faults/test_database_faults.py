@@ -1,32 +1,35 @@
 """What is an outage of the database and what is the handler's own error, for each kind of transactional handler."""
 
 import asyncio
-from urllib.parse import urlsplit
 
-import asyncpg
 import pytest
+from sqlalchemy import text
 
 from sagaflow import Retry
-from sagaflow.concurrency.outage import is_paused
 from sagaflow.store.postgres import database
 from tests.site import A, Shop, saga, until
-from tests.worker.kinds import KINDS, SAGAS, outcome, runner
+from tests.worker.kinds import KINDS, SAGAS, outcome, runner, sessions
 
 OTHERS = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
 
 
-async def test_read_only_database_uses_no_attempt_and_a_handlers_own_read_only_error_does(site):
-    await site.run(*SAGAS.values(), *(runner(site, kind) for kind in KINDS))
-    name, admin = urlsplit(site.settings.database_url).path[1:], await asyncpg.connect(site.settings.database_url)
-    site.stack.push_async_callback(admin.close)
-    # A connection keeps the default that it began with. So the worker's own can write, and its handlers' cannot.
-    handlers = f"{OTHERS} AND (application_name <> 'sagaflow' OR query LIKE '%RESET%')"
-    await admin.execute(f"CREATE TABLE notes (n int); ALTER DATABASE {name} SET default_transaction_read_only = on")
-    await admin.execute(f"SELECT pg_terminate_backend(pid, 10000) {handlers}")
-    runs = asyncio.gather(*(outcome(site, kind, "INSERT INTO notes VALUES (1) RETURNING n") for kind in KINDS))
-    await until(lambda: is_paused() or runs.done())
-    await admin.execute(f"ALTER DATABASE {name} RESET default_transaction_read_only")
-    assert await runs == ["1"] * 4
+async def test_read_only_connection_uses_no_attempt_and_a_handlers_own_read_only_error_does(site):
+    makers = {kind: sessions(site, kind) for kind in ("session", "async_session")}
+    runners = [runner(site, kind, makers.get(kind)) for kind in KINDS]
+    postgres = (await site.run(*SAGAS.values(), *runners, connections=1)).environment.database
+    await site.sql("CREATE TABLE notes (n int)")
+
+    # Each pool's one connection is now read-only, as after a switchover, and new ones can write.
+    read_only = "SET default_transaction_read_only = on"
+    async with postgres._handlers.acquire() as connection:
+        await connection.execute(read_only)
+    with makers["session"].begin() as session:
+        session.execute(text(read_only))
+    async with makers["async_session"].begin() as session:
+        await session.execute(text(read_only))
+    runs = [outcome(site, kind, "INSERT INTO notes VALUES (1) RETURNING n") for kind in KINDS]
+    assert await asyncio.gather(*runs) == ["1"] * 4 and [len(one.calls) for one in runners] == [1] * 4
+
     own = ["SET TRANSACTION READ ONLY", "INSERT INTO notes VALUES (2)"]
     for ended in await asyncio.gather(*(outcome(site, kind, *own) for kind in KINDS)):
         assert ended.startswith("stopped") and "read-only transaction" in ended

@@ -16,8 +16,9 @@ else:
 
 _ROUND_TRIPS = (
     *("prepare", "bind", "execute", "bind_execute", "bind_execute_many", "query"),
-    *("copy_in", "copy_out", "close_portal", "close_statement"),
+    *("copy_in", "close_portal", "close_statement"),
 )
+"""`copy_out` is left out, because it also waits for the handler's own code, after the server has finished."""
 
 
 class _WatchedProtocol:

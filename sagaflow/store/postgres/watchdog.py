@@ -20,7 +20,7 @@ from sagaflow.store.database import Stale
 from sagaflow.store.sql.statements import Row, statement
 from sagaflow.store.sql.transactions import IDLE_TIMEOUT
 
-LOOK_EVERY = 4.0
+LOOK_EVERY = 3.0
 LOOKS = 3
 """One look is not enough, because an answer may be on its way."""
 
