@@ -40,12 +40,19 @@ class Queues:
     """The total number of dead letters. The counts for each queue cover only the first thousand."""
 
 
-async def queue_health(console: Console, *, count_dead: bool = True) -> Queues:
-    """Measure every known queue. With `count_dead`, also read the dead letters to count them by original queue."""
+async def queue_health(console: Console, *, count_dead: bool = True, last: Queues | None = None) -> Queues:
+    """Measure every known queue. With `count_dead`, also read the dead letters to count them by original queue.
+
+    Reading them is work for the broker, so the counts in `last` are used again if their total has not changed.
+    """
     waiting = {console.topology.commands(o.contract, o.urgent).queue: o for o in await console.admin.outstanding()}
-    letters = await dead_letters.read(console) if count_dead else []
-    dead = max(await dead_letters.count(console), len(letters))
-    dead_by_queue, now, found = Counter(letter.queue for letter in letters), time.time(), []
+    dead, dead_by_queue = await dead_letters.count(console), Counter[str]()
+    if last and last.dead_letters == dead:
+        dead_by_queue.update({queue.queue: queue.dead_letters or 0 for queue in last.queues})
+    elif count_dead and dead is not None:
+        dead_by_queue.update(letter.queue for letter in await dead_letters.read(console))
+        dead = max(dead, dead_by_queue.total())
+    now, found = time.time(), []
     rows = await console.admin.queues()
     depths: dict[str, Depth | None] = {}
 

@@ -47,7 +47,7 @@ class Transport(Protocol):
         """None if the queue has not been declared."""
 
     def browse(self, queue: str, limit: int | None) -> AsyncGenerator[Delivery, None]:
-        """The first messages, or all that are there now. Any not acked before the generator is closed stay."""
+        """The first dead letters, or all that are there now. Any not acked before the next is asked for stay."""
 
     async def declare(self, route: Route) -> None:
         """Make the route ahead of its first use."""

@@ -37,10 +37,11 @@ async def queues(connection: ConnectionOptions, watch: bool, as_json: bool) -> N
     from sagaflow.core.protocol.errors import Unavailable
     from sagaflow.ops.queues import queue_health
 
+    health = None
     async with connection.console() as console:
         while True:
             try:
-                health = await queue_health(console)
+                health = await queue_health(console, last=health)
             except Unavailable as error:
                 if not watch:
                     raise

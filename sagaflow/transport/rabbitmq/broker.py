@@ -16,8 +16,8 @@ from aiormq import Channel, exceptions, spec
 from sagaflow.core.protocol.errors import Refused, Unavailable
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
-from sagaflow.transport.rabbitmq.acks import ack
-from sagaflow.transport.rabbitmq.consumer import Consumer, delivery
+from sagaflow.transport.rabbitmq.browsing import Browser
+from sagaflow.transport.rabbitmq.consumer import Consumer
 from sagaflow.transport.rabbitmq.link import Link, quietly
 from sagaflow.transport.rabbitmq.prefetch import Prefetch
 from sagaflow.transport.topology import Route
@@ -174,23 +174,25 @@ class RabbitMQ:
         return consumer
 
     async def browse(self, queue: str, limit: int | None) -> AsyncGenerator[Delivery, None]:
+        """It serves only the dead-letter queue, since copies of what it reads are published by that route."""
+        assert queue == self._dead.queue
+        copy = partial(self.publish, self._dead, declare=False)
         async with self._browsing, self._alone(queue):
-            left = ((await self.depth(queue)) or Depth(0, 0)).ready or 0
-
-            async def take(channel: Channel, tag: int) -> None:
-                nonlocal left
-                left -= 1
-                await ack(self._in, channel, tag)
-
+            count = ((await self.depth(queue)) or Depth(0, 0)).ready or 0
+            browser = None
             try:
                 async with self._scratch_channel(self._in) as channel:
-                    for _ in range(min(left, limit or left)):
-                        message = await channel.basic_get(queue)
-                        if isinstance(message.delivery, spec.Basic.GetEmpty):
-                            break
-                        yield delivery(message, partial(take, channel, message.delivery_tag or 0))
+                    browser = Browser(self._in, channel, queue, count, copy)
+                    try:
+                        for _ in range(limit or count):
+                            if (found := await browser.next()) is None:
+                                break
+                            yield found
+                    finally:
+                        await browser.finish()
             finally:
                 # The others go back a moment after their channel has closed, and the next look must find them.
+                left = count - (browser.removed if browser else 0)
                 for _ in range(100 if left else 0):
                     if (depth := await self.depth(queue)) is None or (depth.ready or 0) >= left:
                         break
