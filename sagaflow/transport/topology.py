@@ -32,6 +32,8 @@ class Route(NamedTuple):
     bounded: bool = False
     """If True, the queue drops its oldest messages when it is full. This is for queues that may have no consumer."""
     topic: bool = False
+    expendable: bool = False
+    """If True, a message that its queue refuses is dropped. A policy can make a bounded queue refuse when full."""
 
 
 class QueueSpec(NamedTuple):
@@ -85,7 +87,8 @@ class Topology:
         return Route(f"{self._prefix}.commands.{participant}", f"{lane}.{step}", f"{self._prefix}.{lane}.{contract}")
 
     def _replies(self, saga: str, contract: str, hops: bool = False) -> Route:
-        return self.markers(saga, hops)._replace(exchange=f"{self._prefix}.replies.{contract.partition('.')[0]}")
+        exchange = f"{self._prefix}.replies.{contract.partition('.')[0]}"
+        return self.markers(saga, hops)._replace(exchange=exchange, expendable=hops)
 
     def _requests(self, saga: str) -> Route:
         return Route(f"{self._prefix}.requests.{saga}", saga, f"{self._prefix}.requests.{saga}")
@@ -104,7 +107,7 @@ class Topology:
 
     def repeats(self, saga: str) -> Route:
         """Return the route by which a choreography's first participant asks the orchestrator about a repeated start."""
-        return self.markers(saga, True)._replace(exchange=self.starts(saga).exchange)
+        return self.markers(saga, True)._replace(exchange=self.starts(saga).exchange, expendable=True)
 
     def events(self, name: str) -> Route:
         return Route(f"{self._prefix}.events", name, "", topic=True)

@@ -6,6 +6,7 @@ waiting for the socket to drain.
 
 import asyncio
 import itertools
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -13,7 +14,9 @@ from weakref import WeakValueDictionary
 
 from aiormq import Channel, exceptions, spec
 
+from sagaflow.concurrency.outage import REMIND_EVERY
 from sagaflow.core.protocol.errors import Refused, Unavailable
+from sagaflow.logs import get_logger
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
 from sagaflow.transport.rabbitmq.browsing import Browser
@@ -40,6 +43,7 @@ class RabbitMQ:
         self._declaring: WeakValueDictionary[Route | str, asyncio.Lock] = WeakValueDictionary()
         self._browsing = asyncio.Lock()
         self._consumers: list[Consumer] = []
+        self._quiet_until: dict[str, float] = {}
         self._message_ids = map(str, itertools.count())
 
     @property
@@ -108,7 +112,14 @@ class RabbitMQ:
         except Unavailable as error:
             if type(error.__cause__) is not exceptions.DeliveryError:  # That comes from a queue that is there.
                 self._declared.discard(needs or "")  # Someone may have deleted the queue or its binding.
+            elif route.expendable:
+                return self._warn_of_drop(route.queue)
             raise
+
+    def _warn_of_drop(self, queue: str) -> None:
+        if (now := time.monotonic()) >= self._quiet_until.get(queue, 0):
+            self._quiet_until[queue] = now + REMIND_EVERY
+            get_logger().warning("a full queue refuses hops, so runs go unrecorded; start an orchestrator", queue=queue)
 
     async def _prepare(self, route: Route, needs: Route | str | None) -> Channel:
         """Return the channel for publishing, once what the route `needs` is declared. Other routes do not wait."""
