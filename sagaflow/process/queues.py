@@ -8,7 +8,8 @@ from sagaflow.core.definition.app import App
 from sagaflow.core.definition.participant import Participant
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.protocol.plan import Kind, PlannedStep
-from sagaflow.transport.topology import QueueSpec, Topology
+from sagaflow.store.admin import QueueRow
+from sagaflow.transport.topology import QueueSpec, Route, Topology
 
 
 def commanded(saga: Saga[Any]) -> list[PlannedStep]:
@@ -56,6 +57,17 @@ def step_queues(app: App, topology: Topology) -> Iterator[QueueSpec]:
 def all_queues(app: App, topology: Topology) -> list[QueueSpec]:
     own = [spec for participant in app.participants.values() for spec in participant_queues(app, participant, topology)]
     return list(dict.fromkeys([*orchestrator_queues(app, topology), *step_queues(app, topology), *own]))
+
+
+def subscription_route(row: QueueRow, topology: Topology) -> Route | None:
+    """The route into a queue that is on record, if it is a subscription's or a trigger's. Its name has the event's."""
+    if row.kind == "events" and row.owner:
+        nameless = topology.subscription(row.owner, "")
+    elif row.kind == "triggers":
+        nameless = topology.trigger(row.subject, "")
+    else:
+        return None
+    return nameless._replace(key=row.name.removeprefix(nameless.queue), queue=row.name)
 
 
 def _command_queues(contract: str, topology: Topology) -> Iterator[QueueSpec]:

@@ -12,12 +12,13 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.protocol.messages import Event
 from sagaflow.process import retention
 from sagaflow.process.environment import Environment
+from sagaflow.process.queues import subscription_route
 from sagaflow.process.retention import Pruner
 from sagaflow.process.triggers import trigger
 from sagaflow.store.admin import QueueRow
 from sagaflow.transport.publisher import BrokerPublisher
 from sagaflow.transport.receiver import Receiver
-from sagaflow.transport.topology import QueueSpec, Topology
+from sagaflow.transport.topology import QueueSpec, Route, Topology
 
 DECLARE_AT_ONCE = 8
 """Declaring a quorum queue is mostly waiting for the broker's disk."""
@@ -67,7 +68,12 @@ class ProcessRole(ABC):
         rows = [QueueRow(spec.routes[0].queue, spec.kind, spec.owner, spec.subject) for spec in queues]
         await environment.database.admin(environment.namespace).register(rows)
 
+    async def _subscriptions_on_record(self) -> list[Route]:
+        rows = await self.environment.database.admin(self.environment.namespace).queues()
+        return [route for row in rows if (route := subscription_route(row, self.topology))]
+
     async def start(self) -> None:
+        self.environment.transport.keep_subscriptions(self._subscriptions_on_record)
         await at_most(DECLARE_AT_ONCE, self._listen, self.queues())
         self.poll(self.wake)
         if self.environment.retention is not None:

@@ -1,6 +1,6 @@
 """The contract of a transport."""
 
-from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -51,6 +51,12 @@ class Transport(Protocol):
 
     async def declare(self, route: Route) -> None:
         """Make the route ahead of its first use."""
+
+    def keep_subscriptions(self, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
+        """Declare these routes again after each connection, since the broker may have come back empty.
+
+        An event is published only once those for its key have been declared.
+        """
 
     async def delete(self, queue: str) -> None:
         """Delete the queue, if it exists, with its bindings and messages."""

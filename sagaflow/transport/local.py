@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -114,6 +114,9 @@ class Local:
         if route.durable and route.queue and route not in self._declared:
             await self._store.bind(route.exchange, route.key, route.queue)
             self._declared.add(route)
+
+    def keep_subscriptions(self, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
+        """The queues are in the same file as their records, so they cannot be lost alone."""
 
     async def delete(self, queue: str) -> None:
         await self._store.delete_queue(queue)

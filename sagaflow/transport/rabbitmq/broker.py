@@ -7,7 +7,7 @@ waiting for the socket to drain.
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from weakref import WeakValueDictionary
@@ -15,13 +15,14 @@ from weakref import WeakValueDictionary
 from aiormq import Channel, exceptions, spec
 
 from sagaflow.concurrency.outage import REMIND_EVERY
+from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol.errors import Refused, Unavailable
 from sagaflow.logs import get_logger
 from sagaflow.transport.contract import Delivery, Depth
 from sagaflow.transport.declaring import Binding, Exchange, Queue, parts
 from sagaflow.transport.rabbitmq.browsing import Browser
 from sagaflow.transport.rabbitmq.consumer import Consumer
-from sagaflow.transport.rabbitmq.link import Link, quietly
+from sagaflow.transport.rabbitmq.link import Link, observe, quietly
 from sagaflow.transport.rabbitmq.prefetch import Prefetch
 from sagaflow.transport.topology import Route
 
@@ -44,6 +45,8 @@ class RabbitMQ:
         self._browsing = asyncio.Lock()
         self._consumers: list[Consumer] = []
         self._quiet_until: dict[str, float] = {}
+        self._on_record: Callable[[], Awaitable[list[Route]]] | None = None
+        self._duties = Tasks()
         self._message_ids = map(str, itertools.count())
 
     @property
@@ -54,6 +57,7 @@ class RabbitMQ:
         await self._out.connect()
 
     async def close(self) -> None:
+        await self._duties.cancel()
         await asyncio.gather(*(consumer.close() for consumer in self._consumers))
         await asyncio.gather(self._in.close(), self._out.close())
 
@@ -75,6 +79,30 @@ class RabbitMQ:
     async def declare(self, route: Route) -> None:
         await self._in.insist(partial(self._declare, self._in, [route]))
 
+    def keep_subscriptions(self, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
+        if self._on_record is None:
+            self._on_record = on_record
+            self._duties.every(0, self._restore_until_disconnected)
+
+    async def _restore_until_disconnected(self) -> None:
+        """This is for events from other databases' services, which have no record of these subscriptions."""
+        connection = await self._in.connect()
+        assert connection.transport
+        closing = connection.transport.connection.closing
+        closing.add_done_callback(observe)
+        await self._restore_subscriptions(self._in)
+        await asyncio.wait([closing])
+
+    async def _restore_subscriptions(self, link: Link, key: str | None = None) -> None:
+        for route in await self._on_record() if self._on_record else ():
+            if key in (None, route.key):
+                try:
+                    await link.insist(partial(self._declare, link, [route]))
+                except Unavailable as error:
+                    # A queue that exists with other arguments is its subscriber's problem, and must not stop events.
+                    if not isinstance(error.__cause__, exceptions.ChannelPreconditionFailed):
+                        raise
+
     async def delete(self, queue: str) -> None:
         async with self._scratch_channel(self._in) as channel:
             try:
@@ -86,7 +114,7 @@ class RabbitMQ:
         self, route: Route, body: bytes, headers: Mapping[str, str] | None = None, *, declare: bool = True
     ) -> None:
         must_arrive = route.durable and bool(route.queue)
-        needs = None if not declare else route if must_arrive else route.exchange
+        needs = None if not declare else route if route.durable else route.exchange
         channel = self._channel
         if channel is None or channel.is_closed or needs not in self._declared:
             channel = await self._prepare(route, needs)
@@ -132,7 +160,10 @@ class RabbitMQ:
             async with self._declaring.setdefault(needs, asyncio.Lock()):
                 if needs not in self._declared:
                     await self._out.insist(partial(self._declare, self._out, [route]))
-                    self._declared.add(needs)
+                    if not route.queue:
+                        await self._restore_subscriptions(self._out, route.key)
+                    if channel is self._channel:  # Otherwise the broker may have been replaced meanwhile.
+                        self._declared.add(needs)
         return channel
 
     @asynccontextmanager
