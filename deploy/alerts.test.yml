@@ -124,3 +124,20 @@ tests:
               summary: No orchestrator reports the state of the runs and queues
               runbook: docs/runbook.md#no-figures
       - { alertname: SagaflowNoFigures, eval_time: 10m, exp_alerts: *no-figures }
+
+  - name: the broker withholds the number of dead letters
+    interval: 1m
+    input_series:
+      - { series: 'sagaflow_site_up{instance="a"}', values: 1x5 }
+    alert_rule_test:
+      - { alertname: SagaflowNoFigures, eval_time: 3m, exp_alerts: *no-figures }
+
+  - name: the broker withholds the consumers of a queue with work
+    interval: 1m
+    input_series:
+      - { series: 'sagaflow_site_up{instance="a"}', values: 1x5 }
+      - { series: 'sagaflow_dead_letters{instance="a"}', values: 0x5 }
+      - { series: 'sagaflow_queue_outstanding{instance="a", queue="hidden"}', values: 3x5 }
+    alert_rule_test:
+      - { alertname: SagaflowNoFigures, eval_time: 3m, exp_alerts: *no-figures }
+      - { alertname: SagaflowNoConsumer, eval_time: 3m, exp_alerts: [] }

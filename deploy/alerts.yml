@@ -58,9 +58,12 @@ groups:
           summary: "{{ $value | humanizePercentage }} of calls of the {{ $labels.role }} of {{ $labels.step }} end in an error"
           runbook: docs/runbook.md#handler-errors
 
-      # Without these figures, the first four rules are silent.
+      # Without these figures, the first four rules are silent. Those that the broker withholds are absent.
       - alert: SagaflowNoFigures
-        expr: max by (job) (sagaflow_site_up) == 0 or absent(sagaflow_site_up)
+        expr: >
+          max by (job) (sagaflow_site_up) == 0 or absent(sagaflow_site_up)
+          or (max by (job) (sagaflow_site_up) unless max by (job) (sagaflow_dead_letters))
+          or count by (job) (sagaflow_queue_outstanding > 0 unless on (job, queue) sagaflow_queue_consumers)
         for: 2m
         labels: { severity: critical }
         annotations:

@@ -53,8 +53,8 @@ async def letters(visit: Visit) -> Response:
     console = await visit.backend.console()
     async with visit.backend.dead_letters_lock:
         total = await dead_letters.count(console)
-        found = await dead_letters.read(console, MOST_LETTERS) if total else []
-    return visit.render("letters", letters=found, total=max(total, len(found)))
+        found = await dead_letters.read(console, MOST_LETTERS) if total != 0 else []
+    return visit.render("letters", letters=found, total=max(total or 0, len(found)))
 
 
 async def audit(visit: Visit) -> Response:

@@ -40,9 +40,10 @@ class DeadLetter:
     body: bytes | None = None
 
 
-async def count(console: Console) -> int:
+async def count(console: Console) -> int | None:
+    """None if this broker user may not look."""
     depth = await console.transport.depth(console.topology.dead.queue)
-    return (depth and depth.ready) or 0
+    return depth.ready if depth else 0
 
 
 async def read(console: Console, limit: int | None = DEFAULT_READ_LIMIT) -> list[DeadLetter]:

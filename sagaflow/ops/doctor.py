@@ -13,7 +13,7 @@ from sagaflow.ops.deploy_check import check_deploy
 from sagaflow.ops.queues import queue_health, removal_command
 from sagaflow.ops.unused_queues import find_unused
 from sagaflow.process.backends import database_for_reading, transport_for_client
-from sagaflow.process.queues import all_queues
+from sagaflow.process.queues import all_queues, subscription_route
 from sagaflow.settings import Settings, address
 from sagaflow.store.database import Database, ServerSettings
 from sagaflow.store.sqlite.database import Sqlite
@@ -126,9 +126,17 @@ async def _alarms(transport: Transport, topology: Topology) -> Finding:
     return Finding("alarms", True, "the broker is taking messages")
 
 
+def _not_allowed(queues: str) -> str:
+    return (
+        f"This broker user may not look at queue {queues}, so figures and alerts are missing. Import `sagaflow "
+        "permissions` again, and use the operator's or the orchestrator's URL. RabbitMQ 4.2.6 and 4.3.0 let only the "
+        "operator look: upgrade from those."
+    )
+
+
 async def _deployment(console: Console, app: App | None, *, may_declare: bool) -> AsyncIterator[Finding]:
-    faults = []
-    for spec in all_queues(app, console.topology) if app else ():
+    faults, specs = [], all_queues(app, console.topology) if app else []
+    for spec in specs:
         route = spec.routes[0]
         if await console.transport.depth(route.queue) is None:
             who = f'the worker for "{spec.owner}"' if spec.owner else "the orchestrator"
@@ -141,17 +149,28 @@ async def _deployment(console: Console, app: App | None, *, may_declare: bool) -
     health = await queue_health(console, count_dead=False)
     unused = {one.queue: one for one in await find_unused(console, app)} if app else {}
     faults += [queue.warning for queue in health.queues if queue.warning and queue.queue not in unused]
+    if hidden := [queue.queue for queue in health.queues if queue.consumers is None]:
+        faults.append(_not_allowed(hidden[0] + (f" and {len(hidden) - 1} more" if hidden[1:] else "")))
+    existing, own = {queue.queue for queue in health.queues}, {spec.routes[0].queue for spec in specs}
+    for row in await console.admin.queues():
+        if subscription_route(row, console.topology) and row.name not in existing | own | unused.keys():
+            faults.append(
+                f"Queue {row.name} is on record but missing, so its events are being lost. "
+                "Restart a process on this database, or import `sagaflow permissions`."
+            )
     for fault in faults:
         yield Finding("queues", False, fault)
-    existing = {queue.queue for queue in health.queues}
     for one in unused.values():
         if one.queue in existing or one.unfinished:
             text = f"Queue {one.queue} is unused: the app no longer has it. It holds {one.contents}."
             yield Finding("queues", one.is_empty, f"{text} Remove it with `{removal_command(one.queue)}`.")
     if not faults and all(one.is_empty for one in unused.values()):
         yield Finding("queues", True, f"{len(health.queues)} known, and none has work that nobody consumes")
-    some = f"The queue holds {health.dead_letters:,}. See `sagaflow dead-letters`."
-    yield _finding("dead letters", not health.dead_letters, "there are none", some)
+    if health.dead_letters is None:
+        yield Finding("dead letters", False, _not_allowed(console.topology.dead.queue))
+    else:
+        some = f"The queue holds {health.dead_letters:,}. See `sagaflow dead-letters`."
+        yield _finding("dead letters", not health.dead_letters, "there are none", some)
     if app:
         app.check()
         problems = [problem for version in await check_deploy(console.runs, app) for problem in version.problems]

@@ -46,13 +46,16 @@ class NamespaceCollector:
             live,
             GaugeMetricFamily("sagaflow_dead_letters", "Messages in dead letters.", health.dead_letters),
         ]
-        for name, text in {
-            "outstanding": "Commands with no outcome yet.",
-            "oldest_seconds": "Age of the oldest such command.",
-            "ready": "Messages that no consumer has taken.",
-            "consumers": "Consumers of the queue.",
-        }.items():
+        # The database always knows the first two, so None means that no command waits. From the broker it is unknown.
+        for name, text, default in (
+            ("outstanding", "Commands with no outcome yet.", 0),
+            ("oldest_seconds", "Age of the oldest such command.", 0),
+            ("ready", "Messages that no consumer has taken.", None),
+            ("consumers", "Consumers of the queue.", None),
+        ):
             families.append(family := GaugeMetricFamily(f"sagaflow_queue_{name}", text, labels=["queue"]))
             for queue in health.queues:
-                family.add_metric([queue.queue], getattr(queue, name) or 0)
+                value = getattr(queue, name)
+                if (value := default if value is None else value) is not None:
+                    family.add_metric([queue.queue], value)
         return families

@@ -17,6 +17,11 @@ _RUN_EVENTS = "Run(Completed|Compensated|Abandoned|Stopped)"
 class _Rights:
     consumes: set[str] = field(default_factory=set)
     publishes: set[Route] = field(default_factory=set)
+    measures: set[str] = field(default_factory=set)
+    """Other users' queues whose figures it reports. From RabbitMQ 4.2.6 that needs a right on the queue.
+
+    It gets `write`, which is the weakest: that can neither read nor delete a queue, nor publish to it.
+    """
     has_transient_queue: bool = False
     """Whether the user declares its own transient queue, to receive answers or a choreography's `Pace` messages."""
     events: str | None = None
@@ -45,7 +50,7 @@ def definitions(app: App, namespace: str, vhost: str) -> dict[str, Any]:
                 "user": f"{namespace}.{user}",
                 "vhost": vhost,
                 "configure": pattern(set(), *transient),
-                "write": pattern({route.exchange for route in own.publishes}, *transient),
+                "write": pattern({route.exchange for route in own.publishes} | own.measures, *transient),
                 "read": pattern(own.consumes | ({answers.exchange} if transient else set()), *transient),
             }
         )
@@ -94,6 +99,7 @@ def _rights(app: App, topology: Topology, specs: list[QueueSpec]) -> dict[str, _
         if spec.owner is None:
             own = orchestrator
         else:
+            orchestrator.measures.add(spec.routes[0].queue)
             replies = topology.replies("any", f"{spec.owner}.any")
             own = services.setdefault(spec.owner, _Rights(publishes={*shared, replies}, events=f"^(?!{_RUN_EVENTS}$)"))
         own.consumes.add(spec.routes[0].queue)

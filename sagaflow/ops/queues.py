@@ -29,15 +29,15 @@ class QueueHealth:
     ready: int | None
     """Messages that no consumer has taken. None if the queue is missing, or this user may not look."""
     consumers: int | None
-    dead_letters: int
+    dead_letters: int | None
     warning: str | None
 
 
 @dataclass(kw_only=True)
 class Queues:
     queues: list[QueueHealth]
-    dead_letters: int
-    """The total number of dead letters. The counts for each queue cover only the first thousand."""
+    dead_letters: int | None
+    """The total, or None if this user may not look. The counts for each queue cover only the first thousand."""
 
 
 async def queue_health(console: Console, *, count_dead: bool = True, last: Queues | None = None) -> Queues:
@@ -73,7 +73,7 @@ async def queue_health(console: Console, *, count_dead: bool = True, last: Queue
             oldest_seconds=max(now - work.oldest, 0) if work else None,
             ready=depth.ready if depth else None,
             consumers=depth.consumers if depth else 0,
-            dead_letters=dead_by_queue[row.name],
+            dead_letters=None if dead is None else dead_by_queue[row.name],
             warning=None,
         )
         found.append(health)

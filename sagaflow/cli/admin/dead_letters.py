@@ -49,7 +49,7 @@ async def list_letters(connection: ConnectionOptions, limit: int, as_json: bool)
     async with connection.console() as console:
         total, letters = await dead_letters.count(console), await dead_letters.read(console, limit)
     _print(letters, as_json)
-    if total > len(letters):
+    if total and total > len(letters):
         tell(f"There are {total:,} in all. Raise --limit to see more.")
 
 

@@ -246,9 +246,12 @@ class RabbitMQ:
         lock = f"{queue}.lock"
         for _ in range(BROWSE_WAIT * 10):
             async with self._scratch_channel(self._in) as channel:
-                with suppress(exceptions.ChannelLockedResource):
-                    await channel.queue_declare(lock, exclusive=True, arguments={"x-queue-type": "classic"})
-                    break
+                try:
+                    with suppress(exceptions.ChannelLockedResource):
+                        await channel.queue_declare(lock, exclusive=True, arguments={"x-queue-type": "classic"})
+                        break
+                except exceptions.ChannelAccessRefused:
+                    raise Refused(f"This broker user may not read queue {queue}. Use the operator's URL.") from None
             await asyncio.sleep(0.1)
         else:
             raise Unavailable(f"Another process has been going through {queue} for {BROWSE_WAIT} s. Try again later.")
