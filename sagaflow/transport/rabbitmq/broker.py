@@ -38,6 +38,7 @@ class RabbitMQ:
         self._dead = dead
         self._out = Link(urls, f"{name} publisher")
         self._in = Link(urls, f"{name} consumer")
+        self._consuming = [self._in]
         self._channel: Channel | None = None
         self._declared: set[Route | str] = set()
         self._opening = asyncio.Lock()
@@ -59,7 +60,7 @@ class RabbitMQ:
     async def close(self) -> None:
         await self._duties.cancel()
         await asyncio.gather(*(consumer.close() for consumer in self._consumers))
-        await asyncio.gather(self._in.close(), self._out.close())
+        await asyncio.gather(*(link.close() for link in (*self._consuming, self._out)))
 
     async def version(self) -> str:
         connection = await self._in.connect()
@@ -208,8 +209,13 @@ class RabbitMQ:
         prefetch_bytes: int | None = None,
         on_resume: Callable[[], None] | None = None,
     ) -> Consumer:
+        # Each queue needs a channel. Half of a connection's are left for requests, and for those that are closing.
+        share = max(await self._in.channel_limit() // 2, 1)
+        if len(self._consumers) >= share * len(self._consuming):
+            self._consuming.append(self._in.sibling())
+        link = self._consuming[-1]
         consumer = Consumer(
-            self._in, routes[0], partial(self._declare, self._in, routes), receive, Prefetch(prefetch, prefetch_bytes)
+            link, routes[0], partial(self._declare, link, routes), receive, Prefetch(prefetch, prefetch_bytes)
         )
         self._consumers.append(consumer)
         await consumer.start(on_resume)

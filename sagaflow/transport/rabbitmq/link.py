@@ -22,6 +22,7 @@ from sagaflow.transport.rabbitmq.frames import TolerantTransport
 
 T = TypeVar("T")
 
+ANY_CHANNELS = 65535
 CONNECT_TIMEOUT = 5
 REQUEST_TIMEOUTS = (2, 4, 8, 16, 32)
 HEARTBEAT = 7
@@ -39,17 +40,26 @@ class Link:
         self._lock = asyncio.Lock()
         self._channel_counter = count()
 
+    def sibling(self) -> "Link":
+        """Another connection to the same broker."""
+        return Link(self._urls, self._name)
+
+    async def channel_limit(self) -> int:
+        connection = await self.connect()
+        assert connection.transport
+        return connection.transport.connection.connection_tune.channel_max or ANY_CHANNELS
+
     async def channel(self, *, confirms: bool = False) -> Channel:
         connection = await self.connect()
         assert connection.transport
         raw = connection.transport.connection
         # Choose the channel number here. The library could reuse a number before the broker has released it, or
         # exceed the broker's limit, and either mistake makes the broker close the whole connection.
-        most = raw.connection_tune.channel_max or 65535
+        most = raw.connection_tune.channel_max or ANY_CHANNELS
         numbers = (1 + index % most for index in islice(self._channel_counter, most))
         with self.faults():
             if (number := next((number for number in numbers if number not in raw.channels), None)) is None:
-                raise ValueError(f"all {most} channels of the connection are in use, and each queue needs one")
+                raise ValueError(f"all {most} channels of the connection are in use")
             return cast(Channel, await raw.channel(number, publisher_confirms=confirms))
 
     async def connect(self) -> AbstractConnection:

@@ -1,0 +1,103 @@
+"""A broker with the policies and limits that managed services set, and one that comes back empty."""
+
+import asyncio
+import json
+
+import pytest
+
+from sagaflow import App, Participant, RunCompleted, Step
+from sagaflow.ops import dead_letters
+from sagaflow.ops.console import open_console
+from sagaflow.ops.doctor import examine
+from sagaflow.ops.queues import queue_health
+from tests.site import A, B, Order, Shop, blank, saga, until
+from tests.worker.test_events import Paid, listener
+
+
+@pytest.fixture
+def servers(own_servers):
+    return own_servers
+
+
+@pytest.fixture
+def ctl(own_servers):
+    return lambda *words: asyncio.to_thread(own_servers.rabbitmq.ctl, *words)
+
+
+@pytest.fixture
+def policy(ctl, namespace):
+    return lambda queues, **keys: ctl(
+        "set_policy", namespace, rf"^{namespace}\.{queues}", json.dumps(keys).replace("_", "-"), "--apply-to", "queues"
+    )
+
+
+@pytest.mark.parametrize("limit", [2, 20])
+async def test_looking_keeps_every_dead_letter_and_their_order_under_a_delivery_limit(site, policy, limit):
+    await policy("", delivery_limit=limit)
+    await site.run(saga(steps=[A]))
+    console = await site.stack.enter_async_context(open_console(site.settings))
+    # The broker itself dead-letters the first, which gives it an x-death header.
+    await site.publish(commands := site.topology.commands(A.contract, False), b"rejected")
+    queue = await (await site.channel()).get_queue(commands.queue)
+    await (await until(lambda: queue.get(fail=False))).reject()
+    await until(lambda: dead_letters.count(console))
+    for n in range(4):
+        await site.publish(site.topology.dead, b"%d" % n, headers={"sagaflow-reason": f"reason {n}"})
+    letters = await dead_letters.read(console)
+    assert len(letters) == 5 and letters[0].queue == commands.queue
+
+    for _ in range(limit + 2):
+        assert await dead_letters.read(console, 2) == letters[:2]
+        assert await dead_letters.find(console, letters[2].id) == letters[2]
+        assert (await queue_health(console)).dead_letters == 5
+    for gone in (1, 2, 3):
+        await dead_letters.clear(
+            console, lambda one, id=letters[-gone].id: one.id == id, replay=False, what="one", by="ops", why=None
+        )
+        assert await dead_letters.read(console) == letters[:-gone]
+
+
+async def test_choreography_goes_on_when_its_full_hops_queue_refuses(site, policy):
+    await policy("hops", overflow="reject-publish", max_length=1)
+    shop, order = Shop(), saga(steps=[A, B], mode="choreographed", deadline=1)
+    await site.work(order, shop)
+    # There are more starts than the first participant takes at once, and each is repeated.
+    for id in [f"o-{n}" for n in range(20)] * 2:
+        assert (await site.finish(order, id=id)).status == "completed"
+    assert sorted(shop.calls) == ["a"] * 20 + ["b"] * 20
+
+    async def owes_nothing():
+        return not await site.sql("SELECT 1 FROM sagaflow.inbox WHERE wake_at IS NOT NULL")
+
+    await until(owes_nothing)
+    await site.run(order)
+    assert (await site.record_of(site.client.handle(order, "o-0"))).status == "completed"
+
+
+async def test_events_wait_for_absent_subscribers_after_the_broker_comes_back_empty(site, ctl):
+    shop, order, (books, booked) = Shop(), saga(steps=[A]), listener("books", Paid, RunCompleted)
+    follow_up = blank("follow_up").starts_on(Paid, id=lambda event: "next", input=lambda event: Order()).sleep(0.01)
+    shop.on["a"] = lambda cmd, ctx: ctx.emit(Paid(n=7))
+    await (await site.run(follow_up, books)).stop()
+    await site.run(order, shop)
+    await site.finish(order)
+    for verb in ("stop_app", "reset", "start_app"):
+        await ctl(verb)
+    client = await site.new_client()
+    await (await client.start(order, Order())).wait(30)
+
+    await site.run(follow_up, books)
+    await until(lambda: {type(event) for event, _ in booked} == {Paid, RunCompleted})
+    assert (await site.record_of(client.handle(follow_up, "next"))).status == "completed"
+
+
+async def test_worker_has_more_queues_than_a_connection_has_channels(site, ctl):
+    wide, steps = Participant("wide"), [Step(f"wide.s{n}", Order, keep="unused") for n in range(20)]
+    for step in steps:
+        wide.action(step)(lambda cmd, ctx: None)
+    await ctl("eval", "application:set_env(rabbit, channel_max, 24).")
+    try:
+        await site.run(order := saga(steps=steps), wide)
+        assert (await site.finish(order)).status == "completed"
+    finally:
+        await ctl("eval", "application:set_env(rabbit, channel_max, 2047).")
