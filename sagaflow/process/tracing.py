@@ -86,11 +86,21 @@ def _parent(traceparent: str | None, correlation_id: str) -> "Context":
     """Return the parent context for a run's spans.
 
     If the client that started the run sent no `traceparent`, one is derived from the correlation id, so that every
-    process uses the same trace.
+    process uses the same trace. It is sampled if a new trace with that id would be.
     """
     from opentelemetry.context import Context
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    digest = sha256(correlation_id.encode()).hexdigest()
-    carrier = {"traceparent": traceparent or f"00-{digest[:32]}-{digest[32:48]}-01"}
-    return TraceContextTextMapPropagator().extract(carrier, Context())
+    if not traceparent:
+        digest = sha256(correlation_id.encode()).hexdigest()
+        traceparent = f"00-{digest[:32]}-{digest[32:48]}-{_is_sampled(int(digest[:32], 16)):02x}"
+    return TraceContextTextMapPropagator().extract({"traceparent": traceparent}, Context())
+
+
+def _is_sampled(trace_id: int) -> bool:
+    """Samplers follow a parent's flag, so ask as for a root. Only the SDK's provider is known to have a sampler."""
+    from opentelemetry import trace
+    from opentelemetry.context import Context
+
+    sampler = getattr(trace.get_tracer_provider(), "sampler", None)
+    return sampler is None or bool(sampler.should_sample(Context(), trace_id, "run").decision.is_sampled())
