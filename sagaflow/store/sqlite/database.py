@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 IDLE_TIMEOUT = 10.0
 """Short, because everything else in the process waits for an open transaction."""
+OLDEST_VERSION = (3, 35)
+"""The first with RETURNING and MATERIALIZED."""
 
 
 class Sqlite(SqlStores):
@@ -38,6 +40,12 @@ class Sqlite(SqlStores):
 
     async def open(self, *, migrate: bool = True) -> None:
         """Only the process that runs the file migrates it."""
+        if sqlite3.sqlite_version_info < OLDEST_VERSION:
+            found, needed = (".".join(map(str, one)) for one in (sqlite3.sqlite_version_info, OLDEST_VERSION))
+            raise ConfigurationError(
+                f"This Python has SQLite {found}, and embedded mode and sagaflow.testing need {needed} or later. "
+                "Use a Python with a newer SQLite, or run on RabbitMQ and PostgreSQL."
+            )
         try:
             version = await self.run(lambda _: self._open(migrate))
         except (sqlite3.Error, OSError) as error:
