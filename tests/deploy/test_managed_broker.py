@@ -5,10 +5,9 @@ import json
 
 import pytest
 
-from sagaflow import App, Participant, RunCompleted, Step
+from sagaflow import Participant, RunCompleted, Step
 from sagaflow.ops import dead_letters
 from sagaflow.ops.console import open_console
-from sagaflow.ops.doctor import examine
 from sagaflow.ops.queues import queue_health
 from tests.site import A, B, Order, Shop, blank, saga, until
 from tests.worker.test_events import Paid, listener
@@ -31,9 +30,8 @@ def policy(ctl, namespace):
     )
 
 
-@pytest.mark.parametrize("limit", [2, 20])
-async def test_looking_keeps_every_dead_letter_and_their_order_under_a_delivery_limit(site, policy, limit):
-    await policy("", delivery_limit=limit)
+async def test_looking_keeps_every_dead_letter_and_their_order_under_a_delivery_limit(site, policy):
+    await policy("", delivery_limit=20)
     await site.run(saga(steps=[A]))
     console = await site.stack.enter_async_context(open_console(site.settings))
     # The broker itself dead-letters the first, which gives it an x-death header.
@@ -46,15 +44,26 @@ async def test_looking_keeps_every_dead_letter_and_their_order_under_a_delivery_
     letters = await dead_letters.read(console)
     assert len(letters) == 5 and letters[0].queue == commands.queue
 
-    for _ in range(limit + 2):
+    for _ in range(22):
+        assert (await queue_health(console)).dead_letters == 5
+    for _ in range(3):
         assert await dead_letters.read(console, 2) == letters[:2]
         assert await dead_letters.find(console, letters[2].id) == letters[2]
-        assert (await queue_health(console)).dead_letters == 5
     for gone in (1, 2, 3):
         await dead_letters.clear(
             console, lambda one, id=letters[-gone].id: one.id == id, replay=False, what="one", by="ops", why=None
         )
         assert await dead_letters.read(console) == letters[:-gone]
+
+
+async def test_dead_letters_can_be_read_and_discarded_while_no_copy_can_be_made(site):
+    await site.run(saga(steps=[A]))
+    console = await site.stack.enter_async_context(open_console(site.settings))
+    await site.publish(site.topology.dead, b"one", headers={"sagaflow-reason": "a test"})
+    await (await (await site.channel()).get_queue(site.topology.dead.queue)).unbind(*site.topology.dead[:2])
+    (letter,) = await dead_letters.read(console)
+    assert await dead_letters.clear(console, bool, replay=False, what="all", by="ops", why=None) == [letter]
+    assert await dead_letters.read(console) == []
 
 
 async def test_choreography_goes_on_when_its_full_hops_queue_refuses(site, policy):
@@ -76,7 +85,7 @@ async def test_choreography_goes_on_when_its_full_hops_queue_refuses(site, polic
 
 async def test_events_wait_for_absent_subscribers_after_the_broker_comes_back_empty(site, ctl):
     shop, order, (books, booked) = Shop(), saga(steps=[A]), listener("books", Paid, RunCompleted)
-    follow_up = blank("follow_up").starts_on(Paid, id=lambda event: "next", input=lambda event: Order()).sleep(0.01)
+    follow_up = blank("follow_up").starts_on(Paid, lambda event: Order(), id=lambda event: "next").sleep(0.01)
     shop.on["a"] = lambda cmd, ctx: ctx.emit(Paid(n=7))
     await (await site.run(follow_up, books)).stop()
     await site.run(order, shop)

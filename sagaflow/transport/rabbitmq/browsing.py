@@ -1,8 +1,8 @@
 """Going through a queue without using up its messages.
 
 AMQP cannot peek. A message that is taken and put back counts against the queue's delivery limit, which a policy can
-lower unseen, and past that limit the broker drops it. So a message that has been put back twice is renewed instead:
-a copy is published, which starts a new count, and the original is acked once the broker has confirmed the copy.
+lower unseen, and past that limit the broker drops it. So a message is renewed instead of being put back: a copy is
+published, which starts a new count, and the original is acked once the broker has confirmed the copy.
 """
 
 import asyncio
@@ -20,9 +20,8 @@ from sagaflow.transport.rabbitmq.acks import ack
 from sagaflow.transport.rabbitmq.consumer import delivery
 from sagaflow.transport.rabbitmq.link import Link
 
-MOST_RETURNS = 2
 KEEPS_ORDER_UP_TO = 1000
-"""Copies go to the back. To keep the order, the messages that were not read follow them, if they are at most these."""
+"""Copies go to the back. To keep the order, the messages that were not read follow them, if there are this few."""
 RENEW_AT_ONCE = 32
 RENEW_TIMEOUT = 10.0
 _COUNTERS = ("x-delivery-count", "x-acquired-count")
@@ -45,7 +44,7 @@ class Browser:
         self._publish = publish
         self._unread = count
         self._to_renew: dict[int, Delivery] = {}
-        self._is_renewing = self._has_failed = False
+        self._is_renewing = True
         self.removed = 0
 
     async def next(self) -> Delivery | None:
@@ -58,9 +57,6 @@ class Browser:
             return None
         self._unread -= 1
         found = delivery(message, partial(self._remove, tag := message.delivery_tag or 0))
-        returns = found.headers.get("x-delivery-count")
-        if isinstance(returns, int) and returns >= MOST_RETURNS and not self._has_failed:
-            self._is_renewing = True
         if self._is_renewing:
             self._to_renew[tag] = found
         return found
@@ -79,7 +75,7 @@ class Browser:
         """A failure does not end the pass, because discarding dead letters may be what frees a full broker."""
         batch, self._to_renew = self._to_renew, {}
         if not all(await asyncio.gather(*(self._replace(tag, found) for tag, found in batch.items()))):
-            self._is_renewing, self._has_failed = False, True
+            self._is_renewing = False
             get_logger().warning(
                 "the broker is not taking copies, so each look counts against any delivery-limit policy",
                 queue=self._queue,
