@@ -7,7 +7,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 from sagaflow.core.definition.app import App
-from sagaflow.core.protocol.errors import SagaflowError
+from sagaflow.core.protocol.errors import SagaflowError, Unavailable
+from sagaflow.core.protocol.limits import MAX_MESSAGE
 from sagaflow.ops.console import Console
 from sagaflow.ops.deploy_check import check_deploy
 from sagaflow.ops.queues import queue_health, removal_command
@@ -52,6 +53,8 @@ async def examine(settings: Settings, app: App | None = None) -> AsyncIterator[F
             stack.push_async_callback((transport := transport_for_client(settings)).close)
             await transport.open()
             yield (alarms := await _alarms(transport, Topology(settings.namespace)))
+            if alarms.ok and (limit := await _size_limit(transport, Topology(settings.namespace))):
+                yield limit
             if database:
                 async for finding in _deployment(Console(settings, database, transport), app, may_declare=alarms.ok):
                     yield finding
@@ -124,6 +127,17 @@ async def _alarms(transport: Transport, topology: Topology) -> Finding:
         fix = "Free memory or disk on its nodes: `rabbitmq-diagnostics alarms` says which."
         return Finding("alarms", False, f"The broker is not taking messages, so it has a memory or disk alarm. {fix}")
     return Finding("alarms", True, "the broker is taking messages")
+
+
+async def _size_limit(transport: Transport, topology: Topology) -> Finding | None:
+    """AMQP does not tell the limit, so send the largest message to an address that nobody has."""
+    try:
+        await transport.publish(topology.answers("doctor"), bytes(MAX_MESSAGE))
+    except Unavailable as error:
+        size = f"{MAX_MESSAGE >> 20} MiB"
+        fix = f"A run that needs one would wait for ever. Set the broker's max_message_size to {size} or more."
+        return Finding("message size", False, f"A message of {size} was not taken. {error} {fix}")
+    return None
 
 
 def _not_allowed(queues: str) -> str:

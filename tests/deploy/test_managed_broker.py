@@ -8,9 +8,12 @@ import pytest
 from sagaflow import Participant, RunCompleted, Step
 from sagaflow.ops import dead_letters
 from sagaflow.ops.console import open_console
+from sagaflow.ops.doctor import examine
 from sagaflow.ops.queues import queue_health
 from tests.site import A, B, Order, Shop, blank, saga, until
 from tests.worker.test_events import Paid, listener
+
+LIMIT_SIZE = "N = %d, application:set_env(rabbit, max_message_size, N), persistent_term:put(max_message_size, N)."
 
 
 @pytest.fixture
@@ -110,3 +113,14 @@ async def test_worker_has_more_queues_than_a_connection_has_channels(site, ctl):
         assert (await site.finish(order)).status == "completed"
     finally:
         await ctl("eval", "application:set_env(rabbit, channel_max, 2047).")
+
+
+async def test_doctor_names_a_low_message_size_limit_and_a_lost_subscription(site, ctl):
+    await (await site.run(listener("books", Paid)[0])).stop()
+    await (await site.channel()).queue_delete(queue := site.topology.subscription("books", "Paid").queue)
+    await ctl("eval", LIMIT_SIZE % 1048576)
+    try:
+        faults = {finding.check: finding.text async for finding in examine(site.settings) if not finding.ok}
+    finally:
+        await ctl("eval", LIMIT_SIZE % 16777216)
+    assert "max_message_size" in faults["message size"] and f"{queue} is on record but missing" in faults["queues"]
