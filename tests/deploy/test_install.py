@@ -57,16 +57,16 @@ def test_installed_package_works_by_itself(source, tmp_path, broker_url, databas
 
     run(tmp_path / "env/bin/sagaflow", "init", project)
     assert "2 passed" in run(python, "-m", "pytest", "-q", cwd=project)
-    monkeypatch.setattr(sys, "executable", str(python))
+    installed = {"program": (python, "-m", "sagaflow")}
     order = ("start", "place_order", "--input", '{"sku": "tea"}', "--id", "o-1", "--timeout", "60")
     with Processes(tmp_path, cwd=project) as embedded:
-        embedded.start("dev", "shop:app").ready()
-        assert embedded.run(*order).code == 0
+        embedded.start("dev", "shop:app", **installed).ready()
+        assert embedded.run(*order, **installed).code == 0
     with Processes(tmp_path, broker_url, database_url, namespace, cwd=project) as site:
-        for process in [site.start(role, "shop:app") for role in ("orchestrator", "worker")]:
+        for process in [site.start(role, "shop:app", **installed) for role in ("orchestrator", "worker")]:
             process.ready()
-        assert site.run(*order).code == 0
-        dashboard = site.start("dashboard", "--http", "127.0.0.1:0")
+        assert site.run(*order, **installed).code == 0
+        dashboard = site.start("dashboard", "--http", "127.0.0.1:0", **installed)
         url = dashboard.logged("ready")[0]["url"]
         assert wait_for(lambda: "o-1" in httpx.get(f"{url.rstrip('/')}/runs", trust_env=False).text)
 
