@@ -5,10 +5,12 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from sagaflow.client.client import Client
+from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.logs import get_logger
 from sagaflow.orchestrator.orchestrator import Orchestrator
 from sagaflow.orchestrator.relay import StandaloneRelay
+from sagaflow.process import clock
 from sagaflow.process.backends import connect
 from sagaflow.process.environment import CONCURRENCY, CONNECTIONS, Environment
 from sagaflow.process.role import ProcessRole
@@ -18,6 +20,7 @@ from sagaflow.worker.worker import Worker
 
 GRACE = 25.0
 """Under the 30 s that Kubernetes allows by default."""
+BRING_BACK_EVERY = 60.0
 
 
 @asynccontextmanager
@@ -31,17 +34,21 @@ async def serve(
     grace: float = GRACE,
 ) -> AsyncIterator[list[ProcessRole]]:
     """Run the app during the block. Leaving it normally drains for up to `grace` seconds."""
-    roles: list[ProcessRole] = []
-    if sagas and app.sagas:
-        roles.append(Orchestrator(app, environment))
-    if relay:
-        roles.append(StandaloneRelay(environment))
-    if participants and app.participants:
+    if works := participants and bool(app.participants):
         app.check()
-        roles.append(Worker(app, environment))
     async with AsyncExitStack() as stack:
         stack.push_async_callback(environment.database.close)
         await environment.database.open(migrate=environment.migrate)
+        stack.push_async_callback((duties := Tasks()).cancel)
+        await _keep_time(environment, duties)
+        # The roles are made only now, because they may read the clock.
+        roles: list[ProcessRole] = []
+        if sagas and app.sagas:
+            roles.append(Orchestrator(app, environment))
+        if relay:
+            roles.append(StandaloneRelay(environment))
+        if works:
+            roles.append(Worker(app, environment))
         stack.push_async_callback(environment.transport.close)
         await environment.transport.open()
         # Every queue is bound before anything is consumed, so that no event is published ahead of its subscriber.
@@ -56,6 +63,15 @@ async def serve(
                 await asyncio.gather(*(role.drain() for role in roles))
         except TimeoutError:
             get_logger().warning("work is still running after the grace period; another process will take it up")
+
+
+async def _keep_time(environment: Environment, duties: Tasks) -> None:
+    """Follow the database's clock, and mend what a clock that was ahead has left in the database."""
+    admin = environment.database.admin(environment.namespace)
+    await environment.database_clock.start()
+    await admin.bring_back_times()  # Before any command is compared with the watermark.
+    duties.every(clock.SYNC_EVERY, environment.database_clock.sync)
+    duties.every(BRING_BACK_EVERY, admin.bring_back_times)
 
 
 @asynccontextmanager

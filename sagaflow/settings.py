@@ -1,7 +1,6 @@
 """Connection settings, taken from arguments or else from SAGAFLOW_* environment variables."""
 
 import re
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -98,11 +97,10 @@ def parse_duration(text: str) -> float | None:
     return float(match[1]) * {"m": 60, "h": 3600, "d": 86400}.get(match[2], 1) if match else None
 
 
-def time_ago(age: str) -> float:
-    """Return the Unix time that is `age` ago. The result is at least 1, because callers treat 0 as "no limit"."""
+def parse_age(age: str) -> float:
     if (seconds := parse_duration(age)) is None:
         raise InvalidInput(f"{age!r} is not an age. Write it as in 90s, 15m, 12h or 30d.")
-    return max(time.time() - seconds, 1)
+    return seconds
 
 
 def is_host(text: str) -> bool:

@@ -1,7 +1,6 @@
 """The handlers of the dashboard's forms. Each action ends in a redirect, so that a reload does not repeat it."""
 
 import asyncio
-import time
 from dataclasses import replace
 
 from pydantic_core import from_json
@@ -57,7 +56,7 @@ def _json(text: str) -> Json:
 
 async def confirm_retry(visit: Visit) -> Response:
     visit.access.check_may_act()
-    store, wanted, now = (await visit.backend.console()).runs, _stopped(visit), time.time()
+    store, wanted = (await visit.backend.console()).runs, _stopped(visit)
     targets = await bulk.choose(store, Verb.RETRY, wanted)
     return visit.render(
         "retry",
@@ -66,7 +65,9 @@ async def confirm_retry(visit: Visit) -> Response:
         described=bulk.describe_filter(wanted),
         example=await example_of(store, wanted),
         # Fix the cut-off time now, so that the retry excludes runs that start while the operator reads this page.
-        action=visit.url("/retry", **filter_fields(visit.query), started_before=wanted.started_before or now),
+        action=visit.url(
+            "/retry", **filter_fields(visit.query), started_before=wanted.started_before or visit.backend.clock()
+        ),
     )
 
 
@@ -88,7 +89,7 @@ async def retry(visit: Visit) -> Response:
 
 
 def _stopped(visit: Visit) -> Filter:
-    return replace(read_filter(visit.query), status=Status.STOPPED.value)
+    return replace(read_filter(visit.query).at(visit.backend.clock()), status=Status.STOPPED.value)
 
 
 async def clear_letter(visit: Visit) -> Response:

@@ -12,6 +12,7 @@ from sagaflow.logs import get_logger
 from sagaflow.ops.console import Console, open_console
 from sagaflow.ops.queues import Queues, queue_health
 from sagaflow.process.backends import transport_for_client
+from sagaflow.process.clock import SYNC_EVERY, DatabaseClock
 from sagaflow.settings import Settings
 
 T = TypeVar("T")
@@ -29,6 +30,9 @@ class Backend:
         self.settings = settings
         self.dead_letters_lock = asyncio.Lock()
         """Lets one request at a time read dead letters, because the broker hides them from others during a read."""
+        self.clock = DatabaseClock(self._read_clock)
+        """It is right once `console` has been called."""
+        self._sync_at = 0.0
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
         self._console: Console | None = None
@@ -40,7 +44,15 @@ class Backend:
         async with self._opening:
             if self._console is None:
                 self._console = await self._stack.enter_async_context(open_console(self.settings))
-            return self._console
+            console = self._console
+        if (now := time.monotonic()) >= self._sync_at:
+            await self.clock.sync()
+            self._sync_at = now + SYNC_EVERY
+        return console
+
+    async def _read_clock(self) -> float:
+        assert self._console
+        return await self._console.runs.now()
 
     async def client(self) -> Client:
         """Create a client for one action. No client is kept open, so that pages still load when the broker is down."""

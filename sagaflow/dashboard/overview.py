@@ -1,7 +1,6 @@
 """The overview page, which shows which runs are stopped, why, and what an operator can do about them."""
 
 import asyncio
-import time
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -41,7 +40,8 @@ async def page(visit: Visit) -> Response:
 async def example_of(store: RunStore, wanted: Filter) -> Detail | None:
     """The newest run that matches."""
     found = await store.load(await store.find(wanted, 1))
-    return next((detail(stored, time.time()) for stored in found.values()), None)
+    now = await store.now()
+    return next((detail(stored, now) for stored in found.values()), None)
 
 
 async def _live(console: Console) -> dict[str, Any]:
@@ -57,7 +57,7 @@ async def _live(console: Console) -> dict[str, Any]:
 async def _past(console: Console, seconds: float) -> dict[str, Any]:
     interval = seconds / plots.BARS
     # Align the window to a multiple of the interval, so that past bars keep their heights when the page refreshes.
-    since = (time.time() // interval + 1) * interval - seconds
+    since = (await console.runs.now() // interval + 1) * interval - seconds
     rows = [row for row in await console.admin.ended(since, interval) if row.interval < plots.BARS]
     counts = Counter[str]()
     for row in rows:

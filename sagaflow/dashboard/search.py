@@ -10,7 +10,7 @@ from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.status import Reason, Status
 from sagaflow.dashboard.visit import Visit
 from sagaflow.ops.runs import load_each, summary
-from sagaflow.settings import time_ago
+from sagaflow.settings import parse_age
 from sagaflow.store.runs import Filter
 
 PAGE = 50
@@ -49,15 +49,15 @@ def filter_fields(query: Mapping[str, str]) -> dict[str, str]:
 
 
 def read_filter(query: Mapping[str, str]) -> Filter:
-    limits = [_ago(query, "older_than"), number(query, "started_before", _YEAR_3000)]
     return Filter(
         saga=query.get("saga"),
         status=choice(query, "status", Status),
         reason=choice(query, "reason", Reason),
         step=query.get("step"),
         labels=_labels(query["labels"]) if "labels" in query else None,
-        started_before=min((limit for limit in limits if limit is not None), default=None),
-        started_after=_ago(query, "newer_than"),
+        started_before=number(query, "started_before", _YEAR_3000),
+        older_than=_age(query, "older_than"),
+        newer_than=_age(query, "newer_than"),
     )
 
 
@@ -79,8 +79,8 @@ def number(fields: Mapping[str, str], name: str, most: int) -> float | None:
     return value
 
 
-def _ago(query: Mapping[str, str], name: str) -> float | None:
-    return time_ago(query[name]) if name in query else None
+def _age(query: Mapping[str, str], name: str) -> float | None:
+    return parse_age(query[name]) if name in query else None
 
 
 def _labels(text: str) -> dict[str, str]:

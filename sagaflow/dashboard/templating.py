@@ -1,7 +1,6 @@
 """The Jinja environment, and the filters that format times, numbers and statuses."""
 
 import json
-import time
 from datetime import datetime
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -34,8 +33,8 @@ def _utc(at: datetime | float) -> str:
     return f"{at if isinstance(at, datetime) else moment(at):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _relative(at: datetime | float) -> str:
-    ahead = (at.timestamp() if isinstance(at, datetime) else at) - time.time()
+def _relative(at: datetime | float, now: float) -> str:
+    ahead = (at.timestamp() if isinstance(at, datetime) else at) - now
     return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead)} ago"
 
 

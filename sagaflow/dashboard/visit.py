@@ -47,6 +47,7 @@ class Visit:
         html = TEMPLATES.get_template(f"{template}.html").render(
             url=self.url,
             page=template,
+            now=self.backend.clock(),
             namespace=self.backend.settings.namespace,
             operator=self.operator,
             may_act=not self.access.read_only,

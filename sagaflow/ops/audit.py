@@ -1,6 +1,5 @@
 """Writes audit records for actions that do not belong to a single run's history, such as a bulk retry."""
 
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -19,7 +18,8 @@ async def audited(
     The record is written before the action starts, so that an interrupted action is recorded too. The outcome is
     added afterwards.
     """
-    entry = Audit(fresh_id()[-12:], time.time(), _text(by), _text(what), why and _text(why), None)
+    now = await console.runs.now()
+    entry = Audit(fresh_id()[-12:], now, _text(by), _text(what), why and _text(why), None)
     await console.admin.audit(entry)
     ending = "cut short: "
     try:

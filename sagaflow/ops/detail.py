@@ -1,6 +1,5 @@
 """Everything that is known about one run."""
 
-import time
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -43,11 +42,13 @@ class Detail(Summary):
     history: list[HistoryLine]
     waiting: Waiting | None
     advice: Advice
+    read_at: datetime
+    """The database's time, against which the other times are past or to come."""
 
 
 async def load_detail(store: RunStore, id: str) -> Detail:
     stored = await load_run(store, id)
-    found = detail(stored, time.time())
+    found = detail(stored, await store.now())
     if found.waiting:
         found.waiting.locks = await lock_waits(store, stored.run)
     return found
@@ -88,4 +89,5 @@ def detail(stored: Stored, now: float) -> Detail:
         ],
         waiting=waiting(run, now),
         advice=advise(run),
+        read_at=moment(now),
     )

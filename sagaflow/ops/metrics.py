@@ -21,17 +21,17 @@ class NamespaceCollector:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._last: tuple[float, list[Metric]] = (0, [])
+        self._last: tuple[float, list[Metric]] = (-float("inf"), [])
 
     def collect(self) -> list[Metric]:
-        if time.time() - self._last[0] > FRESH_FOR:
+        if time.monotonic() - self._last[0] > FRESH_FOR:
             up = GaugeMetricFamily("sagaflow_site_up", "Whether the database and the broker could be read.")
             try:
                 families = asyncio.run(asyncio.wait_for(self._read(), 8))
             except (SagaflowError, TimeoutError):
                 families = []
             up.add_metric([], bool(families))
-            self._last = time.time(), [up, *families]
+            self._last = time.monotonic(), [up, *families]
         return self._last[1]
 
     async def _read(self) -> list[Metric]:

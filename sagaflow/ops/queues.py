@@ -1,6 +1,5 @@
 """Reports the backlog of each queue, and whether the queue has consumers."""
 
-import time
 from collections import Counter
 from dataclasses import dataclass
 
@@ -52,7 +51,7 @@ async def queue_health(console: Console, *, count_dead: bool = True, last: Queue
     elif count_dead and dead is not None:
         dead_by_queue.update(letter.queue for letter in await dead_letters.read(console))
         dead = max(dead, dead_by_queue.total())
-    now, found = time.time(), []
+    now, found = await console.runs.now(), []
     rows = await console.admin.queues()
     depths: dict[str, Depth | None] = {}
 

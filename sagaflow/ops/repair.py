@@ -61,7 +61,7 @@ async def repair(
     deadline = time.monotonic() + wait
     while True:
         stored = await load_run(store, id)
-        run = detail(stored, time.time())
+        run = detail(stored, await store.now())
         answer = _answer(run.history[len(before.history) :])
         if answer or not _expects_reply(verb, stored) or time.monotonic() >= deadline:
             refused = verb is Verb.CANCEL and run.cancel is Cancel.REFUSED

@@ -14,7 +14,7 @@ from sagaflow.store.runs import RunStore
 OVERDUE = 5.0
 """Seconds after which a missed wake-up counts as overdue.
 
-Orchestrators poll for due runs several times a second, so this leaves a margin for load and clock skew.
+Orchestrators poll for due runs several times a second, so this leaves a margin for load.
 """
 
 

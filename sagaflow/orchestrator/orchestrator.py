@@ -59,6 +59,7 @@ class Orchestrator(ProcessRole):
         for message in messages:
             if isinstance(message, Reply):
                 self.publisher.learn_pace(message)
+                self.environment.database_clock.check_sender(message)
         await self._pipeline.receive(messages)
         return True
 

@@ -9,6 +9,7 @@ from structlog.typing import FilteringBoundLogger
 
 from sagaflow.core.protocol.state import RunState
 from sagaflow.logs import get_logger
+from sagaflow.process.clock import DatabaseClock
 from sagaflow.store.database import Database
 from sagaflow.transport.contract import Transport
 
@@ -45,7 +46,7 @@ class Resources:
     """How many commands of one step a worker runs at once."""
     connections: int = CONNECTIONS
     """How many transactions a worker's handlers may have open. One step may take half."""
-    clock: Callable[[], float] = time.time
+    clock: Callable[[], float]
     mint: Callable[[], str] = fresh_id
     """Makes a new unique id."""
     log: FilteringBoundLogger = field(default_factory=get_logger)
@@ -59,3 +60,9 @@ class Environment(Resources):
     transport: Transport
     retention: float | None = RETENTION
     """Seconds for which finished runs and inbox records are kept. None: for ever."""
+    clock: Callable[[], float] = field(init=False)
+    database_clock: DatabaseClock = field(init=False)
+    """What `clock` reads. `serve` keeps it in step with the database."""
+
+    def __post_init__(self) -> None:
+        self.clock = self.database_clock = DatabaseClock(self.database.runs(self.namespace).now)

@@ -73,4 +73,4 @@ def is_ready(registry: CollectorRegistry, processes: int) -> bool:
 
 def _ages(registry: CollectorRegistry, name: str) -> Iterator[float]:
     families: Any = (family for family in registry.collect() if family.name == name)
-    return (time.time() - sample.value for family in families for sample in family.samples)
+    return (abs(time.time() - sample.value) for family in families for sample in family.samples)

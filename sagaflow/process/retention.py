@@ -15,13 +15,16 @@ class Pruner:
         self._retention = retention
         self._watermark = 0.0
 
+    def _cutoff(self) -> float:
+        return self._clock() - self._retention
+
     async def prune_runs(self) -> bool:
-        return await self._store.prune_runs(self._clock() - self._retention, BATCH) == BATCH
+        return await self._store.prune_runs(self._cutoff(), BATCH) == BATCH
 
     async def prune_inbox(self) -> bool:
         """Records go only below the watermark of the pass before, which every write in progress has by now seen."""
         if await self._store.prune_inbox(self._watermark, BATCH) == BATCH:
             return True
-        await self._store.raise_watermark(watermark := self._clock() - self._retention)
+        await self._store.raise_watermark(watermark := self._cutoff())
         self._watermark = watermark
         return False

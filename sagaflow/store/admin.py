@@ -84,7 +84,13 @@ class AdminStore(Protocol):
         """Delete runs that ended before then, and return how many. A child stays as long as its parent."""
 
     async def raise_watermark(self, to: float) -> None:
-        """Record that the inbox records of commands sent before this time may be deleted. It never falls."""
+        """Record that the inbox records of commands sent before this time may be deleted. It never lowers it."""
+
+    async def bring_back_times(self) -> None:
+        """Make due the runs and outbox rows that a wrong clock has left in the future, and lower such a watermark.
+
+        The watermark falls only to the present, because the records before it may be gone.
+        """
 
     async def prune_inbox(self, before: float, limit: int) -> int:
         """Delete records of commands sent before then and before the watermark, unless they wait for a timer."""

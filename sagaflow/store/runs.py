@@ -1,7 +1,8 @@
 """The operations on stored runs. A run is a small head that is replaced, and a journal that only grows."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, TypeAlias
 
 from sagaflow.core.definition.versions import Live
@@ -56,11 +57,26 @@ class Filter:
     labels: Mapping[str, str] | None = None
     started_before: float | None = None
     started_after: float | None = None
+    older_than: float | None = None
+    newer_than: float | None = None
+    """Both are in seconds before the database's present time."""
     live: bool = False
     """Only runs that have not ended."""
 
+    def at(self, now: float) -> "Filter":
+        """The same filter, with its ages turned into times."""
+        before, after = self.started_before, self.started_after
+        if self.older_than is not None:
+            before = min(max(now - self.older_than, 1), math.inf if before is None else before)
+        if self.newer_than is not None:
+            after = max(now - self.newer_than, after or 1)
+        return replace(self, started_before=before, started_after=after, older_than=None, newer_than=None)
+
 
 class RunStore(Protocol):
+    async def now(self) -> float:
+        """The database's time, in seconds since 1970. Every stored time is by this clock."""
+
     async def load(self, ids: Collection[str]) -> dict[str, Stored]:
         """Those of the runs that exist, each with its history."""
 

@@ -197,7 +197,7 @@ class Dispatcher:
         self, execution: Execution, command: Command, decision: Decision, reply: Reply, lane: Lane
     ) -> None:
         """Publish what the decision owes. Then clear the record's timer, or set it if the broker did not confirm."""
-        reply.quick = lane.is_quick
+        reply.quick, reply.sent_at = lane.is_quick, self._resources.clock()
         if reply.code == "deferred" and not reply.attempts:
             self._log.warning("command deferred", run_id=command.id, step=command.step, reason=reply.message)
         messages: list[Envelope] = [*decision.onward]

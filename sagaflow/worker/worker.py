@@ -91,6 +91,7 @@ class Worker(ProcessRole):
 
     async def _receive(self, commands: list[Command], redelivered: bool) -> bool:
         dispatch = self._dispatcher.dispatch
+        self.environment.database_clock.check_sender(commands[0])
         if len(commands) == 1:
             return await dispatch(commands[0], redelivered=redelivered)
         return all(await asyncio.gather(*[dispatch(command, redelivered=redelivered) for command in commands]))

@@ -1,5 +1,8 @@
 """Pruning takes only what has ended and is old enough, and a pruned step is never taken for one that never ran."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from sagaflow import ConfigurationError, Failed
@@ -15,22 +18,20 @@ def eager(monkeypatch):
     monkeypatch.setattr(retention, "BATCH", 3)
 
 
-class Later:
-    """Moves a process's clock, as the passing of the retention period would."""
-
-    days = 0
-
-    def __call__(self, environment):
-        clock = environment.clock
-        environment.clock = lambda: clock() + self.days * 86400
+@pytest.fixture
+def later(monkeypatch):
+    """Set `days` to prune what the passing of that many days would."""
+    later, cutoff = SimpleNamespace(days=0), retention.Pruner._cutoff
+    monkeypatch.setattr(retention.Pruner, "_cutoff", lambda self: min(cutoff(self) + later.days * 86400, time.time()))
+    return later
 
 
 @pytest.mark.embedded_too
-async def test_old_finished_runs_go_and_stopped_runs_stay_whole_with_their_children(site):
-    shop, later, quick = Shop(), Later(), saga("quick", [A])
+async def test_old_finished_runs_go_and_stopped_runs_stay_whole_with_their_children(site, later):
+    shop, quick = Shop(), saga("quick", [A])
     parent = blank("parent", on_failure="stop").step(saga("child", [B])).step(C)
     shop.on["c"] = always(Failed("later"))
-    await site.run(quick, parent, shop, prepare=later)
+    await site.run(quick, parent, shop)
     for _ in range(10):
         await site.finish(quick)
     stopped = await site.finish(parent)
@@ -51,10 +52,11 @@ async def test_old_finished_runs_go_and_stopped_runs_stay_whole_with_their_child
         return await left() == counts
 
     later.days = 89
-    await until(lambda: watermark_has_moved(91))
+    await until(lambda: watermark_has_moved(2))
     assert await left() == [12, 12, 12]
     later.days = 91
     await until(lambda: only([2, 0, 2]))
+    later.days = 0
 
     handle = site.client.handle(parent, stopped.id)
     await handle.cancel()
@@ -63,17 +65,16 @@ async def test_old_finished_runs_go_and_stopped_runs_stay_whole_with_their_child
     await until(lambda: only([0, 0, 0]))
 
 
-async def test_copy_of_a_command_whose_record_was_pruned_does_not_run_again(site):
-    shop, later, order, route = (
+async def test_copy_of_a_command_whose_record_was_pruned_does_not_run_again(site, later):
+    shop, order, route = (
         Shop(transactional=True),
-        Later(),
         saga(steps=[A]),
         site.topology.commands(A.contract, False),
     )
     orchestrator = await site.run(order)
     handle = await site.client.start(order, Order())
     (command,) = await site.take(route)
-    await site.run(shop, prepare=later)
+    await site.run(shop)
     await site.publish(route, command.body)
     await handle.wait(20)
     await orchestrator.stop()

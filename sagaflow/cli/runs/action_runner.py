@@ -57,6 +57,7 @@ async def _act_on_many(
     from sagaflow.ops.runs import counted
 
     async with connection.console() as console:
+        wanted = wanted.at(await console.runs.now())  # The audit record gives the times that were used.
         targets = await bulk.choose(console.runs, Verb(verb), wanted)
         what = f"{verb} {counted(len(targets), 'run')} ({bulk.by_saga(targets)})"
         if dry_run or not targets:

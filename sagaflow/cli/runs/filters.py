@@ -11,17 +11,17 @@ from sagaflow.cli.common.options import Command, Utf8, combined, label_option
 # that they are equal.
 STATUSES = ("pending", "running", "compensating", "stopped", "completed", "compensated", "abandoned")
 REASONS = ("failed", "error", "unknown", "deadline", "compensation_failed", "definition_error")
-_FIELDS = ("saga", "status", "reason", "step", "labels", "started_before", "started_after")
+_FIELDS = ("saga", "status", "reason", "step", "labels", "older_than", "newer_than")
 
 
-def _ago(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float | None:
+def _age(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float | None:
     if age is None:
         return None
     from sagaflow.core.protocol.errors import InvalidInput
-    from sagaflow.settings import time_ago
+    from sagaflow.settings import parse_age
 
     try:
-        return time_ago(age)
+        return parse_age(age)
     except InvalidInput as error:
         raise click.BadParameter(str(error)) from None
 
@@ -39,10 +39,10 @@ def filter_options(command: Command) -> Command:
     def run(**arguments: Any) -> Any:
         from sagaflow.store.runs import Filter
 
-        given: dict[str, Any] = {name: arguments.pop(name) or None for name in _FIELDS}
-        return command(wanted=Filter(**given) if any(given.values()) else None, **arguments)
+        given: dict[str, Any] = {name: value for name in _FIELDS if (value := arguments.pop(name)) or value == 0}
+        return command(wanted=Filter(**given) if given else None, **arguments)
 
-    age = functools.partial(click.option, metavar="AGE", callback=_ago)
+    age = functools.partial(click.option, metavar="AGE", callback=_age)
     return combined(
         click.option("--saga", type=Utf8(), metavar="NAME", callback=_name, help="Only runs of this saga."),
         click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status."),
@@ -51,6 +51,6 @@ def filter_options(command: Command) -> Command:
             "--step", type=Utf8(), metavar="NAME", callback=_name, help="Only runs at this step, as in bank.pay."
         ),
         label_option("Only runs with this label. Repeat it to ask for several."),
-        age("--older-than", "started_before", help="Only runs that started before, as in 15m."),
-        age("--newer-than", "started_after", help="Only runs that started since."),
+        age("--older-than", "older_than", help="Only runs that started before, as in 15m."),
+        age("--newer-than", "newer_than", help="Only runs that started since."),
     )(run)

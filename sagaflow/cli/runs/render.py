@@ -1,7 +1,7 @@
 """Formats runs as terminal text and as JSON."""
 
 import json
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from rich.text import Text
@@ -28,7 +28,8 @@ _STYLES = {word: style for style, words in _COLOURS.items() for word in words}
 
 def run_json(run: Detail, connection: ConnectionOptions) -> dict[str, Any]:
     moves = [{**vars(move), "command": move_line(connection, run.id, run.stops, move)} for move in run.advice.moves]
-    return {**vars(run), "advice": {**vars(run.advice), "moves": moves}}
+    fields = {name: value for name, value in vars(run).items() if name != "read_at"}
+    return {**fields, "advice": {**vars(run.advice), "moves": moves}}
 
 
 def table(runs: list[Summary]) -> list[Text]:
@@ -120,10 +121,10 @@ def _one_wait(run: Detail, connection: ConnectionOptions, waiting: Waiting) -> l
         limit, holders = f" (limit {lock.limit})" if lock.limit else "", ", ".join(lock.holders)
         lines.append(line(f'  "{lock.key}"{limit} is held by {holders}. Runs ahead of this one: {lock.ahead:,}.'))
     if waiting.next_attempt_at:
-        lines.append(line(f"  The next attempt is due at {_when(waiting.next_attempt_at)}."))
+        lines.append(line(f"  The next attempt is due at {_when(run, waiting.next_attempt_at)}."))
     if waiting.deadline_at:
         then = _AT_DEADLINE.get(waiting.on, "With no answer, the run stops at")
-        lines.append(line(f"  {then} {_when(waiting.deadline_at)}."))
+        lines.append(line(f"  {then} {_when(run, waiting.deadline_at)}."))
     if waiting.on == "signal" and waiting.subject:
         send = command_line(connection, "signal", run.id, "--value", "<value as JSON>", then=waiting.subject)
         lines.append(line("  To send it: ", (send, "bold cyan")))
@@ -141,7 +142,7 @@ def _waiting(run: Detail, connection: ConnectionOptions) -> list[Text]:
         lines.append(line(f"  And for {len(waits) - MOST_WAITS} more."))
     if waiting.overdue and waiting.wake_at:
         overdue = (
-            f"  Its wake-up is overdue since {_when(waiting.wake_at)}: no orchestrator is running with version "
+            f"  Its wake-up is overdue since {_when(run, waiting.wake_at)}: no orchestrator is running with version "
             f'{run.version} of saga "{run.saga}". Start one.'
         )
         lines.append(line((overdue, ALARM)))
@@ -172,6 +173,6 @@ def _brief(value: object) -> str:
     return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}... (--json shows it all)"
 
 
-def _when(moment: datetime) -> str:
-    ahead = (moment - datetime.now(UTC)).total_seconds()
+def _when(run: Detail, moment: datetime) -> str:
+    ahead = (moment - run.read_at).total_seconds()
     return f"{local(moment)} ({f'in {span(ahead)}' if ahead > 0 else f'{span(-ahead)} ago'})"

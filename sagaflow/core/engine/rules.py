@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from sagaflow.core.definition.app import Definitions, find_saga
-from sagaflow.core.engine import children, locks, orphans, outgoing, starts, timers
+from sagaflow.core.engine import children, clock_errors, locks, orphans, outgoing, starts, timers
 from sagaflow.core.engine.actions import act
 from sagaflow.core.engine.advance import advance
 from sagaflow.core.engine.replies import on_reply
@@ -96,6 +96,8 @@ def apply(
     """Apply inputs that all name one run id. `uid` is used if they create the run."""
     result, mode = TransitionResult(run), mode or Mode()
     transition = Transition(find_saga(definitions, run.origin), run, now, mode) if run else None
+    if transition:
+        clock_errors.bring_back(transition)
     for input in inputs:
         try:
             if transition is None:

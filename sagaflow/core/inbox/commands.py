@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from sagaflow.core.inbox import leases
 from sagaflow.core.inbox.leases import give_up, is_out_of_attempts, take
 from sagaflow.core.inbox.record import Claim, Decision, Purpose, Record, supersedes
 from sagaflow.core.inbox.replies import replay, reply_from, retrying
@@ -43,7 +44,7 @@ def decide(
 
     # Under a live lease.
     if record.has_live_lease(now):
-        return _park(record, command)
+        return _park(record, command, now)
 
     # Absent, and perhaps pruned.
     if record.may_be_pruned(command, pruned_before):
@@ -69,11 +70,14 @@ def _first_copy(record: Record, command: Command) -> Command:
     return record.parked if record.parked and not supersedes(command, record.parked) else command
 
 
-def _park(record: Record, command: Command) -> Decision:
+def _park(record: Record, command: Command, now: float) -> Decision:
     """Keep the command in the record until the running attempt or its lease ends, so that it can be acked."""
-    if record.copy_acked and _first_copy(record, command) is record.parked:
+    is_too_long = record.has_live_lease(now + 2 * leases.LEASE)
+    if record.copy_acked and _first_copy(record, command) is record.parked and not is_too_long:
         return Decision()
     record = clone(record)
+    if is_too_long:  # A clock that was ahead wrote it. If its worker is alive, that renews it in time.
+        record.lease_until = record.wake_at = now + leases.LEASE
     record.parked, record.copy_acked = _first_copy(record, command), True
     return Decision(record)
 

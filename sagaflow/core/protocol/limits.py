@@ -20,6 +20,8 @@ MAX_LOCKS = 100
 MAX_EVENTS = 100
 MAX_BATCH = 1000
 MAX_SECONDS = 100 * 365 * 86400.0
+CLOCK_TOLERANCE = 2.0
+"""A time that is further in the future than this shows that the clock which gave it is ahead."""
 
 # Names become parts of queue names, where a dot separates the participant from its step.
 PARTICIPANT = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,62}"

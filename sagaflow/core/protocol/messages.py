@@ -137,6 +137,8 @@ class Reply(_AboutCall):
     """The participant has moved the run on itself, to this state."""
     chained: bool | None = None
     """The command came from a participant, so no orchestrator need exist."""
+    sent_at: Time | None = None
+    """By the participant's clock. It is used only to report clocks that disagree."""
 
 
 @dataclass(kw_only=True)

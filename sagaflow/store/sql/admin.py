@@ -5,6 +5,10 @@ from collections.abc import Iterable
 from sagaflow.store.admin import Audit, Ended, Outstanding, QueueRow, Standing
 from sagaflow.store.sql.statements import Statements
 
+FAR_AHEAD = 60.0
+"""No process with a right clock reserves an outbox row for as long as this, or dates a run's head so far ahead."""
+FURTHEST_TIMERS = 5000
+
 
 class SqlAdminStore:
     def __init__(self, statements: Statements, namespace: str) -> None:
@@ -49,6 +53,11 @@ class SqlAdminStore:
 
     async def raise_watermark(self, to: float) -> None:
         await self._statements.fetch("raise_watermark", self._namespace, to)
+
+    async def bring_back_times(self) -> None:
+        await self._statements.fetch("lower_watermark", self._namespace)
+        await self._statements.fetch("free_outbox", self._namespace, FAR_AHEAD)
+        await self._statements.fetch("wake_future_runs", self._namespace, FAR_AHEAD, FURTHEST_TIMERS)
 
     async def prune_inbox(self, before: float, limit: int) -> int:
         return len(await self._statements.fetch("prune_inbox", self._namespace, before, limit))

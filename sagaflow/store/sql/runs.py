@@ -29,6 +29,10 @@ class SqlRunStore:
         self._statements = statements
         self._namespace = namespace
 
+    async def now(self) -> float:
+        ((now,),) = await self._statements.fetch("read_clock")
+        return float(now)
+
     async def load(self, ids: Collection[str]) -> dict[str, Stored]:
         found = {}
         for id, revision, _, head, journal in await self._read(dict.fromkeys(ids), math.inf):
@@ -93,6 +97,8 @@ class SqlRunStore:
         return [id for (id,) in await self._statements.fetch("sample_runs", self._namespace, list(sagas))]
 
     async def find(self, wanted: Filter, limit: int) -> list[str]:
+        if (wanted.older_than, wanted.newer_than) != (None, None):
+            wanted = wanted.at(await self.now())
         labels = to_json(wanted.labels).decode() if wanted.labels else None
         conditions = (wanted.saga, wanted.status, wanted.reason, wanted.step, labels)
         more = (limit, wanted.started_before, wanted.started_after, wanted.live)

@@ -24,3 +24,12 @@ RETURNS SETOF text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS 
         WHERE inbox.revision = excluded.revision - 1
     RETURNING key;
 END $$;
+
+-- A process of the release before takes the watermark from its own clock, and prunes only below what is stored.
+CREATE FUNCTION sagaflow.refuse_future_watermark() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    RAISE 'the watermark % is in the future, so this process''s clock is wrong. Set it right, or upgrade sagaflow',
+        to_timestamp(NEW.pruned_before);
+END $$;
+CREATE TRIGGER watermark_is_past BEFORE INSERT OR UPDATE ON sagaflow.watermarks FOR EACH ROW
+    WHEN (NEW.pruned_before > extract(epoch FROM clock_timestamp())::float8 + 1)
+    EXECUTE FUNCTION sagaflow.refuse_future_watermark();
