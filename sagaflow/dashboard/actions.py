@@ -26,7 +26,7 @@ async def act(visit: Visit) -> Response:
     if not id or not (word := choice(form, "verb", Verb)):
         raise InvalidInput("The request names no run or no action. Use the forms on the run's page.")
     verb, stop = Verb(word), number(form, "stop", 2**31)
-    if stop is None and verb not in (Verb.CANCEL, Verb.SIGNAL):
+    if stop is None and verb not in (Verb.CANCEL, Verb.SIGNAL) and not await _is_damaged(visit, id):
         raise InvalidInput(f"The {verb} does not name the stop that it answers. Use the forms on the run's page.")
     result, store = _json(form.get("result", "null")), (await visit.backend.console()).runs
     async with await visit.backend.client() as client:
@@ -45,6 +45,12 @@ async def act(visit: Visit) -> Response:
     if repaired.refusal:
         raise Refused(repaired.refusal)
     return visit.redirect("/run", id=id)
+
+
+async def _is_damaged(visit: Visit, id: str) -> bool:
+    """Such a run is offered `abandon` although it may have no stop to answer."""
+    stored = (await (await visit.backend.console()).runs.load([id])).get(id)
+    return bool(stored and stored.run.damage)
 
 
 def _json(text: str) -> Json:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from sagaflow.core.engine.failure_policy import rolls_back
 from sagaflow.core.engine.transition import Transition
+from sagaflow.core.protocol import damage
 from sagaflow.core.protocol.messages import Verb
 from sagaflow.core.protocol.plan import LOCAL, Kind
 from sagaflow.core.protocol.report import MAY_STAND, STANDS, failed_in_doubt, report
 from sagaflow.core.protocol.state import RunState, StepCall
-from sagaflow.core.protocol.status import IN_DOUBT, Cancel, Direction, Outcome, Reason, Status
+from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Cancel, Direction, Outcome, Reason, Status
 from sagaflow.ops.runs import key_of
 from sagaflow.ops.waiting import subject
 
@@ -45,6 +46,9 @@ class Advice:
 
 def advise(run: RunState) -> Advice:
     head = run.head
+    if run.damage:
+        close = Move(Verb.ABANDON, "Close the run, and leave its effects as they are.")
+        return Advice([damage.explain(run)], [] if head.status in FINAL else [close])
     advice = _for_stop(run) if head.status is Status.STOPPED else Advice()
     if head.direction is Direction.UNDO and (cause := head.cause):
         said = _joined(cause.code, cause.message)

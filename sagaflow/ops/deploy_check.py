@@ -39,7 +39,7 @@ async def _with_done_children(store: RunStore, ids: list[str]) -> AsyncIterator[
     while ids:
         children = []
         async for run in load_each(store, ids):
-            if not are_children or run.head.status in FINAL:
+            if not run.damage and (not are_children or run.head.status in FINAL):
                 yield run
                 children += _undoable_children(run)
         ids, are_children = children, True

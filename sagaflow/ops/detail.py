@@ -87,7 +87,7 @@ def detail(stored: Stored, now: float) -> Detail:
             HistoryLine(at=moment(n.at), event=n.event, step=n.step, direction=n.direction, text=n.text, by=n.by)
             for n in stored.history
         ],
-        waiting=waiting(run, now),
+        waiting=None if run.damage else waiting(run, now),
         advice=advise(run),
         read_at=moment(now),
     )

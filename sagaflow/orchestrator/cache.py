@@ -33,7 +33,7 @@ class RunCache:
         """Replace the run's copy, or drop it if the run is unlikely to be needed soon."""
         self._short.drop(id)
         self._long.drop(id)
-        if found is None or (head := found.run.head).status in FINAL:
+        if found is None or found.run.damage or (head := found.run.head).status in FINAL:
             return
         if found.run.revision > LONG_RUN or found.size > SHORT_RUNS_BYTES // 2:
             self._long.add(id, found)

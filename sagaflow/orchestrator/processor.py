@@ -19,6 +19,7 @@ from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import ChildCommand, Envelope, Marker, Start
 from sagaflow.core.protocol.state import Entry, RunState
 from sagaflow.core.protocol.status import AT_REST, FINAL
+from sagaflow.orchestrator import damaged_runs
 from sagaflow.orchestrator.cache import RunCache
 from sagaflow.orchestrator.choreography import MODE
 from sagaflow.process import tracing
@@ -106,11 +107,17 @@ class RunProcessor:
 
     def _apply_rules(self, known: SizedRun | None, inputs: list[RunInput]) -> TransitionResult:
         run, uid = (known.run, "") if known else (None, self._resources.mint())
+        if run and run.damage:
+            self._log.error("run's record is damaged", run_id=run.origin.id, problem=run.damage)
+            self._quarantined[run.origin.id] = self._resources.clock() + QUARANTINE_FOR
+            return damaged_runs.apply(run, inputs, self._resources.clock())
         return rules.apply(self._sagas, run, inputs, self._resources.clock(), uid, MODE)
 
     def _after_save(self, before: SizedRun | None, result: TransitionResult, change: Change, saved: Saved) -> Applied:
         run, messages = change.run, result.messages
-        self._cache.put(run.origin.id, SizedRun(run, size := _size(before) + saved.size))
+        size, head_at = _size(before) + saved.size, run.head.updated_at
+        entry_at = before.entry_at if before and not change.entry else head_at
+        self._cache.put(run.origin.id, SizedRun(run, size, head_at, entry_at))
         if change.entry:
             log_code_errors(self._log, result.errors)
             self._report(run, change.entry)
@@ -154,4 +161,6 @@ def _size(known: SizedRun | None) -> int:
 
 def _change(before: SizedRun | None, result: TransitionResult, run: RunState) -> Change:
     for_outbox = [message for message in result.messages if needs_outbox(message, run.head)]
-    return Change(run, result.entry, before.run.head if before else None, for_outbox)
+    return Change(
+        run, result.entry, before.run.head if before else None, for_outbox, before.head_at if before else None
+    )

@@ -13,6 +13,8 @@ class Write(NamedTuple):
     record: Record
     sent_at: float = 0
     """When the command was sent. A first record is refused if this is before the pruning watermark."""
+    follows: float | None = None
+    """The `written_at` of the copy that the record was made from. If it is given, the row must still have it."""
 
 
 class Parked(NamedTuple):

@@ -23,6 +23,12 @@ class SizedRun(NamedTuple):
     run: RunState
     size: int
     """The length of its journal, which stands for the memory that it takes."""
+    head_at: float | None = None
+    entry_at: float | None = None
+    """When its head and its last journal entry were written, which shows whether they are the ones on record.
+
+    The revision does not show that, because a database that has lost commits gives out their revisions again.
+    """
 
 
 class Change(NamedTuple):
@@ -32,6 +38,8 @@ class Change(NamedTuple):
     entry: Entry | None
     before: Head | None = None
     for_outbox: Sequence[Envelope] = ()
+    follows: float | None = None
+    """The `head_at` of the copy that it was made from. If it is given, the row must still have it."""
 
     @property
     def moves_locks(self) -> bool:
@@ -78,7 +86,7 @@ class RunStore(Protocol):
         """The database's time, in seconds since 1970. Every stored time is by this clock."""
 
     async def load(self, ids: Collection[str]) -> dict[str, Stored]:
-        """Those of the runs that exist, each with its history."""
+        """Those of the runs that exist, each with its history. Here and in `refresh`, see `RunState.damage`."""
 
     async def refresh(self, known: Mapping[str, SizedRun | None], max_bytes: int) -> dict[str, SizedRun | None]:
         """Bring the caller's copies of runs up to date, reading only the journal entries that each one lacks.

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from sagaflow.core import inbox
@@ -33,12 +34,14 @@ class RecordWriter:
 
     async def apply(self, rule: Rule) -> Decision:
         """Return the rule's decision once the record that it asks for, if any, is committed."""
-        records, record = self._participant.records, self.record
-        decision = self._propose(rule, record)
+        records = self._participant.records
+        record = copy = self.record
+        decision = self._propose(rule, copy)
         if new := decision.record:
-            (won,) = await records.write([self._write(new)])
+            (won,) = await records.write([self._write(new, copy)])
             decision, record = (decision, new) if won else await self._after_losing(records, rule, decision)
-        if record.revision >= self.record.revision:  # A renewal of the lease may have overtaken this write.
+        # A renewal of the lease may have overtaken this write.
+        if self.record is copy or record.revision >= self.record.revision:
             self.record = record
             self.notify()
         return decision
@@ -63,20 +66,28 @@ class RecordWriter:
             if self._is_delivered and decision.reply and not inbox.needs_timer(new, self.command):
                 # The unacked delivery covers a crash before the publish, so the record is written with no timer.
                 decision.record = new = inbox.clear_timer(new, decision.reply).record or new
-        new.revision = record.revision + 1
+        new.revision, new.written_at = record.revision + 1, now
         return decision
 
-    def _write(self, record: Record) -> Write:
-        return Write(self.key, self.command.contract, record, self.command.sent_at)
+    def _write(self, record: Record, before: Record) -> Write:
+        return Write(self.key, self.command.contract, record, self.command.sent_at, before.written_at)
 
     async def _after_losing(self, records: Records, rule: Rule, lost: Decision) -> tuple[Decision, Record]:
         while True:
             ((record, self.pruned_before),) = await records.read([self.key])
             if lost.claim and record == lost.record:
                 return lost, record  # An earlier try of the write went through, but its answer was lost.
+            sent_at = self.command.sent_at
+            if not record.revision and self.record.revision and self.record.claim and not self.record.outcome:
+                # The database has lost the record of an attempt, so this copy takes its place, whatever the watermark.
+                # A copy with an outcome does not, since the effect may have been lost with it.
+                sent_at = max(sent_at, self.pruned_before)
+                record = replace(self.record, revision=0, written_at=None)
             lost = decision = self._propose(rule, record)
-            if decision.record is None or (await records.write([self._write(decision.record)]))[0]:
-                return decision, decision.record or record
+            if (new := decision.record) is None:
+                return decision, record
+            if (await records.write([self._write(new, record)._replace(sent_at=sent_at)]))[0]:
+                return decision, new
 
 
 async def apply_together(
@@ -87,7 +98,11 @@ async def apply_together(
     This is for a transaction that may yet roll back, so the caller gives each writer its new record after the commit.
     """
     decisions = [writer._propose(rule, writer.record) for writer, rule in changes]
-    writes = [writer._write(new.record) for (writer, _), new in zip(changes, decisions, strict=True) if new.record]
+    writes = [
+        writer._write(new.record, writer.record)
+        for (writer, _), new in zip(changes, decisions, strict=True)
+        if new.record
+    ]
     wins = iter(await records.write(writes) if writes else ())
     return [
         (decision, decision.record or writer.record)

@@ -159,7 +159,8 @@ def _abandon(transition: Transition, action: Action) -> None:
     doubted = failed_in_doubt(transition.run)
     may = ", ".join(step.name for step in steps if step.status in MAY_STAND or step.name in doubted) or "none"
     running = orphans.unrested(transition)
-    transition.end(Status.ABANDONED, f"effects that stand: {stand}; that may stand: {may}", keep_locks=bool(running))
+    effects = "any effect may stand" if transition.run.damage else f"effects that stand: {stand}; that may stand: {may}"
+    transition.end(Status.ABANDONED, effects, keep_locks=bool(running))
     for call in running if transition.head.locks else ():
         transition.note("keeps_locks", call, f'until child run "{transition.child_of(call)}" has come to rest')
 

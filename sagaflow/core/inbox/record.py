@@ -46,6 +46,8 @@ class Record:
     held: bool | None = None
     """In a choreography: the orchestrator has stopped the run, so the outcome gets no hop."""
     result_meta: Meta | None = None
+    written_at: float | None = None
+    """It tells this revision from another of the same number, which a database that has lost commits can hold."""
 
     @property
     def is_sealed(self) -> bool:

@@ -143,11 +143,13 @@ class RunState:
     """Every action and signal that has been applied, so that a repeat of its message can be ignored."""
     metas: MutableMapping[str, Meta] = field(default_factory=dict)
     """The `Meta` of each value in `inputs` that has one. That of an item is under the item's name."""
+    damage: str | None = None
+    """What is wrong, if the stored run cannot be rebuilt. This is then a stand-in with no plan and no calls."""
 
     def copy_with(self, head: Head) -> "RunState":
         """A copy that can be added to without changing this one."""
         inputs, calls, requests = _cheap_copy(self.inputs), _cheap_copy(self.calls), _cheap_copy(self.requests)
-        return RunState(self.origin, head, inputs, calls, self.revision, requests, _cheap_copy(self.metas))
+        return RunState(self.origin, head, inputs, calls, self.revision, requests, _cheap_copy(self.metas), self.damage)
 
     @property
     def call(self) -> StepCall | None:

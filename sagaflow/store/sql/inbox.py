@@ -49,9 +49,9 @@ def _in_statements(writes: Iterable[Write]) -> Iterator[list[Row]]:
     """The rows for each statement. They are encoded only as they are needed."""
     rows: list[Row] = []
     size = 0
-    for key, contract, record, sent_at in writes:
+    for key, contract, record, sent_at, follows in writes:
         text = _dump(record, exclude_none=True).decode()
-        rows.append((key, contract, record.revision, record.wake_at, text, sent_at))
+        rows.append((key, contract, record.revision, record.wake_at, text, sent_at, record.written_at, follows))
         if (size := size + len(text)) >= STATEMENT_BYTES:
             yield rows
             rows, size = [], 0

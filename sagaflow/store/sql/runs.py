@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
-from pydantic_core import to_json
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json, to_json
 
 from sagaflow.core.definition.versions import Live
-from sagaflow.core.protocol import wire
+from sagaflow.core.protocol import damage, wire
+from sagaflow.core.protocol.errors import NotFound
 from sagaflow.core.protocol.head import Head, Lock
-from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.state import Entry, RunState, restore
-from sagaflow.core.protocol.status import FINAL, Direction
+from sagaflow.core.protocol.plan import Kind, Plan
+from sagaflow.core.protocol.state import Entry, Origin, RunState, restore
+from sagaflow.core.protocol.status import FINAL, Direction, Reason, Status
 from sagaflow.store.outbox import RESERVED_FOR
 from sagaflow.store.runs import Change, Filter, Saved, SizedRun, Stored, Versions
 from sagaflow.store.sql.locks import LockChanges, line_of
 from sagaflow.store.sql.statements import Row, SerialStatements
+
+T = TypeVar("T")
 
 _COMMANDED = (Kind.STEP, Kind.ROLLBACK)
 _HEAD = TypeAdapter(Head)
@@ -35,27 +38,49 @@ class SqlRunStore:
 
     async def load(self, ids: Collection[str]) -> dict[str, Stored]:
         found = {}
-        for id, revision, _, head, journal in await self._read(dict.fromkeys(ids), math.inf):
-            entries = _ENTRIES.validate_json(f"[{journal}]")
-            history = [note for entry in entries for note in entry.notes]
-            found[id] = Stored(restore(_HEAD.validate_json(head), revision, entries), history)
+        for id, revision, _, head, journal, *_ in await self._read(dict.fromkeys(ids), math.inf):
+            run, entries = await self._rebuild(id, revision, head, journal, None)
+            found[id] = Stored(run, [note for entry in entries for note in entry.notes])
         return found
 
     async def refresh(self, known: Mapping[str, SizedRun | None], max_bytes: int) -> dict[str, SizedRun | None]:
         found: dict[str, SizedRun | None] = dict.fromkeys(known)
-        for id, revision, after, head, journal in await self._read(known, max_bytes):
+        for id, revision, after, head, journal, head_at, entry_at in await self._read(known, max_bytes):
             if head is None:  # It did not fit in `max_bytes`.
                 del found[id]
                 continue
-            earlier, size = (after and known[id]) or (None, 0)
-            run = restore(_HEAD.validate_json(head), revision, _ENTRIES.validate_json(f"[{journal}]"), earlier)
-            found[id] = SizedRun(run, size + len(journal))
+            earlier = known[id] if after else None
+            run, _ = await self._rebuild(id, revision, head, journal, earlier.run if earlier else None)
+            found[id] = SizedRun(run, len(journal) + (earlier.size if earlier else 0), head_at, entry_at)
         return found
 
     async def _read(self, known: Mapping[str, SizedRun | None], max_bytes: float) -> Sequence[Row]:
-        uids = [copy.run.origin.uid if copy else "" for copy in known.values()]
-        revisions = [copy.run.revision if copy else 0 for copy in known.values()]
-        return await self._statements.fetch("load_runs", self._namespace, list(known), uids, revisions, max_bytes)
+        copies = [copy if copy and not copy.run.damage else None for copy in known.values()]
+        uids = [copy.run.origin.uid if copy else "" for copy in copies]
+        revisions = [copy.run.revision if copy else 0 for copy in copies]
+        times = [copy.entry_at if copy else None for copy in copies]
+        arguments = (list(known), uids, revisions, max_bytes, times)
+        return await self._statements.fetch("load_runs", self._namespace, *arguments)
+
+    async def _rebuild(
+        self, id: str, revision: int, head_text: str, journal: str, earlier: RunState | None
+    ) -> tuple[RunState, list[Entry]]:
+        head, entries = _parsed(_HEAD, head_text), _parsed(_ENTRIES, f"[{journal}]")
+        origin = earlier.origin if earlier else next((entry.origin for entry in entries or () if entry.origin), None)
+        if head is None or entries is None:
+            problem = f"its {'journal' if head else 'head'} cannot be read by this release of sagaflow"
+        elif origin is None:
+            problem = "its journal lacks the start, probably because the database lost commits"
+        elif name := damage.missing_call(run := restore(head, revision, entries, earlier)):
+            problem = f'its journal lacks step "{name}", probably because the database lost commits'
+        else:
+            return run, entries
+        if not (rows := await self._statements.fetch("read_run_columns", self._namespace, id)):
+            raise NotFound(f'Run "{id}" was deleted while it was being read. Try again.')
+        ((uid, saga, version, started_at, labels, status, reason),) = rows
+        origin = origin or Origin(id, uid, saga, version, started_at, from_json(labels or "{}"), Plan())
+        head = head or Head(Status(status), started_at, reason=reason and Reason(reason))
+        return damage.stand_in(origin, head, revision, problem), entries or []
 
     async def save(self, changes: Sequence[Change]) -> dict[str, Saved]:
         rows = sorted(map(_row, changes))
@@ -105,13 +130,20 @@ class SqlRunStore:
         return [id for (id,) in await self._statements.fetch("list_runs", self._namespace, *conditions, *more)]
 
 
+def _parsed(adapter: TypeAdapter[T], text: str) -> T | None:
+    try:
+        return adapter.validate_json(text)
+    except ValidationError:
+        return None
+
+
 def _names(versions: Versions) -> list[str]:
     return [f"{saga}/{version}" for saga, version in versions]
 
 
 def _row(change: Change) -> tuple[Any, ...]:
     """The arguments of save_runs.sql, in order."""
-    run, entry, _, for_outbox = change
+    run, entry, _, for_outbox, follows = change
     origin, head, step = run.origin, run.head, run.step
     return (
         origin.id,
@@ -133,6 +165,8 @@ def _row(change: Change) -> tuple[Any, ...]:
         to_json([wire.encode(message) for message in for_outbox]).decode() if for_outbox else None,
         head.updated_at + RESERVED_FOR,
         _HEAD.serializer.to_json(head, exclude_none=True).decode(),
+        head.updated_at,
+        follows,
         entry and _ENTRY.serializer.to_json(entry, exclude_none=True).decode(),
     )
 

@@ -10,19 +10,38 @@ CREATE INDEX outbox_due ON sagaflow.outbox (taken_until, id);
 CREATE UNIQUE INDEX IF NOT EXISTS inbox_key ON sagaflow.inbox (key, namespace);
 ALTER TABLE sagaflow.inbox DROP CONSTRAINT inbox_pkey, ADD CONSTRAINT inbox_pkey PRIMARY KEY USING INDEX inbox_key;
 
-CREATE OR REPLACE FUNCTION sagaflow.write_records(text, text[], text[], int[], float8[], text[], float8[])
-RETURNS SETOF text LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$ BEGIN RETURN QUERY
-    INSERT INTO sagaflow.inbox AS inbox (namespace, key, contract, revision, wake_at, record, sent_at)
-    SELECT $1, key, contract, revision, wake_at, record, sent_at
-    FROM unnest($2, $3, $4, $5, $6, $7)
-        AS given (key, contract, revision, wake_at, record, sent_at)
-    -- A first record must not take the place of one that may have been pruned.
-    WHERE revision > 1 OR sent_at >= coalesce((SELECT pruned_before FROM sagaflow.watermarks WHERE namespace = $1), 0)
+-- A database that loses its latest commits gives out their revisions again. The time of a write tells apart two that
+-- have the same revision. The release before does not set it.
+ALTER TABLE sagaflow.runs ADD COLUMN written_at double precision;
+ALTER TABLE sagaflow.journal ADD COLUMN written_at double precision;
+ALTER TABLE sagaflow.inbox ADD COLUMN written_at double precision;
+
+-- `follows` is the `written_at` of the copy from which the new record was made.
+CREATE FUNCTION sagaflow.write_records(text, text[], text[], int[], float8[], text[], float8[], float8[], float8[])
+RETURNS SETOF text LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$ BEGIN RETURN QUERY
+    INSERT INTO sagaflow.inbox AS inbox (namespace, key, contract, revision, wake_at, record, sent_at, written_at)
+    SELECT $1, key, contract, revision, wake_at, record, sent_at, written_at
+    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9)
+        AS given (key, contract, revision, wake_at, record, sent_at, written_at, follows)
+    WHERE CASE
+        -- A first record must not take the place of one that may have been pruned.
+        WHEN revision = 1
+            THEN sent_at >= coalesce((SELECT pruned_before FROM sagaflow.watermarks WHERE namespace = $1), 0)
+        WHEN follows IS NULL THEN true
+        ELSE follows = (SELECT written_at FROM sagaflow.inbox WHERE key = given.key AND namespace = $1)
+    END
     ON CONFLICT (key, namespace) DO UPDATE
         SET revision = excluded.revision, wake_at = excluded.wake_at, record = excluded.record,
-            sent_at = greatest(inbox.sent_at, excluded.sent_at)
+            sent_at = greatest(inbox.sent_at, excluded.sent_at), written_at = excluded.written_at
         WHERE inbox.revision = excluded.revision - 1
     RETURNING key;
+END $$;
+
+-- The release before calls this one.
+CREATE OR REPLACE FUNCTION sagaflow.write_records(text, text[], text[], int[], float8[], text[], float8[])
+RETURNS SETOF text LANGUAGE plpgsql AS $$ BEGIN
+    RETURN QUERY SELECT * FROM sagaflow.write_records($1, $2, $3, $4, $5, $6, $7, NULL, NULL);
 END $$;
 
 -- A process of the release before takes the watermark from its own clock, and prunes only below what is stored.

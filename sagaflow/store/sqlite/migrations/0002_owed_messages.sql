@@ -2,6 +2,9 @@
 ALTER TABLE sagaflow_outbox ADD COLUMN run_id text;
 CREATE INDEX sagaflow_outbox_due ON sagaflow_outbox (taken_until, id);
 
+ALTER TABLE sagaflow_runs ADD COLUMN written_at real;
+ALTER TABLE sagaflow_journal ADD COLUMN written_at real;
+
 -- SQLite cannot change a primary key in place.
 CREATE TABLE sagaflow_new_inbox (
     key       text NOT NULL,
@@ -18,3 +21,4 @@ DROP TABLE sagaflow_inbox;
 ALTER TABLE sagaflow_new_inbox RENAME TO sagaflow_inbox;
 CREATE INDEX sagaflow_inbox_oldest ON sagaflow_inbox (sent_at);
 CREATE INDEX sagaflow_inbox_due ON sagaflow_inbox (contract, wake_at) WHERE wake_at IS NOT NULL;
+ALTER TABLE sagaflow_inbox ADD COLUMN written_at real;
