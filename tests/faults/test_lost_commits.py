@@ -88,7 +88,7 @@ async def test_worker_does_not_overwrite_another_history_and_records_an_attempt_
     done = Record(revision=1, round=1, claim="another worker", outcome=Outcome.DONE, result={"n": 7})
     await inbox.write([Write(key, A.contract, done, environment.clock())])
     gate.set()
-    assert [(await handle.wait(20)).steps[0].result["n"] for handle in (overtaken, alone)] == [7, 2]
+    assert [(await handle.wait(20))[A].n for handle in (overtaken, alone)] == [7, 2]
     assert [record.outcome for record, _ in await inbox.read(keys)] == ["done", "done"]
 
 

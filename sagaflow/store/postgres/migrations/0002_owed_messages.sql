@@ -52,3 +52,14 @@ END $$;
 CREATE TRIGGER watermark_is_past BEFORE INSERT OR UPDATE ON sagaflow.watermarks FOR EACH ROW
     WHEN (NEW.pruned_before > extract(epoch FROM clock_timestamp())::float8 + 1)
     EXECUTE FUNCTION sagaflow.refuse_future_watermark();
+
+-- Each change leaves a dead entry in an index of timers, and every poll reads past those until they are vacuumed.
+-- By default that waits for a fifth of the table to be dead, and passes over the indexes if few pages have dead rows.
+ALTER TABLE sagaflow.runs SET (
+    autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0.001, vacuum_index_cleanup = on
+);
+ALTER TABLE sagaflow.inbox SET (
+    autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0.001, vacuum_index_cleanup = on
+);
+ALTER TABLE sagaflow.outbox SET (autovacuum_vacuum_scale_factor = 0.001, vacuum_index_cleanup = on);
+ALTER TABLE sagaflow.locks SET (autovacuum_vacuum_scale_factor = 0.001, vacuum_index_cleanup = on);
