@@ -22,7 +22,8 @@ ROWS = {
     "SELECT 'n', n, n, 'order', 1, n, 1, 'completed', '', '', n, CASE WHEN n <= {dead} THEN n END",
     "inbox": "(namespace, key, contract, revision, sent_at, record, wake_at) "
     "SELECT 'n', n, 'shop.a', 1, n, '', CASE WHEN n <= {dead} THEN n END",
-    "outbox": "(namespace, saga, body, taken_until) SELECT 'n', 'order', '', CASE WHEN n <= {dead} THEN n ELSE 1e10 END",
+    "outbox": "(namespace, saga, body, taken_until) "
+    "SELECT 'n', 'order', '', CASE WHEN n <= {dead} THEN n ELSE 1e10 END",
 }
 FINISH = {
     "runs": "UPDATE sagaflow.runs SET wake_at = NULL WHERE wake_at IS NOT NULL",

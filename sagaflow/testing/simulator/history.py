@@ -44,7 +44,7 @@ class History:
         self.on_publish: Callable[[Envelope], None] = lambda envelope: None
 
     def saved(self, changes: Sequence[Change]) -> None:
-        for run, entry, before, _ in changes:
+        for run, entry, before, *_ in changes:
             id, parent = run.origin.id, run.origin.parent
             self.runs[id] = run
             if parent and before is None:
