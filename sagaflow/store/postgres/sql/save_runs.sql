@@ -21,7 +21,6 @@ WITH given AS (
     WHERE revision = 1 OR (
         SELECT given.follows IS NULL OR written_at = given.follows
         FROM sagaflow.runs WHERE id = given.id AND namespace = $1
-        FOR NO KEY UPDATE
     )
     ON CONFLICT (id, namespace) DO UPDATE
         SET revision = excluded.revision, status = excluded.status, reason = excluded.reason, step = excluded.step,
