@@ -2,13 +2,12 @@ import json
 import os
 import signal
 import time
-from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from sagaflow.cli.runs import filters
 from sagaflow.core.protocol.status import Reason, Status
-from sagaflow.ops import detail
 from sagaflow.process.exit_codes import Exit
 from tests.cli.support import APP, assert_refusal
 from tests.processes import wait_for
@@ -79,7 +78,7 @@ def test_without_an_orchestrator_start_and_show_say_so(own):
         assert_refusal(queued, Exit.OK, 'No orchestrator has recorded run "queued" yet')
         assert queued.json()["recorded"] is False
         assert own.cli("start", "order", "--input", "{}", "--id", "queued").stdout == "Run queued of order is queued\n"
-        patch.setattr(detail, "time", SimpleNamespace(time=lambda: time.time() + 3600))
+        patch.setattr("sagaflow.store.sql.runs.SqlRunStore.now", AsyncMock(return_value=time.time() + 3600))
         assert "no orchestrator is running with version 1" in own.cli("show", id).stdout
     assert_refusal(own.cli("cancel", id, "--timeout", 0.1), Exit.TIMEOUT, "No orchestrator answered", "queued")
 
