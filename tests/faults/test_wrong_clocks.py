@@ -38,8 +38,8 @@ async def open_database(site):
 async def test_results_and_what_people_see_are_by_the_databases_clock_wherever_the_machines_is(site, skew, tmp_path):
     shop, order = Shop(), blank().step(A).sleep(0.3).step(B)
     skew(YEAR)
-    with capture_logs() as logs:
-        await site.run(order, shop)
+    logs = site.stack.enter_context(capture_logs())  # This also keeps the log out of the commands' output.
+    await site.run(order, shop)
     assert [line["seconds_ahead"] for line in logs if "machine's clock" in line["event"]] == [YEAR]
     began = true_time()
     handle = await site.client.start(order, Order(), id="one")
