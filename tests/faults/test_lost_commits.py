@@ -3,7 +3,6 @@
 import asyncio
 
 import pytest
-from structlog.testing import capture_logs
 
 from sagaflow import App, Refused
 from sagaflow.core.engine import rules
@@ -101,7 +100,7 @@ DAMAGE = {
 }
 
 
-async def test_damaged_runs_are_listed_explained_and_abandoned(site, tmp_path):
+async def test_damaged_runs_are_listed_explained_and_abandoned(site, tmp_path, logs):
     order, environment = three_steps(), await opened(site)
     store = environment.database.runs(environment.namespace)
     for id in ("whole", *DAMAGE):
@@ -113,7 +112,6 @@ async def test_damaged_runs_are_listed_explained_and_abandoned(site, tmp_path):
         for one in (first, second):
             await store.save([Change(one.run, one.entry)])
     await site.sql(";".join(DAMAGE.values()))
-    site.stack.enter_context(capture_logs())  # The orchestrator's log would be mixed into the commands' output.
     await site.run(order)
     terminal = site.stack.enter_context(Deployment(tmp_path, site.settings.broker_url, site.settings.database_url))
 

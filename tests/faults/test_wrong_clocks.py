@@ -5,7 +5,6 @@ import time
 
 import asyncpg
 import pytest
-from structlog.testing import capture_logs
 
 from sagaflow.core.engine import rules
 from sagaflow.core.inbox import Record
@@ -35,10 +34,11 @@ async def open_database(site):
     return database
 
 
-async def test_results_and_what_people_see_are_by_the_databases_clock_wherever_the_machines_is(site, skew, tmp_path):
+async def test_results_and_what_people_see_are_by_the_databases_clock_wherever_the_machines_is(
+    site, skew, tmp_path, logs
+):
     shop, order = Shop(), blank().step(A).sleep(0.3).step(B)
     skew(YEAR)
-    logs = site.stack.enter_context(capture_logs())  # This also keeps the log out of the commands' output.
     await site.run(order, shop)
     assert [line["seconds_ahead"] for line in logs if "machine's clock" in line["event"]] == [YEAR]
     began = true_time()
@@ -119,14 +119,13 @@ async def test_earlier_release_with_a_wrong_clock_can_neither_prune_nor_keep_a_l
 
 
 @pytest.mark.parametrize("ahead", ["orchestrator", "worker"])
-async def test_databases_whose_clocks_disagree_are_reported_once(site, ahead):
+async def test_databases_whose_clocks_disagree_are_reported_once(site, ahead, logs):
     def an_hour_ahead(environment):
         environment.clock = lambda: environment.database_clock() + 3600
 
     order = saga(steps=[A])
     for role, part in [("orchestrator", order), ("worker", Shop())]:
         await site.run(part, prepare=an_hour_ahead if role == ahead else None)
-    with capture_logs() as logs:
-        assert [(await site.finish(order)).status for _ in range(2)] == ["completed"] * 2
+    assert [(await site.finish(order)).status for _ in range(2)] == ["completed"] * 2
     (warning,) = [line for line in logs if "clocks disagree" in line["event"]]
     assert (warning["step"], warning["seconds_ahead"]) == ("shop.a", pytest.approx(3600, abs=30))
