@@ -93,7 +93,10 @@ def _for_call(transition: Transition, call: StepCall) -> Waiting:
         attempt = f"attempt {call.attempts}: {call.message or call.code}"
         found = Waiting(on="retry", text=f"{participant} to try {subject(call)} again; {attempt}")
         # The deadline is counted from the next attempt, so subtracting its length gives the time of that attempt.
-        found.next_attempt_at = moment((flight.deadline_at or 0) - transition.policy(call.step).deadline)
+        due_at = flight.requeued_at or (flight.deadline_at or 0) - transition.policy(call.step).deadline
+        found.next_attempt_at = moment(due_at)
+    elif flight.held_back:
+        found = Waiting(on="participant", text=f"{participant} to get to {subject(call)}, which waits in its queue")
     else:
         deferred = f", which it has deferred: {call.message}" if call.code == "deferred" else ""
         found = Waiting(on="participant", text=f"{participant} to answer for {subject(call)}{deferred}")

@@ -14,6 +14,7 @@ from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine.rules import Grant, Message, RunInput, Wake
 from sagaflow.core.protocol.messages import Answer, ChildCommand, ChildReport, Command, Envelope, Marker, Start
+from sagaflow.orchestrator.backlogs import SharedBacklogs
 from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Lane, Submission
 from sagaflow.orchestrator.processor import Applied, RunProcessor
 from sagaflow.orchestrator.relay import Relay
@@ -36,7 +37,8 @@ class Pipeline:
         self._resources = resources
         self._publisher = publisher
         self._tasks = tasks
-        self._processor = RunProcessor(app, resources)
+        self._backlogs = SharedBacklogs(resources)
+        self._processor = RunProcessor(app, resources, self._backlogs.known)
         self._store = resources.database.runs(resources.namespace)
         self._versions = [(saga.name, saga.version) for saga in app.all_sagas()]
         self._locking = [(saga.name, saga.version) for saga in app.all_sagas() if saga.locks]
@@ -61,6 +63,8 @@ class Pipeline:
         """Queue the runs whose timers are due or whose locks are free. Return True if there may be more."""
         versions = [version for version in self._versions if self._lanes[version[0]].takes_timers]
         due = await self._store.due(versions, self._resources.clock(), BATCH, self._not_to_wake())
+        if due or self._backlogs.has_news:
+            await self._backlogs.exchange()
         self._submit_own([(saga, id, Wake()) for saga, id in due])
         return await self._grant_locks() or len(due) == BATCH
 
@@ -130,6 +134,7 @@ class Pipeline:
             for id, input in submission.inputs:
                 inputs[id].append(input)
         applied = await retry_while_unavailable(partial(self._processor.apply, inputs))
+        self._backlogs.add(news for run in applied.values() for news in run.news)
         self._publish(batch, applied)
         for lane, submission in reversed(batch):
             lane.mark_applied(submission, applied)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from sagaflow.concurrency.batcher import isolate
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine import rules
+from sagaflow.core.engine.backlog import Backlogs, News
 from sagaflow.core.engine.outgoing import needs_outbox
 from sagaflow.core.engine.rules import Grant, Refusal, RunInput, TransitionResult, Wake
 from sagaflow.core.protocol.errors import Unavailable
@@ -45,13 +46,15 @@ class Applied(NamedTuple):
     size: int = 0
     """The length of the run's journal."""
     refusals: Sequence[Refusal] = ()
+    news: Sequence[News] = ()
 
 
 class RunProcessor:
     """Call `apply` from one task at a time."""
 
-    def __init__(self, app: App, resources: Resources) -> None:
+    def __init__(self, app: App, resources: Resources, backlogs: Backlogs) -> None:
         self._sagas = app.sagas
+        self._backlogs = backlogs
         self._resources = resources
         self._log = resources.log
         self._store = resources.database.runs(resources.namespace)
@@ -98,7 +101,7 @@ class RunProcessor:
                 elif id in loaded and not result.changed:
                     self._cache.put(id, known[id])
                     applied[id] = Applied(
-                        result.messages, dead_letters=result.rejected, size=_size(known[id]), refusals=result.refusals
+                        result.messages, (), result.rejected, False, _size(known[id]), result.refusals, result.news
                     )
                 else:
                     continue
@@ -111,7 +114,7 @@ class RunProcessor:
             self._log.error("run's record is damaged", run_id=run.origin.id, problem=run.damage)
             self._quarantined[run.origin.id] = self._resources.clock() + QUARANTINE_FOR
             return damaged_runs.apply(run, inputs, self._resources.clock())
-        return rules.apply(self._sagas, run, inputs, self._resources.clock(), uid, MODE)
+        return rules.apply(self._sagas, run, inputs, self._resources.clock(), uid, MODE, self._backlogs)
 
     def _after_save(self, before: SizedRun | None, result: TransitionResult, change: Change, saved: Saved) -> Applied:
         run, messages = change.run, result.messages
@@ -124,7 +127,7 @@ class RunProcessor:
         if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]
         rows = list(zip(saved.outbox_ids, change.for_outbox, strict=True))
-        return Applied(messages, rows, result.rejected, change.moves_locks, size, result.refusals)
+        return Applied(messages, rows, result.rejected, change.moves_locks, size, result.refusals, result.news)
 
     def _report(self, run: RunState, entry: Entry) -> None:
         """Log, count and trace the run's endings, stops and flags."""

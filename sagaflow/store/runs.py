@@ -54,6 +54,12 @@ class Saved(NamedTuple):
     """The row of each message in `for_outbox`, in order."""
 
 
+class BacklogRow(NamedTuple):
+    queue: str
+    revision: int
+    json: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Filter:
     """Runs match if they meet every condition that is given."""
@@ -108,6 +114,12 @@ class RunStore(Protocol):
 
     async def line(self, id: str, lock: Lock) -> tuple[list[str], int]:
         """The first ten runs that hold the lock, and how many runs are ahead of this one in its line."""
+
+    async def read_backlogs(self) -> list[BacklogRow]:
+        """What the orchestrators know of each queue of commands."""
+
+    async def write_backlogs(self, rows: Sequence[BacklogRow]) -> set[str]:
+        """Store each one that is one revision ahead of its row, and return their queues."""
 
     async def live(self) -> list[Live]:
         """How many runs of each version have not ended."""

@@ -13,6 +13,7 @@ from sagaflow.core import inbox
 from sagaflow.core.definition.context import Context
 from sagaflow.core.definition.participant import Handler
 from sagaflow.core.inbox import Claim, Decision, Ending, Purpose, Record, Verdict, leases
+from sagaflow.core.protocol.limits import MAX_SECONDS
 from sagaflow.core.protocol.messages import Command
 from sagaflow.process import tracing
 from sagaflow.process.error_reports import fresh_context, log_exception
@@ -28,6 +29,8 @@ Transact: TypeAlias = Callable[["Execution", Handler], Awaitable[Ending | Decisi
 Work: TypeAlias = Callable[[], Awaitable[list[Ending]]]
 
 RENEWALS_PER_LEASE = 4
+SAY_BEGUN_AFTER = 1 / 4
+"""After this share of its deadline, a handler's run is told that it is no longer waiting in the queue."""
 
 
 class Execution:
@@ -51,6 +54,8 @@ class Execution:
         self._task: asyncio.Task[Any] | None = None
         self._batch: Sequence[Execution] = ()
         self._heartbeat_at = self._heartbeat_sent_at = self._renewed_at = 0.0
+        self._unannounced_since: float | None = None
+        """When the attempt began, until its run has been told of it."""
         self._is_attempting = self._is_abandoned = self._is_keeping_alive = False
 
     @property
@@ -99,6 +104,7 @@ class Execution:
         self.command = self.writer.command = command
         self.claim, self._is_attempting = claim, True
         self._heartbeat_at = self._heartbeat_sent_at = self._renewed_at = self._clock()
+        self._unannounced_since = None if command.event or command.settle else self._renewed_at
         try:
             if handler is None:
                 lacks = "action" if command.direction == "do" else "compensation"
@@ -180,7 +186,13 @@ class Execution:
 
     def needs_keeping_alive(self, now: float) -> bool:
         is_due = now >= self._renewed_at + min(leases.LEASE / RENEWALS_PER_LEASE, self.command.deadline)
-        return self._is_attempting and not self._is_keeping_alive and (is_due or self._has_heartbeat_to_send(now))
+        has_news = self._has_heartbeat_to_send(now) or self._running_unannounced(now)
+        return self._is_attempting and not self._is_keeping_alive and (is_due or bool(has_news))
+
+    def _running_unannounced(self, now: float) -> float | None:
+        """How long the attempt has been running, if it is time to tell its run."""
+        since = self._unannounced_since
+        return now - since if since is not None and now - since >= SAY_BEGUN_AFTER * self.command.deadline else None
 
     def _has_heartbeat_to_send(self, now: float) -> bool:
         sent_at = self._heartbeat_sent_at
@@ -202,7 +214,9 @@ class Execution:
         if self._has_heartbeat_to_send(now):
             self._heartbeat_sent_at = now
             if not command.event:
-                self.participant.publisher.try_send([inbox.reply_from(Record(round=command.round), command)])
+                self._say_alive()
+        elif running_for := self._running_unannounced(now):
+            self._say_alive(min(running_for, MAX_SECONDS))
         is_hung = all(one._lateness() > leases.ABANDON_AFTER for one in self._batch)
         if self._task and is_hung and not self._is_abandoned:
             self._is_abandoned = True
@@ -210,6 +224,11 @@ class Execution:
         self._renewed_at = now
         if not self.has_snapshot:
             await self.renew()
+
+    def _say_alive(self, running_for: float | None = None) -> None:
+        reply = inbox.reply_from(Record(round=self.command.round), self.command)
+        reply.running_for, self._unannounced_since = running_for, None
+        self.participant.publisher.try_send([reply])
 
     async def renew(self) -> bool:
         """Return whether the record is still this attempt's to finish."""

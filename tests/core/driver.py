@@ -10,6 +10,7 @@ from sagaflow import Run, Saga, Signal, Step
 from sagaflow.core import inbox
 from sagaflow.core.choreography.following import Following
 from sagaflow.core.engine import rules
+from sagaflow.core.engine.backlog import Backlog, backlog_from, merge
 from sagaflow.core.engine.outgoing import needs_outbox
 from sagaflow.core.engine.transition import FIRST_RESEND
 from sagaflow.core.inbox import Ending, Record, Verdict
@@ -139,6 +140,7 @@ class Driver:
         self.entries, self.sent, self.rejected = [], [], []
         self.inboxes = defaultdict(lambda: Inbox(**inbox_options))
         self._requests = count(1)
+        self.backlogs = {}
         if start:
             self.start()
         for _ in range(done):
@@ -150,7 +152,9 @@ class Driver:
 
     def apply(self, *events):
         before = repr(self.run)
-        transition = rules.apply(self.definitions, self.run, events, self.now, self.uid, Following())
+        transition = rules.apply(self.definitions, self.run, events, self.now, self.uid, Following(), self.backlogs)
+        for queue, news in transition.news:
+            self.backlogs[queue] = merge(self.backlogs.get(queue, Backlog()), backlog_from([news]))
         assert repr(self.run) == before
         self.run = transition.run
         self.entries += [stored(transition.entry)] if transition.entry else []

@@ -30,8 +30,11 @@ def on_reply(transition: Transition, reply: Reply) -> None:
 
 
 def _on_progress(transition: Transition, call: StepCall, reply: Reply) -> None:
-    """A heartbeat or a scheduled retry starts the deadline afresh."""
+    """A heartbeat or a scheduled retry starts the deadline afresh. The next attempt may have to wait its turn."""
     flight, wait = transition.head.flights[call.step], reply.wait or 0
+    if not flight.settling:
+        flight.queued_at = flight.held_back = None
+        flight.requeued_at = transition.now + wait if reply.outcome is Outcome.RETRYING else None
     if reply.code == "deferred" and not reply.attempts:
         if call.message != reply.message:
             transition.note("deferred", _record_details(transition, call, reply), reply.message)
@@ -42,8 +45,9 @@ def _on_progress(transition: Transition, call: StepCall, reply: Reply) -> None:
             text = f"attempt {reply.attempts}, next in {wait:.3g} s: {reply.message or reply.code}"
             transition.note("retrying", _record_details(transition, call, reply), text)
     if transition.head.status in MOVING:
-        flight.deadline_at = max(flight.deadline_at or 0, transition.now + wait + transition.policy(call.step).deadline)
-        if not flight.settling:
+        silent_from = transition.now + wait - (reply.running_for or 0)
+        flight.deadline_at = max(flight.deadline_at or 0, silent_from + transition.policy(call.step).deadline)
+        if not flight.settling and reply.running_for is None:
             transition.set_resend_timer(call.step, after=wait)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from sagaflow.core.definition.app import Definitions, find_saga
-from sagaflow.core.engine import children, clock_errors, locks, orphans, outgoing, starts, timers
+from sagaflow.core.engine import backlog, children, clock_errors, locks, orphans, outgoing, starts, timers
 from sagaflow.core.engine.actions import act
 from sagaflow.core.engine.advance import advance
 from sagaflow.core.engine.replies import on_reply
@@ -83,6 +83,8 @@ class TransitionResult:
     refusals: list[Refusal] = field(default_factory=list)
     """Requests to store and only then to answer. Each becomes a dead letter unless its caller sends a receipt."""
     errors: Sequence[CodeError] = ()
+    news: list[backlog.News] = field(default_factory=list)
+    """What the inputs showed of the queues of commands, to add to the `backlogs` of later calls."""
 
 
 def apply(
@@ -92,6 +94,7 @@ def apply(
     now: float,
     uid: str,
     mode: Mode | None = None,
+    backlogs: backlog.Backlogs | None = None,
 ) -> TransitionResult:
     """Apply inputs that all name one run id. `uid` is used if they create the run."""
     result, mode = TransitionResult(run), mode or Mode()
@@ -105,6 +108,7 @@ def apply(
             elif isinstance(input, Start):
                 starts.check_repeat(transition.saga, transition.run.origin, input)
             if transition:
+                transition.backlogs = backlogs or {}
                 _on_input(transition, input, result)
         except (Conflict, InvalidInput, NotFound, Refused, Behind) as error:
             refuse(result, input, error, mode)
@@ -123,6 +127,7 @@ def _finish(transition: Transition, result: TransitionResult) -> None:
         transition.head.updated_at = transition.now
         transition.run.revision += 1
         result.run, result.changed = transition.run, True
+        result.news += timers.tails(transition)
     result.messages += transition.messages
     result.errors = transition.errors
     if transition.reports_to_parent and (parent := transition.run.origin.parent):
@@ -186,6 +191,8 @@ def _on_input(transition: Transition, input: RunInput, result: TransitionResult)
     origin = transition.run.origin
     match input:
         case Reply():
+            if input.uid == origin.uid:  # This is first, because a hop replaces the call that it answers.
+                result.news += backlog.sighting_in(transition.run, input, transition.now)
             transition.mode.before_reply(transition, input)
             if input.uid == origin.uid:
                 on_reply(transition, input)

@@ -7,7 +7,8 @@ A timer is a time in the head, and it fires in three stages:
    through the queue in which a reply or a signal might still be waiting.
 3. `on_marker` acts on the timer, if nothing that was ahead of the marker has made that unnecessary.
 
-So a deadline measures the participant's silence, and not the orchestrator's backlog.
+So a deadline measures the participant's silence, and not the orchestrator's backlog. Nor does it measure the
+participant's backlog: `resends` puts off the deadline of a command that is waiting its turn, and holds back its copies.
 
 To add a timer of the whole run:
 
@@ -19,8 +20,9 @@ To add a timer of the whole run:
 A timer of one call belongs in `InFlightCall`, and in `on_wake` and `_fire_call_timers`.
 """
 
-from sagaflow.core.engine import locks
+from sagaflow.core.engine import locks, resends
 from sagaflow.core.engine.advance import advance, cancel
+from sagaflow.core.engine.backlog import News
 from sagaflow.core.engine.starts import begin
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.head import Head
@@ -42,6 +44,11 @@ def schedule(transition: Transition) -> None:
     times.append(head.ask_children_at)  # This one needs no marker, and `orphans.after_input` acts on it.
     earliest = min((time for time in times if time is not None), default=None)
     head.wake_at = earliest and max(earliest, head.marked_until or 0)
+
+
+def tails(transition: Transition) -> list[News]:
+    """The commands that this run will go on sending until they are answered."""
+    return [news for name in _timed_calls(transition) if (news := resends.as_tail(transition, name))]
 
 
 def _run_timers(head: Head) -> tuple[float | None, ...]:
@@ -87,10 +94,12 @@ def on_wake(transition: Transition) -> None:
             continue
         elif kind is Kind.WAIT:
             marker_queues["requests"] = None
-        elif kind is Kind.SLEEP or (has_deadline and _is_due(flight.deadline_at, now)):
+        elif kind is Kind.SLEEP:
             marker_queues[reply_queue] = None
-        else:
-            transition.send(name)
+        elif not (has_deadline and _is_due(flight.deadline_at, now)):
+            resends.resend(transition, name)
+        elif not resends.put_off_deadline(transition, name):
+            marker_queues[reply_queue] = None
     origin = transition.run.origin
     for queue in marker_queues:
         transition.messages.append(Marker(saga=origin.saga, id=origin.id, uid=origin.uid, at=now, behind=queue))
@@ -137,6 +146,8 @@ def _fire_call_timers(transition: Transition, marker: Marker) -> list[str]:
             if not transition.run.inputs.get(name):
                 message = f"no signal within {step.timeout:g} s"
                 transition.end_local_call(name, Outcome.FAILED, code="timeout", message=message)
+        elif resends.put_off_deadline(transition, name):
+            continue
         elif transition.now - marker.at > LATE and not flight.excused:
             # The broker may have been down, and the workers may not be back yet. This is allowed only once, because
             # a long queue makes a marker late too.
@@ -163,4 +174,4 @@ def _extend_and_resend(transition: Transition, name: str, time_left: float = 0) 
     flight = transition.head.flights[name]
     least = min(transition.policy(name).deadline, GRACE)
     flight.deadline_at = max(flight.deadline_at or 0, transition.now + max(time_left, least))
-    transition.send(name)
+    resends.resend(transition, name)

@@ -7,6 +7,7 @@ from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.saga_parts import Stage
 from sagaflow.core.engine import outgoing
+from sagaflow.core.engine.backlog import Backlogs
 from sagaflow.core.protocol.head import Head, InFlightCall
 from sagaflow.core.protocol.messages import Action, Answer, Envelope, MarkerQueue, Query, Reply, Start
 from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta
@@ -29,6 +30,8 @@ from sagaflow.core.values.provenance import Provenance
 FIRST_RESEND = 10.0
 LONGEST_RESEND = 6 * 3600.0
 MAX_FLAGS = 20
+PLACE_GAP = 1e-6
+"""Between the places of commands that one run sends at once, so that one of them is the last in their queue."""
 
 
 class CodeError(NamedTuple):
@@ -57,6 +60,7 @@ class Transition:
         self.entry = Entry()
         self.messages: list[Envelope] = []
         self.errors: list[CodeError] = []
+        self.backlogs: Backlogs = {}
         self.reports_to_parent = False
         """Whether to send the run's parent a report once every input has been applied."""
 
@@ -194,6 +198,7 @@ class Transition:
             text = f'child run "{self.child_of(call)}"'
         else:
             flight.deadline_at = self.now + self.policy(name).deadline
+            flight.queued_at = self.now + PLACE_GAP * len(self.messages)
         self.note("settling" if settle else "sent", call, text)
         self.send(name)
 

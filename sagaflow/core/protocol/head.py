@@ -28,6 +28,12 @@ class InFlightCall:
     """Its deadline has been extended once already, because of an outage."""
     stuck: Reason | None = None
     """Why its child run is stopped, if it is."""
+    queued_at: float | None = None
+    """Its place in its participant's queue, which is when it was sent. None once it is known to have begun."""
+    requeued_at: float | None = None
+    """Its later place: that of its next attempt, or of the first copy that was sent because it may have been lost."""
+    held_back: bool | None = None
+    """Its last copy was not sent, because the participant had not got to the original."""
 
 
 @dataclass(kw_only=True)

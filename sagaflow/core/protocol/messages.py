@@ -131,6 +131,8 @@ class Reply(_AboutCall):
     """With `failed`, from a `keep` step: an earlier attempt may have had its effect, so the key must not change."""
     wait: Seconds | None = None
     """With `alive` and `retrying`: the deadline starts afresh this long from now."""
+    running_for: Seconds | None = None
+    """With `alive`: it is no heartbeat, but says that the attempt began this long ago. The deadline runs from then."""
     quick: bool = False
     """The participant takes packs for this step and direction."""
     hop: Hop | None = None

@@ -15,7 +15,7 @@ from sagaflow.core.protocol.plan import Kind, Plan
 from sagaflow.core.protocol.state import Entry, Origin, RunState, restore
 from sagaflow.core.protocol.status import FINAL, Direction, Reason, Status
 from sagaflow.store.outbox import RESERVED_FOR
-from sagaflow.store.runs import Change, Filter, Saved, SizedRun, Stored, Versions
+from sagaflow.store.runs import BacklogRow, Change, Filter, Saved, SizedRun, Stored, Versions
 from sagaflow.store.sql.locks import LockChanges, line_of
 from sagaflow.store.sql.statements import Row, SerialStatements
 
@@ -114,6 +114,12 @@ class SqlRunStore:
         front = await self._statements.fetch("read_line", self._namespace, line_of(lock), 10)
         ((ahead,),) = await self._statements.fetch("count_ahead", self._namespace, line_of(lock), id)
         return [holder for holder, state in front if state != "waiting"], ahead
+
+    async def read_backlogs(self) -> list[BacklogRow]:
+        return [BacklogRow(*row) for row in await self._statements.fetch("read_backlogs", self._namespace)]
+
+    async def write_backlogs(self, rows: Sequence[BacklogRow]) -> set[str]:
+        return {queue for (queue,) in await self._statements.write("write_backlogs", self._namespace, sorted(rows))}
 
     async def live(self) -> list[Live]:
         return [Live(*row) for row in await self._statements.fetch("count_live_runs", self._namespace)]

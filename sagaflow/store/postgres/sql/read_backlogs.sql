@@ -1,0 +1,1 @@
+SELECT queue, revision, backlog FROM sagaflow.backlogs WHERE namespace = $1
