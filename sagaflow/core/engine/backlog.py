@@ -28,6 +28,7 @@ class Sighting(NamedTuple):
 
     at: float
     place: float
+    is_outcome: bool = False
 
 
 class Tail(NamedTuple):
@@ -46,6 +47,8 @@ class Backlog:
     reached: float = 0
     """The latest place that the participant has got to."""
     tail: Tail | None = None
+    answered_at: float = 0
+    """When a command last got its outcome. Unlike heartbeats and retries, those cannot go on for ever."""
 
     def last_worked_ahead_of(self, place: float) -> float | None:
         return next((one.at for one in self.sightings if one.place <= place + DISORDER), None)
@@ -53,6 +56,9 @@ class Backlog:
     def has_passed(self, place: float) -> bool:
         """If so, the command at that place has begun or is lost."""
         return self.reached > place
+
+    def is_draining_towards(self, place: float, since: float) -> bool:
+        return self.answered_at > since and self.reached <= place + DISORDER
 
     def has_tail_behind(self, place: float, at: float) -> bool:
         return self.tail is not None and self.tail.place > place and self.tail.until > at
@@ -85,7 +91,8 @@ def sighting_in(run: RunState, reply: Reply, now: float) -> Iterator[News]:
     is_to_latest = reply.round == call.round and (not flight.settling or reply.outcome is Outcome.BLOCKED)
     place = flight.queued_at if is_to_latest and flight.queued_at else call.sent_at
     name = queue_name(reply.contract, reply.direction, settle=flight.settling and is_to_latest)
-    yield name, Sighting(now - (reply.running_for or 0), _plausible(place, now))
+    is_outcome = reply.outcome not in (Outcome.ALIVE, Outcome.RETRYING)
+    yield name, Sighting(now - (reply.running_for or 0), _plausible(place, now), is_outcome)
 
 
 def tail_of(flight: InFlightCall, now: float) -> Tail | None:
@@ -105,14 +112,16 @@ def _plausible(place: float, now: float) -> float:
 def backlog_from(news: list[Sighting | Tail]) -> Backlog:
     sightings = [one for one in news if isinstance(one, Sighting)]
     tail = max((one for one in news if isinstance(one, Tail)), default=None)
-    return Backlog(_thin(sightings), max((one.place for one in sightings), default=0), tail)
+    answered_at = max((one.at for one in sightings if one.is_outcome), default=0)
+    return Backlog(_thin(sightings), max((one.place for one in sightings), default=0), tail, answered_at)
 
 
 def merge(one: Backlog, other: Backlog) -> Backlog:
     """All that either knows. The later command is the tail, unless it had lapsed when the other was sent."""
     tails = sorted(filter(None, (one.tail, other.tail)))
     tail = None if not tails else tails[0] if tails[-1].until < tails[0].at else tails[-1]
-    return Backlog(_thin([*one.sightings, *other.sightings]), max(one.reached, other.reached), tail)
+    reached, answered_at = max(one.reached, other.reached), max(one.answered_at, other.answered_at)
+    return Backlog(_thin([*one.sightings, *other.sightings]), reached, tail, answered_at)
 
 
 def _thin(sightings: list[Sighting]) -> tuple[Sighting, ...]:

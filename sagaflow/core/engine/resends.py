@@ -29,18 +29,21 @@ def resend(transition: Transition, name: str) -> None:
     if flight.queued_at is None:
         return transition.send(name)
     place, deadline = flight.requeued_at or flight.queued_at, transition.policy(name).deadline
-    if backlog.has_passed(place):
-        # The copy joins the back of the queue. Only the first counts as a new place, or a handler that hangs and
-        # does not say that it has begun would never be found silent.
-        if flight.requeued_at is None:
-            flight.requeued_at = now
-            if flight.held_back:
-                flight.deadline_at = max(flight.deadline_at or 0, now + deadline)
-    elif backlog.has_tail_behind(place, flight.wake_at or now):
+    is_passed = backlog.has_passed(place)
+    # The order of a burst is uncertain, and so is a copy's place. While their neighbours are answered, they wait.
+    is_unsure = is_passed or flight.requeued_at is not None
+    if (is_unsure and backlog.is_draining_towards(place, now - min(flight.resend_in, deadline) / 2)) or (
+        not is_passed and backlog.has_tail_behind(place, flight.wake_at or now)
+    ):
         # The first wait is repeated, so that each later look comes soon after one of the tail's copies.
-        wait = min(3 * flight.resend_in, LONGEST_RESEND, deadline / 3) if flight.held_back else flight.resend_in
-        flight.held_back = True
-        return transition.set_resend_timer(name, wait)
+        wait, flight.held_back = flight.resend_in * (3 if flight.held_back else 1), True
+        return transition.set_resend_timer(name, min(wait, LONGEST_RESEND, deadline / 3))
+    # The copy joins the back of the queue. Only the first counts as a new place, or a handler that hangs and does not
+    # say that it has begun would never be found silent.
+    if is_passed and flight.requeued_at is None:
+        flight.requeued_at = now
+        if flight.held_back:
+            flight.deadline_at = max(flight.deadline_at or 0, now + deadline)
     flight.held_back = None
     transition.send(name)
 

@@ -62,13 +62,15 @@ def test_backlog_many_deadlines_long_stops_no_run_and_gets_few_copies():
     assert sum(command.step == "shop.reserve" for run in runs for command in run.commands) < 30
 
 
-def test_commands_that_were_queued_out_of_order_stop_no_run():
+@pytest.mark.parametrize(("seconds", "most_sent"), [(4, 20), (DEADLINE / 2, 120)])
+def test_commands_that_were_queued_out_of_order_stop_no_run(seconds, most_sent):
     line = Line(20)
     runs = line.runs.copy()
     line.queue.reverse()
     while line.queue:
-        line.work(DEADLINE / 2)
+        line.work(seconds)
     assert {(run.steps[0], run.report.stops) for run in runs} == {("done", 0)}
+    assert sum(command.step == "shop.reserve" for run in runs for command in run.commands) <= most_sent
 
 
 def test_runs_stop_one_deadline_after_their_participant_was_last_heard():

@@ -141,11 +141,18 @@ def test_early_rejection_keeps_the_rest_of_its_group_from_being_sent():
     assert run.trail == ["do reserve", "undo reserve"]
 
 
-@pytest.mark.parametrize("saga", [pair(), fan()], ids=["group", "fan-out"])
-def test_everything_in_flight_is_sent_again_after_a_crash_or_a_loss(saga):
-    run = Driver(saga)
+def test_every_step_of_a_group_is_sent_again_after_a_crash_or_a_loss():
+    run = Driver(pair())
     owed = run.commands
     assert (len(owed), run.recover()) == (2, owed)
+
+
+def test_lost_items_are_sent_again_once_a_copy_of_the_last_is_answered():
+    run = Driver(fan())
+    first, last = run.commands
+    assert run.recover() == [last]
+    run.reply("done", last)
+    assert first in run.wait(10)
 
 
 def test_fan_out_keeps_to_its_concurrency_and_gives_results_in_the_order_of_the_items():
