@@ -6,7 +6,7 @@ from typing import Any
 from sagaflow.store.sql.schema import SchemaVersion, migrations
 from sagaflow.store.sql.statements import statement
 
-COMPATIBLE = frozenset({2, 3})
+COMPATIBLE = frozenset({2})
 """The migrations after which the release before can still start and work, so that it can share the database.
 
 A release refuses a database whose highest `version` it does not know. So these are recorded in `extended_to`.

@@ -22,3 +22,12 @@ ALTER TABLE sagaflow_new_inbox RENAME TO sagaflow_inbox;
 CREATE INDEX sagaflow_inbox_oldest ON sagaflow_inbox (sent_at);
 CREATE INDEX sagaflow_inbox_due ON sagaflow_inbox (contract, wake_at) WHERE wake_at IS NOT NULL;
 ALTER TABLE sagaflow_inbox ADD COLUMN written_at real;
+
+-- How far the participant has got in each queue of commands.
+CREATE TABLE sagaflow_backlogs (
+    namespace text NOT NULL,
+    queue     text NOT NULL,
+    revision  integer NOT NULL,
+    backlog   text NOT NULL,
+    PRIMARY KEY (namespace, queue)
+);
