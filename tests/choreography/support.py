@@ -36,12 +36,12 @@ class Tap:
     def __call__(self, environment):
         publish = environment.transport.publish
 
-        async def tapped(route, body, *headers):
+        async def tapped(route, body, *headers, **options):
             kept = []
             for envelope in wire.decode(body):
                 (self.lost if self.loses and self.loses(envelope) else kept).append(envelope)
             for packed in packs_of(map(wire.encode, kept)):
-                await publish(route, packed, *headers)
+                await publish(route, packed, *headers, **options)
                 self.messages.append(kept)
 
         environment.transport.publish = tapped

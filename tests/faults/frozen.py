@@ -15,6 +15,7 @@ sagas = [
 ]
 shop = Shop(transactional=bool(os.environ.get("TRANSACTIONAL")))
 app = App(sagas=sagas, participants=[shop.participant])
+stalled = []
 
 
 def is_resumed():
@@ -23,8 +24,9 @@ def is_resumed():
 
 async def stall(cmd, ctx):
     ctx.log.info("stalled", key=ctx.idempotency_key)
+    stalled.append(ctx.run_id)
     while not is_resumed():
-        if os.environ.get("BLOCK") and len(shop.calls) == len(sagas):
+        if os.environ.get("BLOCK") and len(stalled) == len(sagas):
             time.sleep(0.02)  # noqa: ASYNC251
         else:
             await asyncio.sleep(0.02)

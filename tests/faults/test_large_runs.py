@@ -6,6 +6,9 @@ import pytest
 
 from tests.site import A, Order, Shop, blank
 
+JOURNAL = 4
+"""The column of load_runs.sql that has the entries."""
+
 
 @pytest.mark.parametrize(
     ("site", "orchestrators"), [("servers", 1), ("servers", 2), ("embedded", 1)], indirect=["site"]
@@ -19,7 +22,7 @@ async def test_journal_of_a_large_run_is_not_read_again_for_each_step(site, orch
 
         async def counting(name, *args):
             rows = await fetch(name, *args)
-            bytes_read.extend(len(row[-1] or "") for row in rows if name == "load_runs")
+            bytes_read.extend(len(row[JOURNAL] or "") for row in rows if name == "load_runs")
             return rows
 
         environment.database.fetch = counting

@@ -49,7 +49,7 @@ async def send(orchestrator, message):
 @pytest.mark.embedded_too
 async def test_run_that_the_database_has_lost_is_not_written_back_without_its_journal(site):
     environment = await opened(site)
-    orchestrator = RunProcessor(App(sagas=[three_steps()]), environment)
+    orchestrator = RunProcessor(App(sagas=[three_steps()]), environment, {})
     lose_commits = await back_up(site, environment.database)
     (command,) = await send(orchestrator, Start(saga="order", id="1", input={}))
     await lose_commits()
@@ -61,7 +61,7 @@ async def test_run_that_the_database_has_lost_is_not_written_back_without_its_jo
 @pytest.mark.parametrize("further", [False, True], ids=["same revision", "later revision"])
 async def test_cached_run_gives_way_to_a_stored_one_with_another_history(site, further):
     environment = await opened(site)
-    first, second = (RunProcessor(App(sagas=[three_steps()]), environment) for _ in range(2))
+    first, second = (RunProcessor(App(sagas=[three_steps()]), environment, {}) for _ in range(2))
     (reserve,) = await send(first, Start(saga="order", id="1", input={}))
     lose_commits = await back_up(site, environment.database)
     (charge,) = await send(first, reply_to(reserve, "done"))
