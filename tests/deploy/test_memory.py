@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.heavy import TEXT_BYTES, measure, weigh
+from tests.deploy.heavy import TEXT_BYTES, weigh
 from tests.processes import Processes
 from tests.site import until
 
@@ -17,10 +17,6 @@ RUNS, MOST_MB = 400, 300
 
 def peak_mb(process):
     return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())[1]) // 1000
-
-
-async def all_sent(site, route):
-    return await site.depth(route) >= RUNS
 
 
 @pytest.mark.timeout(600)
@@ -46,12 +42,11 @@ async def test_orchestrator_takes_wakes_and_finishes_hundreds_of_large_runs_in_b
         peaks["taking a backlog of starts"] = peak_mb(orchestrator)
         assert await asyncio.to_thread(orchestrator.stop) == 0
 
-        # Once every run's resend is due, the next orchestrator loads them all and sends each command again.
-        queue = site.topology.commands(measure.contract, False)
-        await (await (await site.channel()).get_queue(queue.queue)).purge()
+        # Once every run's resend is due, the next orchestrator loads them all.
         await runs_that("wake_at < extract(epoch FROM now())")
+        ((last_write,),) = await site.sql("SELECT max(written_at) FROM sagaflow.runs")
         orchestrator = await start("orchestrator")
-        await until(lambda: all_sent(site, queue), 200)
+        await runs_that(f"written_at > {last_write!r}")
         peaks["waking them"] = peak_mb(orchestrator)
 
         worker = await start("worker")
