@@ -7,16 +7,14 @@ on by default in every version, and does not see what structlog writes.
 import contextvars
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 from structlog.typing import FilteringBoundLogger
 
 from sagaflow.core.engine.transition import CodeError
-
-Hide: TypeAlias = Callable[[str], str]
-"""Masks the secrets in a text."""
+from sagaflow.core.protocol.secrets import Hide
 
 
 def log_exception(

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
-from functools import partial
 from typing import Any
 
 from structlog.typing import FilteringBoundLogger
@@ -11,7 +10,7 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.triggers import start_for
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Event, Start
-from sagaflow.core.protocol.secrets import scrub
+from sagaflow.core.protocol.secrets import hider
 from sagaflow.process.error_reports import log_exception
 from sagaflow.transport.publisher import Publisher
 from sagaflow.transport.topology import Route
@@ -32,8 +31,7 @@ def trigger(
         try:
             starts.append(start_for(saga, event))
         except BaseException as error:  # The functions are not async, so even a CancelledError is their own.
-            names = frozenset().union(*(one.codec.secrets for one in saga.triggers.values()))
-            hide = partial(scrub, data=event.data, names=names) if names else None
+            hide = hider(event.data, frozenset().union(*(one.codec.secrets for one in saga.triggers.values())))
             log_exception(log, "saga's code raised", error, hide=hide, saga=saga.name, event_id=event.id)
             reason = f'saga "{saga.name}" cannot start on it: {describe(error)}'
             rejections.append(publisher.dead_letter(event, hide(reason) if hide else reason, route))

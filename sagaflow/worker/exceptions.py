@@ -2,15 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 from sagaflow.core.definition.participant import FailsOn, Handler
 from sagaflow.core.inbox import Ending, Verdict
 from sagaflow.core.protocol.errors import Failed, TryAgain, parts_of
 from sagaflow.core.protocol.limits import clip, describe
 from sagaflow.core.protocol.messages import Command
-from sagaflow.core.protocol.secrets import scrub
-from sagaflow.process.error_reports import Hide
+from sagaflow.core.protocol.secrets import Hide, hider
 from sagaflow.store import faults
 
 
@@ -22,14 +20,12 @@ class Unexpected(Ending):
     hide: Hide | None = None
 
 
-def hider(handler: Handler, command: Command) -> Hide | None:
-    """None if the step has no secrets."""
-    names = handler.step.input.secrets | handler.step.result.secrets
-    return partial(scrub, data=[command.input, command.result], names=names) if names else None
+def hider_for(handler: Handler, command: Command) -> Hide | None:
+    return hider([command.input, command.result], handler.step.input.secrets | handler.step.result.secrets)
 
 
 def interpret(handler: Handler, error: BaseException, command: Command) -> Ending:
-    hide = hider(handler, command)
+    hide = hider_for(handler, command)
     if (ending := _classify(error, handler.fails_on)) is None:
         first, *others = parts_of(error)
         code = clip(type(error if others else first).__name__)

@@ -21,7 +21,7 @@ from sagaflow.core.protocol.status import Outcome
 from sagaflow.store.database import Escaped, ReadOnly, Transaction
 from sagaflow.store.faults import is_conflict
 from sagaflow.worker import snapshots
-from sagaflow.worker.exceptions import Unexpected, hider, interpret
+from sagaflow.worker.exceptions import Unexpected, hider_for, interpret
 from sagaflow.worker.execution import Execution
 from sagaflow.worker.handlers import call_batch
 from sagaflow.worker.record_writer import apply_together
@@ -59,7 +59,7 @@ async def _run(handler: Handler, executions: Sequence[Execution]) -> list[Ending
             raise
         except Escaped as error:
             ending = Unexpected(Verdict.ESCAPED, code="escaped_transaction", message=str(error), error=error)
-            results |= {one: replace(ending, hide=hider(handler, one.command)) for one in left}
+            results |= {one: replace(ending, hide=hider_for(handler, one.command)) for one in left}
         except Exception as raised:
             cause = raised.error if isinstance(raised, Aborted) else raised
             if is_conflict(cause) and repeats < REPEATS_AFTER_CONFLICT and not left[0].is_overdue:

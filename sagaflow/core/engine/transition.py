@@ -1,6 +1,6 @@
 """A change to one run while the rules are working it out, and the basic things that they can do to the run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from sagaflow.core.definition.run_view import RunData
@@ -13,6 +13,7 @@ from sagaflow.core.protocol.messages import Action, Answer, Envelope, MarkerQueu
 from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta
 from sagaflow.core.protocol.plan import LOCAL, Kind, PlannedStep, StepPolicy
 from sagaflow.core.protocol.report import report
+from sagaflow.core.protocol.secrets import Hide
 from sagaflow.core.protocol.state import Entry, Note, Origin, RunState, StepCall, clone
 from sagaflow.core.protocol.status import (
     MOVING,
@@ -41,7 +42,7 @@ class CodeError(NamedTuple):
     run_id: str
     step: str
     error: BaseException
-    hide: Callable[[str], str] | None
+    hide: Hide | None
     """Masks the run's secrets in a text, if it has any."""
 
 

@@ -6,7 +6,6 @@ Each public function raises `NoCode` if this process lacks the code, and `Fault`
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -22,7 +21,7 @@ from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_SECONDS, clip, describe
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind, PlannedStep
-from sagaflow.core.protocol.secrets import scrub, secrets_in
+from sagaflow.core.protocol.secrets import hider, secrets_in
 from sagaflow.core.protocol.state import OUTPUT, StepCall, clone
 from sagaflow.core.protocol.status import Direction, Failure, Outcome, Reason
 from sagaflow.core.values import intake
@@ -54,10 +53,9 @@ def _blaming(step: str, function: Callable[..., T], *arguments: Any) -> T:
 
 def stop_for(transition: Transition, fault: Fault) -> None:
     """Stop the run, and keep the exception for the caller to report."""
-    run, hide = transition.run, None
-    if names := secrets_in(run.origin.plan, [run.origin.input_meta]):
-        data = [run.origin.input, *run.inputs.values(), *(call.result for call in run.calls.values())]
-        hide = partial(scrub, data=data, names=names)
+    run = transition.run
+    data = [run.origin.input, *run.inputs.values(), *(call.result for call in run.calls.values())]
+    hide = hider(data, secrets_in(run.origin.plan, [run.origin.input_meta]))
     message = clip(hide(describe(fault.error))) if hide else describe(fault.error)
     transition.stop(Reason.DEFINITION_ERROR, Failure(fault.step, Reason.DEFINITION_ERROR.value, message))
     transition.errors.append(CodeError(run.origin.saga, run.origin.id, fault.step, fault.error, hide))

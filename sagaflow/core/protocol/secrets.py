@@ -5,9 +5,10 @@ the names of the secret fields in all its models.
 """
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, get_args, get_origin, get_type_hints
+from functools import partial
+from typing import Any, TypeAlias, get_args, get_origin, get_type_hints
 
 from pydantic import AliasChoices, AliasPath, BaseModel, RootModel, Secret, SecretBytes, SecretStr
 from pydantic.fields import FieldInfo
@@ -20,6 +21,8 @@ MASK = "**********"
 WHOLE = ""
 """A special entry in a list of secret field names. It means that the whole value is secret."""
 SECRETS = (Secret, SecretStr, SecretBytes)
+Hide: TypeAlias = Callable[[str], str]
+"""Masks the secrets in a text."""
 
 
 def secret_names(model: Any, names: tuple[str, ...] = (WHOLE,), seen: set[Any] | None = None) -> frozenset[str]:
@@ -93,6 +96,11 @@ def scrub(text: str, data: Any, names: Collection[str]) -> str:
     for secret in sorted(_values(data, names, WHOLE in names), key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def hider(data: Any, names: Collection[str]) -> Hide | None:
+    """What masks the secrets of `data` in a text. None if there are no secret fields."""
+    return partial(scrub, data=data, names=names) if names else None
 
 
 def _values(data: Any, names: Collection[str], is_secret: bool) -> Iterator[str]:

@@ -106,7 +106,7 @@ def with_defaults(codec: Codec[Any], stored: Encoded, checks: Checks = Checks.TY
     Nothing is added to a value that has fields which the model lacks, because it may be the model that is behind.
     """
     gaps, ignored = codec.gaps(*stored, checks), set((stored.meta or NO_META).ignored or ())
-    if not gaps or not all(ignored.issuperset(place.unknown_keys()) for place in gaps):
+    if not all(ignored.issuperset(place.unknown_keys()) for place in gaps):
         return stored
     if not any(place.missing_fields() for place in gaps):
         return stored
