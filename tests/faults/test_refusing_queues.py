@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import asyncpg
 
 from sagaflow import Participant, RunCompleted, TryAgain, Unavailable
+from sagaflow.core.engine.timers import LATE
 from sagaflow.core.protocol import wire
 from sagaflow.transport import publisher
 from tests.site import A, B, Order, Shop, blank, saga, until
@@ -50,7 +51,8 @@ async def test_timers_of_other_runs_fire_while_a_command_queue_refuses(site):
 
 
 async def test_run_whose_command_is_not_confirmed_misses_no_deadline_and_can_be_asked_about(site):
-    stuck, napping, hanging = saga("stuck", [A], deadline=1), blank("napping").sleep(2), Hanging("do.a")
+    # The nap outlasts the first resend timer by more than `LATE`, so every run sees the wait as an outage.
+    stuck, napping, hanging = saga("stuck", [A], deadline=1), blank("napping").sleep(LATE + 0.5), Hanging("do.a")
     await site.run(shop := Shop())
     await site.run(stuck, napping, prepare=hanging)
     # More starts than the prefetch, each in a message of its own.
