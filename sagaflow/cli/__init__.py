@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
-from sagaflow.cli.admin import dead_letters, monitoring, remove_queue, server_setup
+from sagaflow.cli.admin import dead_letters, monitoring, recover, remove_queue, server_setup
 from sagaflow.cli.apps import definitions, other_languages, project
 from sagaflow.cli.common.exits import explain
 from sagaflow.cli.processes import dashboard, serve
@@ -37,6 +37,7 @@ class _Group(click.Group):
         show.list_runs,
         show.show,
         *repair.COMMANDS,
+        recover.recover,
         dashboard.dashboard,
         monitoring.queues,
         remove_queue.remove_queue,

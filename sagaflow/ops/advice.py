@@ -5,16 +5,21 @@ A suggested action is a `Move`. One is offered only if the engine would accept i
 
 from dataclasses import dataclass, field
 
+from sagaflow.core.engine import evidence
 from sagaflow.core.engine.failure_policy import rolls_back
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol import damage
+from sagaflow.core.protocol.evidence import DIVERGED, LOST, REWOUND
+from sagaflow.core.protocol.keys import idempotency_key, record_key
 from sagaflow.core.protocol.messages import Verb
 from sagaflow.core.protocol.plan import LOCAL, Kind
 from sagaflow.core.protocol.report import MAY_STAND, STANDS, failed_in_doubt, report
 from sagaflow.core.protocol.state import RunState, StepCall
-from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Cancel, Direction, Outcome, Reason, Status
+from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Cancel, Direction, Failure, Outcome, Reason, Status
 from sagaflow.ops.runs import key_of
 from sagaflow.ops.waiting import subject
+
+EVIDENCE_SHOWN = 10
 
 
 @dataclass
@@ -50,6 +55,9 @@ def advise(run: RunState) -> Advice:
         close = Move(Verb.ABANDON, "Close the run, and leave its effects as they are.")
         return Advice([damage.explain(run)], [] if head.status in FINAL else [close])
     advice = _for_stop(run) if head.status is Status.STOPPED else Advice()
+    if (known := evidence.unknown(run)) and (head.status not in FINAL or head.status is Status.ABANDONED or head.flags):
+        more = f", and {len(known) - EVIDENCE_SHOWN:,} more" if known[EVIDENCE_SHOWN:] else ""
+        advice.why.append(f"Before the database went back, {', '.join(map(str, known[:EVIDENCE_SHOWN]))}{more}.")
     if head.direction is Direction.UNDO and (cause := head.cause):
         said = _joined(cause.code, cause.message)
         where = f'at step "{cause.step}" ' if cause.step else ""
@@ -66,6 +74,9 @@ def advise(run: RunState) -> Advice:
         advice.why.append(f"A cancel was refused, because {refusal(run)}.")
     if head.status in (Status.STOPPED, Status.ABANDONED, Status.COMPENSATED):
         transition = Transition(None, run, 0)
+        for one in evidence.standing(run):
+            effect = Effect(one.step, idempotency_key(record_key(one.uid, one.step, one.direction), one.failed_round))
+            (advice.stands if one.outcome is Outcome.DONE else advice.may_stand).append(effect)
         doubted = failed_in_doubt(run)
         for step in report(run).steps:
             if step.status in STANDS | MAY_STAND or step.name in doubted:
@@ -89,6 +100,8 @@ def refusal(run: RunState) -> str:
 
 def _for_stop(run: RunState) -> Advice:
     head, call = run.head, run.call
+    if head.failure and head.failure.code in (REWOUND, LOST, DIVERGED):
+        return _for_rewind(run, head.failure)
     kind = run.step.kind if run.step else Kind.STEP
     if head.failure and head.failure.code == "child_stopped" and call and call.outcome is None:
         advice = _for_child(run, call)
@@ -116,8 +129,25 @@ def _for_stop(run: RunState) -> Advice:
     if call and len(head.ended) > 1:
         for move in advice.moves:
             move.step = call.step if move.verb is Verb.RESOLVE else None
-    advice.moves.append(Move(Verb.ABANDON, "Close the run for good, and leave its effects as they are."))
+    advice.moves.append(_abandon())
     return advice
+
+
+def _abandon() -> Move:
+    return Move(Verb.ABANDON, "Close the run for good, and leave its effects as they are.")
+
+
+def _for_rewind(run: RunState, failure: Failure) -> Advice:
+    why = [f"{failure.message[0].upper()}{failure.message[1:]}."]
+    if failure.code == LOST:
+        return Advice([*why, "Repeat its start with the same id and input. It can then catch up."], [_abandon()])
+    if failure.code == REWOUND:
+        return Advice(why, [Move(Verb.RETRY, "Catch up with the participants. No step runs twice."), _abandon()])
+    if failure.step not in (*run.head.flights, *run.head.ended):
+        return Advice([*why, "Put its effects right by hand."], [_abandon()])
+    is_wait = run.step is not None and run.step.kind is Kind.WAIT
+    retry = "Go on with the signal, once it has been sent as it was before." if is_wait else "Run that step, and go on."
+    return Advice(why, [Move(Verb.RETRY, retry), _abandon()])
 
 
 def _for_child(run: RunState, call: StepCall) -> Advice:

@@ -9,20 +9,26 @@ from dataclasses import dataclass
 from sagaflow.core.definition.app import App
 from sagaflow.core.protocol.errors import SagaflowError, Unavailable
 from sagaflow.core.protocol.limits import MAX_MESSAGE
+from sagaflow.ops import recovery
 from sagaflow.ops.console import Console
 from sagaflow.ops.deploy_check import check_deploy
 from sagaflow.ops.queues import queue_health, removal_command
+from sagaflow.ops.runs import counted
 from sagaflow.ops.unused_queues import find_unused
 from sagaflow.process.backends import database_for_reading, transport_for_client
+from sagaflow.process.eras import INBOX_PROBLEM
 from sagaflow.process.queues import all_queues, subscription_route
 from sagaflow.settings import Settings, address
 from sagaflow.store.database import Database, ServerSettings
+from sagaflow.store.eras import Cause
 from sagaflow.store.sqlite.database import Sqlite
 from sagaflow.transport.contract import Transport
 from sagaflow.transport.rabbitmq.broker import RabbitMQ
 from sagaflow.transport.topology import Topology
 
 ALARM_AFTER = 3.0
+INBOX_FAULT_FOR = 86400.0
+"""Nothing shows when a person has dealt with the restore of an inbox, so it counts as a fault for this long."""
 
 
 @dataclass
@@ -56,7 +62,10 @@ async def examine(settings: Settings, app: App | None = None) -> AsyncIterator[F
             if alarms.ok and (limit := await _size_limit(transport, Topology(settings.namespace))):
                 yield limit
             if database:
-                async for finding in _deployment(Console(settings, database, transport), app, may_declare=alarms.ok):
+                console = Console(settings, database, transport)
+                for finding in await _history(console) if server else ():
+                    yield finding
+                async for finding in _deployment(console, app, may_declare=alarms.ok):
                     yield finding
         except SagaflowError as error:
             yield Finding("broker", False, str(error))
@@ -102,6 +111,23 @@ def _postgres(server: ServerSettings) -> list[Finding]:
             f"It is {skew:.0f} s from this machine's. Run NTP on both.",
         ),
     ]
+
+
+async def _history(console: Console) -> list[Finding]:
+    """Whether the database has gone back in time, and what is left to do about that."""
+    incidents, stopped = await recovery.incidents(console), await recovery.affected(console.runs)
+    faults = [one.problem for one in incidents if one.problem]
+    if stopped:
+        runs = counted(len(stopped), "run")
+        faults.append(f"It has gone back in time, which has stopped {runs}. Run `sagaflow recover`.")
+    since = await console.runs.now() - INBOX_FAULT_FOR
+    for one in incidents:
+        is_recent = one.noticed_at is None or one.noticed_at.timestamp() > since
+        if one.is_inbox and one.cause is not Cause.PROMOTION and is_recent:
+            faults.append(f'"{one.subject}" has gone back to {one.whole_until:%Y-%m-%d %H:%M:%S %Z}. {INBOX_PROBLEM}')
+    last = max(incidents, key=lambda one: one.whole_until, default=None)
+    fine = f"no run is behind after the {last.cause} of {last.whole_until:%Y-%m-%d}" if last else "no loss is known"
+    return [Finding("history", False, fault) for fault in faults] or [Finding("history", True, fine)]
 
 
 async def _node(url: str, topology: Topology) -> Finding:

@@ -6,6 +6,7 @@ import time
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from sagaflow.core.protocol.errors import SagaflowError
+from sagaflow.ops import recovery
 from sagaflow.ops.console import open_console
 from sagaflow.ops.queues import queue_health
 from sagaflow.settings import Settings
@@ -37,13 +38,24 @@ class NamespaceCollector:
     async def _read(self) -> list[Metric]:
         async with open_console(self._settings) as console:
             standing, health = await console.admin.standing(), await queue_health(console, count_dead=False)
+            incidents = await recovery.incidents(console)
         live = GaugeMetricFamily(
             "sagaflow_live_runs", "Runs that have not ended.", labels=["saga", "status", "reason", "step"]
         )
         for row in standing:
             live.add_metric([row.saga, row.status, row.reason or "", row.step or ""], row.runs)
+        held = GaugeMetricFamily("sagaflow_saga_held", "It waits for its participants' answers.", labels=["saga"])
+        rewound = GaugeMetricFamily(
+            "sagaflow_rewound_to_seconds", "The time that the database last went back to.", labels=["subject", "cause"]
+        )
+        for one in incidents:
+            rewound.add_metric([one.subject, one.cause], one.whole_until.timestamp())
+            if not one.is_inbox:
+                held.add_metric([one.subject], bool(one.problem))
         families: list[Metric] = [
             live,
+            held,
+            rewound,
             GaugeMetricFamily("sagaflow_dead_letters", "Messages in dead letters.", health.dead_letters),
         ]
         # The database always knows the first two, so None means that no command waits. From the broker it is unknown.

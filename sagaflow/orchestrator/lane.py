@@ -19,10 +19,17 @@ Addressed: TypeAlias = tuple[str, RunInput]
 """The id of a run, and an input for it."""
 
 
+class Interrupted(Exception):
+    """The saga has a new era, or is held. Some of the submission's inputs may not have been applied."""
+
+
 @dataclass
 class Submission:
     """The inputs of one delivery, or of one poll for timers."""
 
+    saga: str
+    era: float | None
+    """The saga's era when they were submitted."""
     inputs: list[Addressed]
     """Those that have not been applied yet."""
     applied: asyncio.Future[None]
@@ -30,6 +37,7 @@ class Submission:
     """It comes from a poll, so its runs are busy until their inputs are applied."""
     before_ack: list[Awaitable[object]] = field(default_factory=list)
     """Publishes that nothing in the database stands behind, so the delivery is acked only after them."""
+    has_new_evidence: bool = False
 
 
 class Lane:
@@ -60,7 +68,9 @@ class Lane:
 
     def fail(self, submission: Submission, error: Exception) -> None:
         self._drop_inputs(submission, {id for id, _ in submission.inputs})
-        if not submission.applied.done():
+        if submission.is_own and isinstance(error, Interrupted):
+            submission.applied.cancel()  # Nothing waits for it, and a later poll finds its runs again.
+        elif not submission.applied.done():
             submission.applied.set_exception(error)
 
     def _drop_inputs(self, submission: Submission, ids: Container[str]) -> None:

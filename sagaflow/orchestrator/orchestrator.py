@@ -7,6 +7,7 @@ from sagaflow.core.engine.rules import Message
 from sagaflow.core.protocol.messages import Reply
 from sagaflow.orchestrator.choreography import find_old_start_queues, pause_if_going_back
 from sagaflow.orchestrator.pipeline import Pipeline
+from sagaflow.orchestrator.recovery import Recovery
 from sagaflow.process import refusals
 from sagaflow.process.environment import Environment
 from sagaflow.process.queues import orchestrator_queues, step_queues
@@ -24,6 +25,7 @@ class Orchestrator(ProcessRole):
     def __init__(self, app: App, environment: Environment) -> None:
         super().__init__(app, environment)
         self._pipeline = Pipeline(app, environment, self.publisher, self.work)
+        self._recovery = Recovery(app, environment, self._pipeline, self.publisher)
         self._old_start_queues: list[QueueSpec] = []
 
     def queues(self) -> list[QueueSpec]:
@@ -36,6 +38,7 @@ class Orchestrator(ProcessRole):
         await self.register(list(dict.fromkeys([*self.queues(), *step_queues(self.app, self.topology)])))
 
     async def start(self) -> None:
+        await self._recovery.start(self.duties)
         await super().start()
         self.poll(self._pipeline.relay.publish_due)
         self.duties.every(refusals.POLL, self._pipeline.refusals.dead_letter_untold)
@@ -46,12 +49,13 @@ class Orchestrator(ProcessRole):
         await self.receiver.listen(spec.routes, on_envelopes, prefetch=prefetch)
 
     async def prune(self, pruner: Pruner) -> bool:
-        return await pruner.prune_runs()
+        return not self._recovery.is_asking and await pruner.prune_runs()
 
     async def wake(self) -> bool:
         return await self._pipeline.wake()
 
     async def drain(self) -> None:
+        self._recovery.drain()
         await super().drain()
         await retry_while_unavailable(self._pipeline.relay.remove_confirmed)
 
@@ -60,8 +64,7 @@ class Orchestrator(ProcessRole):
             if isinstance(message, Reply):
                 self.publisher.learn_pace(message)
                 self.environment.database_clock.check_sender(message)
-        await self._pipeline.receive(messages)
-        return True
+        return await self._recovery.receive(messages)
 
     async def _receive_old_starts(self, starts: list[Message], redelivered: bool) -> bool:
         await pause_if_going_back(self.app, self.environment, starts)

@@ -6,17 +6,18 @@ A delivery can be acked as soon as its change is committed, because a timer can 
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine.rules import Grant, Message, RunInput, Wake
+from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.messages import Answer, ChildCommand, ChildReport, Command, Envelope, Marker, Start
 from sagaflow.orchestrator.backlogs import SharedBacklogs
-from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Lane, Submission
-from sagaflow.orchestrator.processor import Applied, RunProcessor
+from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Interrupted, Lane, Submission
+from sagaflow.orchestrator.processor import Applied, Eras, RunProcessor
 from sagaflow.orchestrator.relay import Relay
 from sagaflow.process.environment import Resources
 from sagaflow.process.refusals import Refusals
@@ -26,6 +27,10 @@ BATCH = 512
 """About how many inputs are committed together."""
 ANSWER_BYTES = 32 << 20
 """About how much one batch may send to clients, beyond one answer for each run."""
+
+
+_EVIDENCE = ""
+"""The name of the lane for evidence, which is never held."""
 
 
 class Pipeline:
@@ -44,6 +49,12 @@ class Pipeline:
         self._locking = [(saga.name, saga.version) for saga in app.all_sagas() if saga.locks]
         self._lanes: dict[str, Lane] = defaultdict(Lane)
         self._is_running = False
+        self._eras: Eras = {}
+        self._held: Collection[str] = ()
+
+    def set_eras(self, eras: Eras, held: Collection[str]) -> None:
+        """Held sagas take nothing but evidence."""
+        self._eras, self._held = eras, held
 
     # Taking inputs
 
@@ -59,9 +70,18 @@ class Pipeline:
         for publish in submission.before_ack:
             await publish
 
+    async def take_evidence(self, evidence: Sequence[Evidence]) -> bool:
+        """Return whether any of it was news to its run."""
+        submission = self._submit(_EVIDENCE, [(one.id, one) for one in evidence])
+        await submission.applied
+        return submission.has_new_evidence
+
+    def _takes_timers(self, saga: str) -> bool:
+        return self._lanes[saga].takes_timers and saga not in self._held
+
     async def wake(self) -> bool:
         """Queue the runs whose timers are due or whose locks are free. Return True if there may be more."""
-        versions = [version for version in self._versions if self._lanes[version[0]].takes_timers]
+        versions = [version for version in self._versions if self._takes_timers(version[0])]
         due = await self._store.due(versions, self._resources.clock(), BATCH, self._not_to_wake())
         if due or self._backlogs.has_news:
             await self._backlogs.exchange()
@@ -69,7 +89,7 @@ class Pipeline:
         return await self._grant_locks() or len(due) == BATCH
 
     async def _grant_locks(self) -> bool:
-        versions = [version for version in self._locking if self._lanes[version[0]].takes_timers]
+        versions = [version for version in self._locking if self._takes_timers(version[0])]
         granted = await self._store.granted(versions, BATCH, self._not_to_wake()) if versions else []
         self._submit_own([(saga, id, Grant(epoch)) for saga, id, epoch in granted])
         return len(granted) == BATCH
@@ -90,7 +110,7 @@ class Pipeline:
             self._submit(saga, inputs).is_own = True
 
     def _submit(self, saga: str, inputs: list[Addressed]) -> Submission:
-        submission = Submission(inputs, asyncio.get_running_loop().create_future())
+        submission = Submission(saga, self._eras.get(saga), inputs, asyncio.get_running_loop().create_future())
         self._lanes[saga].waiting.append(submission)
         self._start()
         return submission
@@ -129,18 +149,26 @@ class Pipeline:
         return batch
 
     async def _process(self, batch: list[tuple[Lane, Submission]]) -> None:
-        inputs: dict[str, list[RunInput]] = defaultdict(list)
-        for _, submission in batch:
-            for id, input in submission.inputs:
-                inputs[id].append(input)
-        applied = await retry_while_unavailable(partial(self._processor.apply, inputs))
+        applied = await retry_while_unavailable(partial(self._apply, batch))
         self._backlogs.add(news for run in applied.values() for news in run.news)
         self._publish(batch, applied)
         for lane, submission in reversed(batch):
+            if submission.saga == _EVIDENCE:
+                submission.has_new_evidence |= any(applied[id].has_new_evidence for id in applied)
             lane.mark_applied(submission, applied)
         if any(run.moved_locks for run in applied.values()):
             # This cannot wait for the next poll, or a contended lock would stand idle until then.
             await retry_while_unavailable(self._grant_locks)
+
+    async def _apply(self, batch: list[tuple[Lane, Submission]]) -> dict[str, Applied]:
+        """The era can change while a batch waits for the database, so this looks at it before each try."""
+        inputs: dict[str, list[RunInput]] = defaultdict(list)
+        for lane, submission in batch:
+            if submission.saga in self._held or submission.era != self._eras.get(submission.saga):
+                lane.fail(submission, Interrupted())
+            for id, input in submission.inputs:
+                inputs[id].append(input)
+        return await self._processor.apply(inputs, self._eras)
 
     # Publishing what they owe
 

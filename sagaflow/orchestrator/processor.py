@@ -7,7 +7,7 @@ computes again.
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from sagaflow.concurrency.batcher import isolate
 from sagaflow.core.definition.app import App
@@ -16,6 +16,7 @@ from sagaflow.core.engine.backlog import Backlogs, News
 from sagaflow.core.engine.outgoing import needs_outbox
 from sagaflow.core.engine.rules import Grant, Refusal, RunInput, TransitionResult, Wake
 from sagaflow.core.protocol.errors import Unavailable
+from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import ChildCommand, Envelope, Marker, Start
 from sagaflow.core.protocol.state import Entry, RunState
@@ -28,10 +29,15 @@ from sagaflow.process.environment import Resources
 from sagaflow.process.error_reports import log_code_errors
 from sagaflow.store.runs import Change, Saved, SizedRun
 
+Eras: TypeAlias = Mapping[str, float]
+"""When the present era of each saga began."""
+
 LOAD_BYTES = 8 << 20
 """How much of runs' journals is read at once."""
 QUARANTINE_FOR = 60.0
 """How long a run that cannot be loaded or stored is not woken."""
+_REPEATED = (Wake, Grant, Marker, Evidence)
+"""The inputs that are no loss, and so never become dead letters."""
 
 
 class Applied(NamedTuple):
@@ -47,6 +53,7 @@ class Applied(NamedTuple):
     """The length of the run's journal."""
     refusals: Sequence[Refusal] = ()
     news: Sequence[News] = ()
+    has_new_evidence: bool = False
 
 
 class RunProcessor:
@@ -59,6 +66,7 @@ class RunProcessor:
         self._log = resources.log
         self._store = resources.database.runs(resources.namespace)
         self._cache = RunCache()
+        self._eras: Eras = {}
         self._quarantined: dict[str, float] = {}
 
     def tidy(self) -> list[str]:
@@ -67,12 +75,14 @@ class RunProcessor:
         self._quarantined = {id: until for id, until in self._quarantined.items() if until > now}
         return list(self._quarantined)
 
-    async def apply(self, inputs: Mapping[str, list[RunInput]]) -> dict[str, Applied]:
+    async def apply(self, inputs: Mapping[str, list[RunInput]], eras: Eras | None = None) -> dict[str, Applied]:
         """Apply each run's inputs. A run that is left out of the result must be passed in again.
 
         That happens if the runs are too large to load together, or if the database goes down part of the way.
         """
         applied: dict[str, Applied] = {}
+        if (eras := eras or {}) != self._eras:
+            self._eras, self._cache = eras, RunCache()
         try:
             await isolate(partial(self._commit, applied), list(inputs.items()), partial(self._quarantine, applied))
         except Unavailable:
@@ -92,7 +102,7 @@ class RunProcessor:
                 del pending[id]
 
             results = {id: self._apply_rules(known[id], inputs) for id, inputs in pending.items()}
-            changes = {id: _change(known[id], r, r.run) for id, r in results.items() if r.changed and r.run}
+            changes = {id: self._change(known[id], r, r.run) for id, r in results.items() if r.changed and r.run}
             saved = await self._store.save(list(changes.values())) if changes else {}
 
             for id, result in results.items():
@@ -114,7 +124,12 @@ class RunProcessor:
             self._log.error("run's record is damaged", run_id=run.origin.id, problem=run.damage)
             self._quarantined[run.origin.id] = self._resources.clock() + QUARANTINE_FOR
             return damaged_runs.apply(run, inputs, self._resources.clock())
-        return rules.apply(self._sagas, run, inputs, self._resources.clock(), uid, MODE, self._backlogs)
+        return rules.apply(self._sagas, run, inputs, self._resources.clock(), uid, MODE, self._backlogs, self._eras)
+
+    def _change(self, before: SizedRun | None, result: TransitionResult, run: RunState) -> Change:
+        for_outbox = [message for message in result.messages if needs_outbox(message, run.head)]
+        head, head_at = (before.run.head, before.head_at) if before else (None, None)
+        return Change(run, result.entry, head, for_outbox, head_at, self._eras.get(run.origin.saga))
 
     def _after_save(self, before: SizedRun | None, result: TransitionResult, change: Change, saved: Saved) -> Applied:
         run, messages = change.run, result.messages
@@ -127,7 +142,10 @@ class RunProcessor:
         if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]
         rows = list(zip(saved.outbox_ids, change.for_outbox, strict=True))
-        return Applied(messages, rows, result.rejected, change.moves_locks, size, result.refusals, result.news)
+        is_behind = bool(change.entry and change.entry.evidence)
+        return Applied(
+            messages, rows, result.rejected, change.moves_locks, size, result.refusals, result.news, is_behind
+        )
 
     def _report(self, run: RunState, entry: Entry) -> None:
         """Log, count and trace the run's endings, stops and flags."""
@@ -155,15 +173,8 @@ class RunProcessor:
         self._cache.put(id, None)
         self._quarantined[id] = self._resources.clock() + QUARANTINE_FOR
         reason = f"its run cannot be loaded or stored: {describe(error)}"
-        applied[id] = Applied(dead_letters=[(m, reason) for m in inputs if not isinstance(m, Wake | Grant | Marker)])
+        applied[id] = Applied(dead_letters=[(m, reason) for m in inputs if not isinstance(m, _REPEATED)])
 
 
 def _size(known: SizedRun | None) -> int:
     return known.size if known else 0
-
-
-def _change(before: SizedRun | None, result: TransitionResult, run: RunState) -> Change:
-    for_outbox = [message for message in result.messages if needs_outbox(message, run.head)]
-    return Change(
-        run, result.entry, before.run.head if before else None, for_outbox, before.head_at if before else None
-    )

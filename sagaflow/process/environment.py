@@ -35,6 +35,9 @@ class Observer:
     def message_dead_lettered(self, queue: str) -> None:
         pass
 
+    def database_rewound(self, cause: str) -> None:
+        pass
+
 
 @dataclass(kw_only=True)
 class Resources:

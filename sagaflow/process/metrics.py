@@ -33,6 +33,7 @@ class Metrics(Observer):
         self._runs, self._run_seconds = cache(runs.labels), cache(run_seconds.labels)
         self._calls, self._handler_seconds = cache(calls.labels), cache(handler_seconds.labels)
         self._dead_lettered = Counter("sagaflow_messages_buried", "Messages moved to dead letters.", ["queue"])
+        self._rewinds = Counter("sagaflow_rewinds", "Restores and promotions of the database.", ["cause"])
         self._heartbeat = Gauge("sagaflow_pulse_seconds", "When the event loop last ran.", multiprocess_mode="liveall")
         self._ready = Gauge("sagaflow_ready_seconds", "When it was last consuming, or 0.", multiprocess_mode="liveall")
         self.heartbeat(ready=False)
@@ -53,6 +54,9 @@ class Metrics(Observer):
 
     def message_dead_lettered(self, queue: str) -> None:
         self._dead_lettered.labels(queue).inc()
+
+    def database_rewound(self, cause: str) -> None:
+        self._rewinds.labels(cause).inc()
 
 
 def process_registry() -> CollectorRegistry:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from sagaflow.core.definition.participant import Isolation
 from sagaflow.store.admin import AdminStore
+from sagaflow.store.eras import EraStore
 from sagaflow.store.inbox import InboxStore
 from sagaflow.store.outbox import OutboxStore
 from sagaflow.store.runs import RunStore
@@ -61,6 +62,9 @@ class Database(Protocol):
     def outbox(self, namespace: str) -> OutboxStore: ...
 
     def admin(self, namespace: str) -> AdminStore: ...
+
+    def eras(self, namespace: str) -> EraStore | None:
+        """None if the database has no server."""
 
     def transaction(
         self, *, exclusive: bool = False, isolation: Isolation | None = None, busy: Sequence[int] = ()

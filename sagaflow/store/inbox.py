@@ -15,6 +15,14 @@ class Write(NamedTuple):
     """When the command was sent. A first record is refused if this is before the pruning watermark."""
     follows: float | None = None
     """The `written_at` of the copy that the record was made from. If it is given, the row must still have it."""
+    era: float | None = None
+    """That of the command, if this write takes it on. It is refused if the record's saga is fenced from that era."""
+
+
+class Page(NamedTuple):
+    records: dict[str, Record]
+    """By key."""
+    next: str | None
 
 
 class Parked(NamedTuple):
@@ -39,6 +47,19 @@ class InboxStore(Records, Protocol):
 
     async def is_busy(self, number: int) -> bool:
         """Whether a transaction that was given this `busy` number is open. Only for a database with snapshots."""
+
+    async def fence(self, saga: str, era: float) -> None:
+        """Refuse the saga's commands of earlier eras. It returns once no write that takes one on is in progress.
+
+        This and the next two are only for a database that has eras.
+        """
+
+    async def is_fenced(self, saga: str, era: float) -> bool: ...
+
+    async def recent(
+        self, contract: str, sent_since: float, written_since: float, after: str | None, limit: int, max_bytes: int
+    ) -> Page:
+        """The step's records that are as new as both times. `after` is the `next` of the page before."""
 
     async def identity(self) -> str:
         """Text that is equal for two stores only if they are on the same database."""

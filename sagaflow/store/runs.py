@@ -40,6 +40,8 @@ class Change(NamedTuple):
     for_outbox: Sequence[Envelope] = ()
     follows: float | None = None
     """The `head_at` of the copy that it was made from. If it is given, the row must still have it."""
+    era: float | None = None
+    """If it is given and is not the saga's present era, `save` stores nothing at all and raises `Unavailable`."""
 
     @property
     def moves_locks(self) -> bool:

@@ -1,6 +1,7 @@
 """All that a worker does for choreographed runs. The rules behind it are in `core.choreography`."""
 
 import secrets
+from collections.abc import Iterable
 
 from sagaflow.core.choreography import hops, starts
 from sagaflow.core.definition.app import App
@@ -41,6 +42,10 @@ class Choreographer:
         if any(step.contract.partition(".")[0] in self._app.participants for step in steps):
             self._address = secrets.token_hex(8)
         return self._address
+
+    @staticmethod
+    def hops_in(records: Iterable[Record], contract: str) -> list[Reply]:
+        return [hops.carrier(record.hop, contract) for record in records if record.hop]
 
     def why_defer(self, command: Command) -> str | None:
         return hops.missing_version(self._app.sagas, command)

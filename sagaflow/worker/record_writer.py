@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
+from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.core import inbox
 from sagaflow.core.inbox import Decision, Record
 from sagaflow.core.protocol.messages import Command, key_of
@@ -27,6 +29,7 @@ class RecordWriter:
         self.pruned_before = 0.0
         self._participant = participant
         self._is_delivered = is_delivered
+        self._era = command.era if is_delivered and not command.hold else None
         self._changed: asyncio.Event | None = None
 
     async def read(self) -> None:
@@ -67,27 +70,44 @@ class RecordWriter:
                 # The unacked delivery covers a crash before the publish, so the record is written with no timer.
                 decision.record = new = inbox.clear_timer(new, decision.reply).record or new
         new.revision, new.written_at = record.revision + 1, now
+        if not (command := self.command).event:
+            new.saga, new.run_id, new.callers = command.saga, command.id, command.callers or new.callers
         return decision
 
     def _write(self, record: Record, before: Record) -> Write:
-        return Write(self.key, self.command.contract, record, self.command.sent_at, before.written_at)
+        command = self.command
+        write = Write(self.key, command.contract, record, command.sent_at, before.written_at)
+        if not before.revision:
+            return write._replace(era=self._era)
+        if before.round < command.round:  # A retry keeps its first round's time, but an inquiry must find it.
+            return write._replace(era=self._era, sent_at=max(command.sent_at, record.written_at or 0))
+        return write
 
     async def _after_losing(self, records: Records, rule: Rule, lost: Decision) -> tuple[Decision, Record]:
         while True:
             ((record, self.pruned_before),) = await records.read([self.key])
             if lost.claim and record == lost.record:
                 return lost, record  # An earlier try of the write went through, but its answer was lost.
-            sent_at = self.command.sent_at
-            if not record.revision and self.record.revision and self.record.claim and not self.record.outcome:
-                # The database has lost the record of an attempt, so this copy takes its place, whatever the watermark.
-                # A copy with an outcome does not, since the effect may have been lost with it.
-                sent_at = max(sent_at, self.pruned_before)
+            # If the database has lost the record of an attempt, this copy takes its place, whatever the watermark or
+            # the fence. A copy with an outcome does not, since the effect may have been lost with it.
+            was_lost = not record.revision and self.record.revision and self.record.claim and not self.record.outcome
+            if was_lost:
                 record = replace(self.record, revision=0, written_at=None)
             lost = decision = self._propose(rule, record)
             if (new := decision.record) is None:
                 return decision, record
-            if (await records.write([self._write(new, record)._replace(sent_at=sent_at)]))[0]:
+            write = self._write(new, record)
+            if was_lost:
+                write = write._replace(sent_at=max(write.sent_at, self.pruned_before), era=None)
+            elif write.era and await self._is_fenced(write.era):
+                return Decision(), record  # If its run still exists, that sends it again in the new era.
+            if (await records.write([write]))[0]:
                 return decision, new
+
+    async def _is_fenced(self, era: float) -> bool:
+        resources = self._participant.resources
+        store = resources.database.inbox(resources.namespace)
+        return await retry_while_unavailable(partial(store.is_fenced, self.command.saga, era))
 
 
 async def apply_together(

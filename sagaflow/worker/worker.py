@@ -1,7 +1,7 @@
 """The worker's process role. It connects the dispatcher to each step's queues, and polls for parked commands."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import partial
 
 from sagaflow.concurrency.batcher import Batcher
@@ -11,15 +11,17 @@ from sagaflow.core.definition.participant import Participant
 from sagaflow.core.definition.triggers import command_for
 from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.messages import Command, Event, Pace, Start, key_of
-from sagaflow.process import refusals
+from sagaflow.process import eras, refusals
 from sagaflow.process.environment import Environment
 from sagaflow.process.queues import participant_queues
 from sagaflow.process.retention import Pruner
 from sagaflow.process.role import ProcessRole
 from sagaflow.process.versions import check_modes
+from sagaflow.store.eras import inbox_of
 from sagaflow.store.inbox import Records, Write
 from sagaflow.transport.receiver import OnEnvelopes
 from sagaflow.transport.topology import QueueSpec
+from sagaflow.worker import inquiries
 from sagaflow.worker.dispatcher import Dispatcher
 
 KEEP_ALIVE_EVERY = 0.05
@@ -65,6 +67,9 @@ class Worker(ProcessRole):
         self._woken = {contract: {} for contract, _ in self._dispatcher.lanes}
         self.duties.every(KEEP_ALIVE_EVERY, self._keep_alive)
         self.duties.every(refusals.POLL, self._dispatcher.choreographer.refusals.dead_letter_untold)
+        if store := self.environment.database.eras(self.environment.namespace):
+            keeper = eras.EraKeeper(self.environment, store, dict.fromkeys(map(inbox_of, self.app.participants), ()))
+            self.duties.every(eras.LOOK_EVERY, keeper.look)
         if address := self._dispatcher.choreographer.open_address():
             await self.receiver.listen([self.topology.answers(address)], self._receive_paces, prefetch=16)
         await super().start()
@@ -90,11 +95,15 @@ class Worker(ProcessRole):
         await self._dispatcher.close()
 
     async def _receive(self, commands: list[Command], redelivered: bool) -> bool:
-        dispatch = self._dispatcher.dispatch
         self.environment.database_clock.check_sender(commands[0])
         if len(commands) == 1:
-            return await dispatch(commands[0], redelivered=redelivered)
-        return all(await asyncio.gather(*[dispatch(command, redelivered=redelivered) for command in commands]))
+            return await self._take(commands[0], redelivered)
+        return all(await asyncio.gather(*[self._take(command, redelivered) for command in commands]))
+
+    def _take(self, command: Command, redelivered: bool) -> Awaitable[bool]:
+        if command.inquiry:
+            return inquiries.answer(command, command.inquiry, self.environment, self.publisher)
+        return self._dispatcher.dispatch(command, redelivered=redelivered)
 
     async def _receive_events(self, owner: Participant, events: list[Event], redelivered: bool) -> bool:
         self.warn_of_namesakes(events)

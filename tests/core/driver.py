@@ -140,7 +140,7 @@ class Driver:
         self.entries, self.sent, self.rejected = [], [], []
         self.inboxes = defaultdict(lambda: Inbox(**inbox_options))
         self._requests = count(1)
-        self.backlogs = {}
+        self.backlogs, self.eras = {}, None
         if start:
             self.start()
         for _ in range(done):
@@ -152,7 +152,9 @@ class Driver:
 
     def apply(self, *events):
         before = repr(self.run)
-        transition = rules.apply(self.definitions, self.run, events, self.now, self.uid, Following(), self.backlogs)
+        transition = rules.apply(
+            self.definitions, self.run, events, self.now, self.uid, Following(), self.backlogs, self.eras
+        )
         for queue, news in transition.news:
             self.backlogs[queue] = merge(self.backlogs.get(queue, Backlog()), backlog_from([news]))
         assert repr(self.run) == before

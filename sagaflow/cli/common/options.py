@@ -104,6 +104,22 @@ def label_option(help: str) -> Callable[[Command], Command]:
     return click.option("--label", "labels", type=Utf8(), metavar="KEY=VALUE", multiple=True, callback=parse, help=help)
 
 
+def _age(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float | None:
+    if age is None:
+        return None
+    from sagaflow.core.protocol.errors import InvalidInput
+    from sagaflow.settings import parse_age
+
+    try:
+        return parse_age(age)
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def age_option(name: str, *, help: str) -> Callable[[Command], Command]:
+    return click.option(name, metavar="AGE", callback=_age, help=help)
+
+
 def json_value_option(name: str, *, help: str, required: bool = False) -> Callable[[Command], Command]:
     def parse(_ctx: click.Context, _param: click.Parameter, argument: str | None) -> Any:
         from sagaflow.cli.common.json_argument import read_json

@@ -47,10 +47,8 @@ async def _act_on_many(
     wait: float = 0,
     **details: Any,
 ) -> Exit:
-    from rich.console import Console
-    from rich.progress import Progress
-
     from sagaflow.cli.common import output
+    from sagaflow.cli.common.progress import progress_bar
     from sagaflow.client.handle import whoami
     from sagaflow.core.protocol.messages import Verb
     from sagaflow.ops import bulk
@@ -68,11 +66,9 @@ async def _act_on_many(
             tell(f"This would {what}." if targets else f"No run that matches is in a state to {verb}.")
             return Exit.OK
         confirm(what, yes=yes)
-        terminal = Console(stderr=True)
         async with connection.client() as client:
-            with Progress(console=terminal, disable=not terminal.is_terminal, transient=True) as progress:
-                task = progress.add_task(verb, total=len(targets))
-                details |= {"by": by or whoami(), "advance": lambda: progress.advance(task)}
+            with progress_bar(verb, len(targets)) as bar:
+                details |= {"by": by or whoami(), "advance": bar.add}
                 tally = await bulk.apply(console, client, Verb(verb), wanted, targets, **details)
     if as_json:
         output.print_json({"matched": len(targets), **vars(tally)})

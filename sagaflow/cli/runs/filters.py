@@ -5,25 +5,13 @@ from typing import Any
 
 import click
 
-from sagaflow.cli.common.options import Command, Utf8, combined, label_option
+from sagaflow.cli.common.options import Command, Utf8, age_option, combined, label_option
 
 # These repeat the core's enums, because importing those would load pydantic and slow down `--help`. A test checks
 # that they are equal.
 STATUSES = ("pending", "running", "compensating", "stopped", "completed", "compensated", "abandoned")
 REASONS = ("failed", "error", "unknown", "deadline", "compensation_failed", "definition_error")
 _FIELDS = ("saga", "status", "reason", "step", "labels", "older_than", "newer_than")
-
-
-def _age(_ctx: click.Context, _param: click.Parameter, age: str | None) -> float | None:
-    if age is None:
-        return None
-    from sagaflow.core.protocol.errors import InvalidInput
-    from sagaflow.settings import parse_age
-
-    try:
-        return parse_age(age)
-    except InvalidInput as error:
-        raise click.BadParameter(str(error)) from None
 
 
 def _name(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
@@ -42,7 +30,6 @@ def filter_options(command: Command) -> Command:
         given: dict[str, Any] = {name: value for name in _FIELDS if (value := arguments.pop(name)) or value == 0}
         return command(wanted=Filter(**given) if given else None, **arguments)
 
-    age = functools.partial(click.option, metavar="AGE", callback=_age)
     return combined(
         click.option("--saga", type=Utf8(), metavar="NAME", callback=_name, help="Only runs of this saga."),
         click.option("--status", type=click.Choice(STATUSES), help="Only runs with this status."),
@@ -51,6 +38,6 @@ def filter_options(command: Command) -> Command:
             "--step", type=Utf8(), metavar="NAME", callback=_name, help="Only runs at this step, as in bank.pay."
         ),
         label_option("Only runs with this label. Repeat it to ask for several."),
-        age("--older-than", "older_than", help="Only runs that started before, as in 15m."),
-        age("--newer-than", "newer_than", help="Only runs that started since."),
+        age_option("--older-than", help="Only runs that started before, as in 15m."),
+        age_option("--newer-than", help="Only runs that started since."),
     )(run)

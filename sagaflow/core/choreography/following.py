@@ -42,6 +42,9 @@ class Following(Mode):
     def before_reply(self, transition: Transition, reply: Reply) -> None:
         if reply.hop is None:
             return
+        if transition.head.lost and reply.uid == transition.run.origin.uid and reply.hop.entry.origin:
+            transition.replace_lost_origin(reply.hop.entry.origin)
+            transition.head.following = True
         origin = transition.run.origin
         if reply.uid != origin.uid and reply.hop.head.status in AT_REST:
             raise Conflict(f'This choreographed run is not recorded, because another run has the id "{reply.id}".')

@@ -16,10 +16,10 @@ from sagaflow.core.engine.rules import TransitionResult
 from sagaflow.core.engine.transition import CodeError
 from sagaflow.core.inbox import Decision, Record
 from sagaflow.core.protocol.limits import MAX_MESSAGE
-from sagaflow.core.protocol.messages import Answer, Command, Envelope, Event
+from sagaflow.core.protocol.messages import Answer, Command, Envelope, Event, Reply
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.state import Entry, Hop, Note, restore
-from sagaflow.core.protocol.status import AT_REST, FINAL
+from sagaflow.core.protocol.status import AT_REST, FINAL, Direction, Outcome
 
 MAX_HOP = MAX_MESSAGE // 2
 
@@ -73,6 +73,24 @@ def store_hop(record: Record, result: TransitionResult, earlier_notes: list[Note
     if not earlier_notes or len(to_json(data)) <= MAX_HOP:
         record.hop = Hop(run.head, entry)
         record.onward = [*(record.onward or ()), *(m for m in result.messages if isinstance(m, Command | Event))]
+
+
+def carrier(hop: Hop, contract: str) -> Reply:
+    """A reply that says nothing of its step. It only carries the hop to the orchestrator."""
+    origin = hop.entry.origin
+    assert origin
+    return Reply(
+        saga=origin.saga,
+        id=origin.id,
+        uid=origin.uid,
+        contract=contract,
+        step=next(step.name for step in origin.plan.steps if step.contract == contract),
+        direction=Direction.DO,
+        round=1,
+        outcome=Outcome.SKIPPED,
+        hop=hop,
+        chained=True,
+    )
 
 
 def with_hop(hop: Hop, messages: list[Envelope], watcher: tuple[str, str] | None, sender: str | None) -> list[Envelope]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sagaflow.core.choreography.hops import store_hop, with_hop
+from sagaflow.core.choreography.hops import carrier, store_hop, with_hop
 from sagaflow.core.definition.app import Definitions, find_saga
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.engine import rules
@@ -13,9 +13,9 @@ from sagaflow.core.engine.starts import check_repeat, origin_for
 from sagaflow.core.engine.transition import Mode
 from sagaflow.core.inbox import Record
 from sagaflow.core.protocol.errors import InvalidInput
-from sagaflow.core.protocol.messages import Answer, Envelope, Query, Reply, Start
+from sagaflow.core.protocol.messages import Answer, Envelope, Query, Start
 from sagaflow.core.protocol.state import Origin
-from sagaflow.core.protocol.status import Direction, Outcome
+from sagaflow.core.protocol.status import Outcome
 
 
 def first_participant(definitions: Definitions, saga: str) -> str | None:
@@ -102,19 +102,7 @@ def answer_start(
     origin = record.hop.entry.origin
     if repeat:
         check_repeat(find_saga(definitions, origin), origin, start)
-    first = origin.plan.steps[0]
-    reply = Reply(
-        saga=origin.saga,
-        id=origin.id,
-        uid=origin.uid,
-        contract=first.contract,
-        step=first.name,
-        direction=Direction.DO,
-        round=1,
-        outcome=Outcome.SKIPPED,  # This reply says nothing of the step. It only carries the hop to the orchestrator.
-        hop=record.hop,
-        chained=True,
-    )
+    reply = carrier(record.hop, origin.plan.steps[0].contract)
     watcher = (start.client, start.request) if start.client else None
     messages = with_hop(record.hop, [reply, *(record.onward or ())], watcher, sender)
     if start.client:

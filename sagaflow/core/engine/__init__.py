@@ -5,4 +5,6 @@
 2. `advance` then moves the run as far as it can go: forward, with the functions in `user_code`, or back, through
    `rollback`. `failure_policy` says what a failed or unknown outcome leads to.
 3. `outgoing` builds the messages that the run sends, and says which of them must be stored with the change.
+
+`rewinds` and `evidence` matter only after the database has gone back in time. Skip them at a first reading.
 """

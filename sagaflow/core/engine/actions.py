@@ -6,12 +6,13 @@
 from dataclasses import replace
 from typing import Any
 
-from sagaflow.core.engine import orphans
+from sagaflow.core.engine import evidence, orphans
 from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.engine.user_code import checked_signal
 from sagaflow.core.protocol.errors import InvalidInput, Refused
 from sagaflow.core.protocol.head import Head
+from sagaflow.core.protocol.limits import clip
 from sagaflow.core.protocol.messages import Action, Verb
 from sagaflow.core.protocol.payload import NO_META, Encoded
 from sagaflow.core.protocol.plan import Kind
@@ -29,6 +30,11 @@ def act(transition: Transition, action: Action) -> None:
     request = None if action.request == "0" else f"{action.client or ''}/{action.request}"
     if request and (request in transition.run.requests or action.request == head.last_request):
         return
+    if head.lost and action.verb is not Verb.ABANDON:
+        raise Refused(
+            f'Run "{action.id}" was lost when the database went back, and has no input to go on with. '
+            "Repeat its start, or abandon it."
+        )
     notes = len(transition.entry.notes)
     if action.verb is not Verb.SIGNAL:
         _check_applies(head, action)
@@ -158,6 +164,8 @@ def _abandon(transition: Transition, action: Action) -> None:
     stand = ", ".join(step.name for step in steps if step.status in STANDS) or "none"
     doubted = failed_in_doubt(transition.run)
     may = ", ".join(step.name for step in steps if step.status in MAY_STAND or step.name in doubted) or "none"
+    if lacking := evidence.unknown(transition.run):
+        may = clip(f"{may}; before the database went back, {', '.join(map(str, lacking))}")
     running = orphans.unrested(transition)
     effects = "any effect may stand" if transition.run.damage else f"effects that stand: {stand}; that may stand: {may}"
     transition.end(Status.ABANDONED, effects, keep_locks=bool(running))

@@ -5,7 +5,7 @@
 - Once an irreversible step is done, nothing rolls the run back.
 """
 
-from sagaflow.core.engine import locks, rollback, user_code
+from sagaflow.core.engine import evidence, locks, rollback, user_code
 from sagaflow.core.engine.failure_policy import (
     CHILD_STOPPED,
     calls_in_doubt,
@@ -49,7 +49,9 @@ def _must_roll_back(transition: Transition) -> bool:
         head.cause = None
         if head.cancel:
             _refuse_cancel(transition, step)
-    head.cause = head.cause or cause_for_rollback(transition)
+    if evidence.ahead(transition):
+        return False
+    head.cause = head.cause or cause_for_rollback(transition) or evidence.cause_for_rollback(transition.run)
     return head.cause is not None
 
 
@@ -72,6 +74,8 @@ def _forward(transition: Transition) -> bool:
         if head.ended:
             return True
     if head.flights:
+        return evidence.pass_local_calls(transition)
+    if evidence.stop_if_passed_over(transition, head.position):
         return False
     if head.position + len(group) < len(plan.steps):
         head.position, head.cursors = head.position + len(group), {}
@@ -102,7 +106,7 @@ def _send_more(transition: Transition, step: PlannedStep) -> None:
         room = step.fan_out - sum(transition.planned(name) is step for name in head.flights) if step.fan_out else 1
         head.cursors[step.name] = min(size, sent + room)
         for index in range(sent, head.cursors[step.name]):
-            transition.send_first(step.item(index))
+            evidence.send(transition, step.item(index))
     if step.kind is Kind.WAIT and step.name in head.flights and (signal := run.signal(step.name)):
         user_code.take_signal(transition, step, signal)
 

@@ -5,7 +5,7 @@ only when the child stops or resumes: it is even while the child is stopped, and
 """
 
 from sagaflow.core.definition.app import Definitions, find_saga
-from sagaflow.core.engine import rollback
+from sagaflow.core.engine import rewinds, rollback
 from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
 from sagaflow.core.engine.replies import on_outcome
 from sagaflow.core.engine.starts import begin, create
@@ -26,16 +26,29 @@ _BY_PARENT = "parent_rolls_back"
 
 def create_child(definitions: Definitions, command: ChildCommand, now: float, uid: str, mode: Mode) -> Transition:
     """A settle creates the run too. If it has overtaken the command, that command then finds the run rolled back."""
-    origin = Origin(command.id, uid, command.saga, command.version, now, command.labels, Plan(), command.input)
-    origin.parent, origin.correlation_id, origin.trace = command.parent, command.correlation_id, command.trace
-    origin.context, origin.input_meta = command.context, from_model(Encoded(command.input, command.input_meta)).meta
+    origin = _origin_for(command, now, uid)
     transition = create(find_saga(definitions, origin), origin, now, mode)
-    transition.head.parent_round = (command.direction, command.round)
+    transition.head.parent_round, transition.head.callers = (command.direction, command.round), command.callers
     if command.direction is Direction.UNDO:
         transition.end(Status.ABANDONED, "it was asked to roll back, and there is no record of what it did")
     elif not command.settle:
         begin(transition)
     return transition
+
+
+def take_command(definitions: Definitions, transition: Transition, command: ChildCommand) -> None:
+    """A lost child gets its input from its parent again, and catches up with no person's help."""
+    rewinds.give_origin(definitions, transition, _origin_for(command, transition.now, transition.run.origin.uid))
+    transition.head.parent_round, transition.head.callers = (command.direction, command.round), command.callers
+    transition.resume()
+    begin(transition)
+
+
+def _origin_for(command: ChildCommand, now: float, uid: str) -> Origin:
+    origin = Origin(command.id, uid, command.saga, command.version, now, command.labels, Plan(), command.input)
+    origin.parent, origin.correlation_id, origin.trace = command.parent, command.correlation_id, command.trace
+    origin.context, origin.input_meta = command.context, from_model(Encoded(command.input, command.input_meta)).meta
+    return origin
 
 
 def on_child_command(transition: Transition, command: ChildCommand) -> None:
@@ -47,7 +60,7 @@ def on_child_command(transition: Transition, command: ChildCommand) -> None:
     if order < head.parent_round:  # "do" sorts before "undo".
         return
     is_retry = order > head.parent_round and command.direction is head.parent_round[0]
-    head.parent_round = order
+    head.parent_round, head.callers = order, command.callers
     cause = Failure("", _BY_PARENT, f'its parent "{command.parent.id}" rolls back')
     if command.failure and not head.cause:
         head.parent_failure = command.failure

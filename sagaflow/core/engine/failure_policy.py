@@ -1,7 +1,8 @@
 """Outcomes that a run cannot pass, and what it does about each: roll back, stop, or send the call again."""
 
+from sagaflow.core.engine import evidence
 from sagaflow.core.engine.transition import Transition
-from sagaflow.core.protocol.plan import Kind
+from sagaflow.core.protocol.plan import LOCAL, Kind
 from sagaflow.core.protocol.state import RunState, StepCall
 from sagaflow.core.protocol.status import IN_DOUBT, Direction, Failure, Outcome, Reason
 
@@ -79,6 +80,8 @@ def resend_or_stop(transition: Transition) -> bool:
     if transition.finish_resuming():
         _retry(transition)
     blocking = _blocking_calls(transition)
+    if blocking and not calls_in_doubt(transition) and _stop_if_held_up(transition, blocking):
+        return False
     if blocking or transition.head.flights:
         if stop_if_blocked(
             transition, calls_in_doubt(transition) or [call for call in blocking if call.outcome is not Outcome.BLOCKED]
@@ -87,6 +90,12 @@ def resend_or_stop(transition: Transition) -> bool:
         for call in blocking:
             transition.send_new_round(call)
     return True
+
+
+def _stop_if_held_up(transition: Transition, blocking: list[StepCall]) -> bool:
+    """A wait or a sleep that a cancel has ended is begun again."""
+    calls = [c for c in blocking if c.outcome is not Outcome.BLOCKED or transition.planned(c.step).kind not in LOCAL]
+    return bool(calls) and evidence.stop_if_held_up(transition, calls[0].step)
 
 
 def _retry(transition: Transition) -> None:

@@ -1,5 +1,6 @@
 """The messages that a run sends, and how each survives a crash between its change's commit and its publish."""
 
+from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.keys import child_id, idempotency_key, record_key
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Command, Envelope, Event
@@ -42,6 +43,7 @@ def command(run: RunState, step: PlannedStep, call: StepCall, *, settle: bool) -
         correlation_id=origin.correlation_id,
         trace=origin.trace,
         context=origin.context,
+        callers=run.head.callers,
     )
     if call.direction is Direction.UNDO:
         action = run.calls[call.step, Direction.DO]
@@ -64,6 +66,7 @@ def child_of(run: RunState, call: StepCall) -> str:
 
 def child_command(run: RunState, step: PlannedStep, call: StepCall, *, settle: bool) -> ChildCommand:
     origin, input = run.origin, run.input_of(call.step)
+    caller = Evidence(origin.saga, origin.id, origin.uid, call.step, call.direction, call.round, call.failed_round)
     return ChildCommand(
         saga=step.contract,
         id=child_of(run, call),
@@ -75,6 +78,7 @@ def child_command(run: RunState, step: PlannedStep, call: StepCall, *, settle: b
         input=input.data,
         input_meta=input.meta,
         failure=_first_cause(run),
+        callers=(*(run.head.callers or ()), caller),
         labels=origin.labels,
         correlation_id=origin.correlation_id or origin.id,
         trace=origin.trace,

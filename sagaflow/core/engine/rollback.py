@@ -5,6 +5,7 @@
 - Compensations go in reverse, one at a time. They need none of the definition's code.
 """
 
+from sagaflow.core.engine import evidence
 from sagaflow.core.engine.failure_policy import calls_in_doubt, resend_or_stop, stop_if_blocked
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.plan import LOCAL
@@ -19,10 +20,13 @@ def prepare(transition: Transition) -> bool:
             transition.send_new_round(transition.call(name), settle=True)  # The new round retries the child.
         elif retrying or not (flight.settling or flight.insisted):
             transition.settle(name)
+    evidence.settle_rest_of_group(transition)
     for call in calls_in_doubt(transition) if retrying else ():
         transition.send_new_round(call, settle=transition.mode.settles_before_retry(head))
         head.flights[call.step].insisted = True
-    return not stop_if_blocked(transition, calls_in_doubt(transition)) and not head.flights
+    if stop_if_blocked(transition, calls_in_doubt(transition)) or head.flights:
+        return False
+    return not evidence.stop_if_passed_over(transition)
 
 
 def begin(transition: Transition) -> None:
@@ -48,4 +52,5 @@ def undo_next(transition: Transition) -> None:
                 head.cursors = {step.name: index}
                 return transition.send_first(name)
         head.position -= 1
-    transition.end(Status.COMPENSATED)
+    if not evidence.stop_if_passed_over(transition):
+        transition.end(Status.COMPENSATED)

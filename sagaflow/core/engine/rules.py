@@ -4,22 +4,24 @@ It is pure. The caller stores the new head, the journal entry and any outbox row
 any message.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from sagaflow.core.definition.app import Definitions, find_saga
-from sagaflow.core.engine import backlog, children, clock_errors, locks, orphans, outgoing, starts, timers
+from sagaflow.core.engine import backlog, children, clock_errors, locks, orphans, outgoing, rewinds, starts, timers
 from sagaflow.core.engine.actions import act
 from sagaflow.core.engine.advance import advance
 from sagaflow.core.engine.replies import on_reply
 from sagaflow.core.engine.transition import CodeError, Mode, Transition
 from sagaflow.core.protocol.errors import Conflict, InvalidInput, NotFound, Refused, SagaflowError
+from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.messages import (
     Action,
     Answer,
     ChildCommand,
     ChildReport,
+    Command,
     Envelope,
     Marker,
     Query,
@@ -49,7 +51,7 @@ class Grant:
 
 
 Message: TypeAlias = Start | Query | Action | Reply | Marker | ChildCommand | ChildReport
-RunInput: TypeAlias = Message | Wake | Grant
+RunInput: TypeAlias = Message | Wake | Grant | Evidence
 
 
 class Behind(SagaflowError):
@@ -95,8 +97,12 @@ def apply(
     uid: str,
     mode: Mode | None = None,
     backlogs: backlog.Backlogs | None = None,
+    eras: Mapping[str, float] | None = None,
 ) -> TransitionResult:
-    """Apply inputs that all name one run id. `uid` is used if they create the run."""
+    """Apply inputs that all name one run id. `uid` is used if they create the run.
+
+    `eras` has the time at which each saga's present era began. See `rewinds`.
+    """
     result, mode = TransitionResult(run), mode or Mode()
     transition = Transition(find_saga(definitions, run.origin), run, now, mode) if run else None
     if transition:
@@ -105,9 +111,13 @@ def apply(
         try:
             if transition is None:
                 transition = _create(definitions, input, now, uid, mode, result)
+            elif transition.head.lost and getattr(input, "saga", None) == transition.run.origin.saga:
+                _on_input_when_lost(definitions, transition, input)
             elif isinstance(input, Start):
                 starts.check_repeat(transition.saga, transition.run.origin, input)
             if transition:
+                if eras and not isinstance(input, Evidence):
+                    rewinds.repeat_commands(transition, eras.get(transition.run.origin.saga, 0))
                 transition.backlogs = backlogs or {}
                 _on_input(transition, input, result)
         except (Conflict, InvalidInput, NotFound, Refused, Behind) as error:
@@ -116,11 +126,11 @@ def apply(
             orphans.after_input(transition)
             timers.schedule(transition)
     if transition:
-        _finish(transition, result)
+        _finish(transition, result, eras.get(transition.run.origin.saga) if eras else None)
     return result
 
 
-def _finish(transition: Transition, result: TransitionResult) -> None:
+def _finish(transition: Transition, result: TransitionResult, era: float | None) -> None:
     entry, before = transition.entry, result.run
     result.entry = entry if entry.notes or entry.calls or entry.inputs or entry.origin or entry.requests else None
     if before is None or result.entry or transition.head != before.head:
@@ -128,6 +138,9 @@ def _finish(transition: Transition, result: TransitionResult) -> None:
         transition.run.revision += 1
         result.run, result.changed = transition.run, True
         result.news += timers.tails(transition)
+    for message in transition.messages:
+        if isinstance(message, Command):
+            message.era = era
     result.messages += transition.messages
     result.errors = transition.errors
     if transition.reports_to_parent and (parent := transition.run.origin.parent):
@@ -175,11 +188,20 @@ def _create(
             transition = Transition(find_saga(definitions, run.origin), run, now, mode)
             transition.entry.origin = run.origin
             return transition
+        case Evidence():
+            return rewinds.record_again(definitions, input, now, mode)
         case Action():
             raise _no_run(input)
         case Query() if mode.must_find_run(input):
             raise _no_run(input)
     return None
+
+
+def _on_input_when_lost(definitions: Definitions, transition: Transition, input: RunInput) -> None:
+    if isinstance(input, Start):
+        rewinds.take_start(definitions, transition, input)
+    elif isinstance(input, ChildCommand):
+        children.take_command(definitions, transition, input)
 
 
 def _no_run(request: Query | Action) -> NotFound:
@@ -217,6 +239,8 @@ def _on_input(transition: Transition, input: RunInput, result: TransitionResult)
             timers.on_marker(transition, input)
         case Grant() if locks.on_grant(transition, input.epoch):
             advance(transition)
+        case Evidence():
+            rewinds.on_evidence(transition, input)
         case ChildCommand():
             children.on_child_command(transition, input)
         case ChildReport() if input.uid == origin.uid:

@@ -8,6 +8,7 @@ from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.saga_parts import Stage
 from sagaflow.core.engine import outgoing
 from sagaflow.core.engine.backlog import Backlogs
+from sagaflow.core.protocol.evidence import REWOUND, Evidence
 from sagaflow.core.protocol.head import Head, InFlightCall
 from sagaflow.core.protocol.messages import Action, Answer, Envelope, MarkerQueue, Query, Reply, Start
 from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta
@@ -131,6 +132,22 @@ class Transition:
         self.run.requests[request] = None
         self.entry.requests = [*(self.entry.requests or ()), request]
 
+    def record_evidence(self, found: Evidence) -> bool:
+        """Return False if the run has this already, or something later."""
+        old = self.run.evidence_of(found.step, found.direction)
+        if old and (old.round, old.outcome is not None) >= (found.round, found.outcome is not None):
+            return False
+        self.run.add_evidence([found])
+        self.entry.evidence = self.entry.evidence or []
+        self.entry.evidence.append(found)
+        self.entry.notes.append(Note(self.now, "evidence", found.step, found.direction, found.outcome or "begun"))
+        return True
+
+    def replace_lost_origin(self, origin: Origin) -> None:
+        self.run.origin = self.entry.origin = origin
+        self.head.lost = None
+        self.note("started", text="again, which gives the lost run its input")
+
     def mark_ended(self, name: str) -> None:
         """The call has an outcome now, so it is no longer in flight."""
         del self.head.flights[name]
@@ -163,12 +180,17 @@ class Transition:
 
     # Sending
 
-    def send_first(self, name: str) -> None:
-        self._launch(self.record_call(StepCall(name, self.head.direction, self.now)), settle=False)
+    def send_first(self, name: str, *, settle: bool = False) -> None:
+        call = StepCall(name, self.head.direction, self.now)
+        if before := self.run.evidence_of(name, call.direction):
+            # Its participant would drop an earlier round, and would run a failed step again in a later one.
+            call.round, call.failed_round = before.round, before.failed_round
+            call.sent_at = self.run.origin.started_at
+        self._launch(self.record_call(call), settle=settle)
 
     def send_new_round(self, old: StepCall, *, settle: bool = False) -> None:
         """Send the call in a new round, after which its participant drops the commands of earlier rounds."""
-        head, nothing_happened = self.head, old.outcome in NOT_DONE and not old.doubt
+        nothing_happened = old.outcome in NOT_DONE and not old.doubt
         call = StepCall(old.step, old.direction, self.now if nothing_happened else old.sent_at, old.round + 1)
         call.failed_round, call.key = old.failed_round, old.key
         # A new round resumes a stopped child, so its report of that stop is out of date. A stopped child's reports
@@ -176,7 +198,11 @@ class Transition:
         call.child_revision = old.child_revision and old.child_revision | 1
         if nothing_happened and (old.outcome is Outcome.FAILED or self.planned(old.step).kind is Kind.CHILD):
             call.failed_round, call.key, call.child_revision = old.round, None, None
-        head.ended = tuple(name for name in head.ended if name != old.step)
+        self.send_again(call, settle=settle)
+
+    def send_again(self, call: StepCall, *, settle: bool = False) -> None:
+        """Replace a call that is in flight, or whose outcome the run has not acted on."""
+        self.head.ended = tuple(name for name in self.head.ended if name != call.step)
         self._launch(self.record_call(call), settle=settle)
 
     def settle(self, name: str) -> None:
@@ -218,6 +244,15 @@ class Transition:
         if flight.deadline_at is not None and self.head.status in MOVING:
             flight.wake_at = min(flight.wake_at, flight.deadline_at)
 
+    def repeat(self, name: str) -> None:
+        """Send a call in flight as if for the first time, because its command may be gone."""
+        flight = self.head.flights[name]
+        if flight.deadline_at is not None:
+            flight.deadline_at = max(flight.deadline_at, self.now + self.policy(name).deadline)
+            flight.queued_at = self.now + PLACE_GAP * len(self.messages)
+        flight.resend_in, flight.requeued_at, flight.held_back = 0, None, None
+        self.send(name)
+
     def restart_timers(self) -> None:
         """Give each command in flight its whole deadline again."""
         for name, flight in self.head.flights.items():
@@ -245,12 +280,17 @@ class Transition:
     def resume(self, *, retry: bool = False) -> None:
         """Set the run moving in its present direction. `advance` then takes its locks and calls `finish_resuming`."""
         head = self.head
+        was_rewound = head.failure is not None and head.failure.code == REWOUND
         if head.status is Status.STOPPED:
+            retry = retry and not was_rewound  # Its calls have been made already, and need no new round.
             head.watchers, head.resuming, self.reports_to_parent = (), "retry" if retry else "onward", True
         if head.queued is not None:
             self._release_locks(keep_exclusive=True)
         self.set_status(Status.RUNNING if head.direction is Direction.DO else Status.COMPENSATING)
         head.reason = head.failure = None
+        for name in head.flights if was_rewound else ():
+            if self.planned(name).kind not in LOCAL:
+                self.repeat(name)
 
     def finish_resuming(self) -> bool:
         """Restart the timers if the run has just resumed. Return whether a retry resumed it."""

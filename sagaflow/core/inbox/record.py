@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.messages import Command, Event, Reply
 from sagaflow.core.protocol.payload import Json, Meta
 from sagaflow.core.protocol.state import Hop
@@ -48,6 +49,10 @@ class Record:
     result_meta: Meta | None = None
     written_at: float | None = None
     """It tells this revision from another of the same number, which a database that has lost commits can hold."""
+    saga: str | None = None
+    run_id: str | None = None
+    callers: tuple[Evidence, ...] | None = None
+    """These three say whose call it is, for an orchestrator that has lost its own record."""
 
     @property
     def is_sealed(self) -> bool:

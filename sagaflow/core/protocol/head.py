@@ -7,6 +7,7 @@ and sent. So the names of the fields are part of the storage and wire formats.
 from dataclasses import dataclass, field
 from typing import Literal
 
+from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.status import Cancel, Direction, Failure, Reason, Status
 
 
@@ -70,6 +71,8 @@ class Interruptions:
     its calls again, and "onward" only goes on."""
     flags: tuple[str, ...] = ()
     """Late replies that contradict what the run acted on."""
+    lost: bool | None = None
+    """The database lost the run, and it has been recorded again with no input. See `engine.rewinds`."""
     last_request: str | None = None
     """The last action, in a run that schema 1 stored. It is only read: the journal now lists every action."""
 
@@ -124,6 +127,8 @@ class Listeners:
     """In a child run: the direction and round of the latest command from its parent."""
     parent_failure: Failure | None = None
     """In a child run that rolls back because its parent does: what began the parent's rollback."""
+    callers: tuple[Evidence, ...] | None = None
+    """In a child run: the latest call of each run above it. Participants keep them, as evidence for those runs."""
     orphaned: bool | None = None
     """In a child run: a run above it has been abandoned, and keeps its locks until this one has come to rest."""
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field
 
+from sagaflow.core.protocol.evidence import Evidence, Findings, Inquiry
 from sagaflow.core.protocol.keys import record_key
 from sagaflow.core.protocol.limits import (
     Contract,
@@ -108,6 +109,12 @@ class Command(_AboutCall):
     """With `hop`: the client and request of the start that set the run going, or going again."""
     sender: Name | None = None
     """With `hop`: where to send a `Pace`."""
+    era: Time | None = None
+    """When the era began in which an orchestrator sent it. An inquiry from a later era makes participants refuse it."""
+    callers: tuple[Evidence, ...] | None = None
+    """In a child run: the call that each run above it is making."""
+    inquiry: Inquiry | None = None
+    """With `settle` and `era`: it is about no run. A participant that does not know this field answers `blocked`."""
 
     @property
     def is_from_orchestrator(self) -> bool:
@@ -141,6 +148,8 @@ class Reply(_AboutCall):
     """The command came from a participant, so no orchestrator need exist."""
     sent_at: Time | None = None
     """By the participant's clock. It is used only to report clocks that disagree."""
+    findings: Findings | None = None
+    """The answer to an `inquiry`."""
 
 
 @dataclass(kw_only=True)
@@ -170,6 +179,8 @@ class ChildCommand(_AboutRun):
     input_meta: Meta | None = None
     failure: Failure | None = None
     """What began the parent's rollback, if it has one."""
+    callers: tuple[Evidence, ...] | None = None
+    """The parent's call, after those of the runs above the parent."""
     labels: Labels = field(default_factory=dict)
     correlation_id: Line
     trace: Trace | None = None

@@ -131,6 +131,14 @@ class Plan:
             position += len(group)
         return groups
 
+    def position_of(self, call: str) -> int:
+        """The key in `groups` of the call's group. A step that the plan lacks is put in the last group."""
+        return self._positions.get(call.partition("[")[0], next(reversed(self.groups), 0))
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {step.name: position for position, group in self.groups.items() for step in group}
+
     @cached_property
     def shape(self) -> str:
         """A hash of the list of steps. Deadlines, retries and failure policies do not affect it."""

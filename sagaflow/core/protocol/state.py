@@ -4,10 +4,11 @@ The names of the fields are part of the storage and wire formats.
 """
 
 from collections import ChainMap
-from collections.abc import MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.payload import Encoded, Json, Meta
 from sagaflow.core.protocol.plan import Plan, PlannedStep
@@ -117,6 +118,7 @@ class Entry:
     requests: list[str] | None = None
     """The actions and signals that were applied."""
     metas: dict[str, Meta] | None = None
+    evidence: list[Evidence] | None = None
 
 
 @dataclass
@@ -145,11 +147,24 @@ class RunState:
     """The `Meta` of each value in `inputs` that has one. That of an item is under the item's name."""
     damage: str | None = None
     """What is wrong, if the stored run cannot be rebuilt. This is then a stand-in with no plan and no calls."""
+    evidence: Mapping[tuple[str, Direction], Mapping[str, Evidence]] = field(default_factory=dict)
+    """The calls that participants have known of and the record lacked, by step and then by name, as for an item."""
 
     def copy_with(self, head: Head) -> "RunState":
         """A copy that can be added to without changing this one."""
         inputs, calls, requests = _cheap_copy(self.inputs), _cheap_copy(self.calls), _cheap_copy(self.requests)
-        return RunState(self.origin, head, inputs, calls, self.revision, requests, _cheap_copy(self.metas), self.damage)
+        metas = _cheap_copy(self.metas)
+        return RunState(self.origin, head, inputs, calls, self.revision, requests, metas, self.damage, self.evidence)
+
+    def add_evidence(self, more: Iterable[Evidence]) -> None:
+        """Copies share the mappings, so they are replaced and not changed."""
+        evidence = {key: dict(by_name) for key, by_name in self.evidence.items()}
+        for one in more:
+            evidence.setdefault((one.step.partition("[")[0], one.direction), {})[one.step] = one
+        self.evidence = evidence
+
+    def evidence_of(self, name: str, direction: Direction) -> Evidence | None:
+        return self.evidence.get((name.partition("[")[0], direction), {}).get(name) if self.evidence else None
 
     @property
     def call(self) -> StepCall | None:
@@ -207,6 +222,8 @@ def restore(head: Head, revision: int, entries: list[Entry], earlier: RunState |
         run.metas.update(entry.metas or ())
         run.calls.update({(call.step, call.direction): call for call in entry.calls})
         run.requests.update(dict.fromkeys(entry.requests or ()))
+        if entry.evidence:
+            run.add_evidence(entry.evidence)
     return run
 
 

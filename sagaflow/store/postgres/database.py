@@ -16,6 +16,7 @@ from sagaflow.store.database import ServerSettings, Stale
 from sagaflow.store.postgres import schema
 from sagaflow.store.postgres.connection import Connection, HandlerConnection
 from sagaflow.store.postgres.connector import Connector
+from sagaflow.store.postgres.eras import PostgresEraStore
 from sagaflow.store.postgres.transaction import RESET, STATEMENT_TIMEOUT, PostgresStatements, PostgresTransaction
 from sagaflow.store.postgres.watchdog import Watch, Watchdog
 from sagaflow.store.sql.schema import check_schema, migrations
@@ -99,6 +100,9 @@ class Postgres(SqlStores):
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
         async with self._own_statements() as statements:
             return await statements.fetch(name, *args)
+
+    def eras(self, namespace: str) -> PostgresEraStore:
+        return PostgresEraStore(self, namespace)
 
     async def server_settings(self) -> ServerSettings:
         return ServerSettings(*(await self.fetch("read_settings"))[0])

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import TypeAdapter
 
 from sagaflow.core.inbox import Record
-from sagaflow.store.inbox import Parked, Write
+from sagaflow.store.inbox import Page, Parked, Write
 from sagaflow.store.sql.statements import Row, Statements
 
 STATEMENT_BYTES = 4 << 20
 """About how much is written at once. A statement is copied several times on its way to the server."""
 
 _RECORD = TypeAdapter(Record)
+_PLACE = TypeAdapter(tuple[float, str])
 _dump = _RECORD.serializer.to_json
 
 
@@ -40,6 +41,24 @@ class SqlInboxStore:
         ((is_busy,),) = await self._statements.fetch("is_busy", number)
         return bool(is_busy)
 
+    async def fence(self, saga: str, era: float) -> None:
+        await self._statements.fetch("set_fence", self._namespace, saga, era)
+
+    async def is_fenced(self, saga: str, era: float) -> bool:
+        ((is_fenced,),) = await self._statements.fetch("is_fenced", self._namespace, saga, era)
+        return bool(is_fenced)
+
+    async def recent(
+        self, contract: str, sent_since: float, written_since: float, after: str | None, limit: int, max_bytes: int
+    ) -> Page:
+        sent_at, key = _PLACE.validate_json(after) if after else (sent_since, "")
+        arguments = (contract, sent_at, key, written_since, limit, max_bytes)
+        rows = await self._statements.fetch("list_recent_records", self._namespace, *arguments)
+        whole = [row for row in rows if row[2] is not None]
+        is_last = len(whole) == len(rows) < limit
+        next = None if is_last else _PLACE.dump_json((whole[-1][1], whole[-1][0])).decode()
+        return Page({key: _RECORD.validate_json(text) for key, _, text in whole}, next)
+
     async def identity(self) -> str:
         ((identity,),) = await self._statements.fetch("identify")
         return str(identity)
@@ -49,9 +68,10 @@ def _in_statements(writes: Iterable[Write]) -> Iterator[list[Row]]:
     """The rows for each statement. They are encoded only as they are needed."""
     rows: list[Row] = []
     size = 0
-    for key, contract, record, sent_at, follows in writes:
+    for key, contract, record, sent_at, follows, era in writes:
         text = _dump(record, exclude_none=True).decode()
-        rows.append((key, contract, record.revision, record.wake_at, text, sent_at, record.written_at, follows))
+        conditions = (follows, record.saga if era else None, era)
+        rows.append((key, contract, record.revision, record.wake_at, text, sent_at, record.written_at, *conditions))
         if (size := size + len(text)) >= STATEMENT_BYTES:
             yield rows
             rows, size = [], 0

@@ -149,14 +149,14 @@ def _names(versions: Versions) -> list[str]:
 
 def _row(change: Change) -> tuple[Any, ...]:
     """The arguments of save_runs.sql, in order."""
-    run, entry, _, for_outbox, follows = change
+    run, entry, _, for_outbox, follows, era = change
     origin, head, step = run.origin, run.head, run.step
     return (
         origin.id,
         origin.uid,
         origin.saga,
         origin.version,
-        to_json(origin.labels).decode() if origin.labels and run.revision == 1 else None,
+        to_json(origin.labels).decode() if origin.labels and entry and entry.origin else None,
         origin.started_at,
         run.revision,
         str(head.status),
@@ -173,6 +173,7 @@ def _row(change: Change) -> tuple[Any, ...]:
         _HEAD.serializer.to_json(head, exclude_none=True).decode(),
         head.updated_at,
         follows,
+        era,
         entry and _ENTRY.serializer.to_json(entry, exclude_none=True).decode(),
     )
 

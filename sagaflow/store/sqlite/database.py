@@ -127,6 +127,9 @@ class Sqlite(SqlStores):
             with self.faults():
                 return await self.run(work)
 
+    def eras(self, namespace: str) -> None:
+        return None
+
     def takes_snapshot(self, isolation: Isolation | None) -> bool:
         return False
 

@@ -16,15 +16,75 @@ ALTER TABLE sagaflow.runs ADD COLUMN written_at double precision;
 ALTER TABLE sagaflow.journal ADD COLUMN written_at double precision;
 ALTER TABLE sagaflow.inbox ADD COLUMN written_at double precision;
 
--- `follows` is the `written_at` of the copy from which the new record was made.
-CREATE FUNCTION sagaflow.write_records(text, text[], text[], int[], float8[], text[], float8[], float8[], float8[])
-RETURNS SETOF text LANGUAGE plpgsql
-SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$ BEGIN RETURN QUERY
+-- The stretch of this database's history in which a saga, or a participant's inbox, is known to have lost nothing.
+CREATE TABLE sagaflow.eras (
+    namespace         text COLLATE "C" NOT NULL,
+    subject           text COLLATE "C" NOT NULL,
+    began_at          double precision NOT NULL,
+    alive_at          double precision NOT NULL,
+    revision          integer NOT NULL,
+    rewind            text NOT NULL,
+    written_by        text NOT NULL, -- A transaction's id. A row that is restored from a dump has another xmin.
+    server_started_at timestamptz NOT NULL,
+    timeline          text,
+    PRIMARY KEY (namespace, subject)
+) WITH (fillfactor = 50);
+
+CREATE FUNCTION sagaflow.lasts(row_xmin xid, written_by text, server_started_at timestamptz) RETURNS boolean
+LANGUAGE sql STABLE AS $$ SELECT row_xmin::text = written_by AND server_started_at = pg_postmaster_start_time() $$;
+
+-- It changes with each promotion, and so with each recovery to a point in time.
+CREATE FUNCTION sagaflow.timeline() RETURNS text LANGUAGE plpgsql AS $$ BEGIN
+    RETURN left(pg_walfile_name(pg_current_wal_lsn()), 8);
+EXCEPTION WHEN OTHERS THEN RETURN NULL; -- A standby cannot say, and nor can some managed servers.
+END $$;
+
+CREATE FUNCTION sagaflow.check_era(text, text, float8) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM FROM sagaflow.eras
+    WHERE namespace = $1 AND subject = $2 AND began_at = $3 AND sagaflow.lasts(xmin, written_by, server_started_at);
+    IF NOT FOUND THEN
+        RAISE 'it has been restarted, promoted or restored, so saga "%" must ask its participants', $2
+            USING ERRCODE = 'SF002';
+    END IF;
+    RETURN true;
+END $$;
+
+-- A participant refuses a saga's commands from before this era, since their runs may have been lost.
+CREATE TABLE sagaflow.fences (
+    namespace text COLLATE "C" NOT NULL,
+    saga      text COLLATE "C" NOT NULL,
+    era       double precision NOT NULL,
+    PRIMARY KEY (namespace, saga)
+);
+
+-- A participant on the orchestrators' own database need not wait to be told.
+CREATE FUNCTION sagaflow.is_fenced(text, text, float8) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
+    RETURN EXISTS (SELECT FROM sagaflow.fences WHERE namespace = $1 AND saga = $2 AND era > $3) OR EXISTS (
+        SELECT FROM sagaflow.eras WHERE namespace = $1 AND subject = $2
+            AND (began_at > $3 OR (began_at = $3 AND NOT sagaflow.lasts(xmin, written_by, server_started_at)))
+    );
+END $$;
+
+-- `follows` is the `written_at` of the copy from which the new record was made. `saga` and `era` are those of the
+-- command, if the write takes one on.
+CREATE FUNCTION sagaflow.write_records(
+    text, text[], text[], int[], float8[], text[], float8[], float8[], float8[], text[], float8[]
+) RETURNS SETOF text LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$ BEGIN
+    -- A fence waits for this lock, so whatever has not seen the fence is committed before the records are listed.
+    PERFORM pg_advisory_xact_lock_shared(8314040055130517369);
+    IF current_setting('transaction_isolation') NOT LIKE 'read%' THEN
+        -- A snapshot cannot see a later fence, but it conflicts with one here.
+        INSERT INTO sagaflow.fences SELECT DISTINCT $1, saga, 0 FROM unnest($10) AS saga WHERE saga IS NOT NULL
+        ON CONFLICT DO NOTHING;
+    END IF;
+    RETURN QUERY
     INSERT INTO sagaflow.inbox AS inbox (namespace, key, contract, revision, wake_at, record, sent_at, written_at)
     SELECT $1, key, contract, revision, wake_at, record, sent_at, written_at
-    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9)
-        AS given (key, contract, revision, wake_at, record, sent_at, written_at, follows)
+    FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
+        AS given (key, contract, revision, wake_at, record, sent_at, written_at, follows, saga, era)
     WHERE CASE
+        WHEN era IS NOT NULL AND sagaflow.is_fenced($1, saga, era) THEN false
         -- A first record must not take the place of one that may have been pruned.
         WHEN revision = 1
             THEN sent_at >= coalesce((SELECT pruned_before FROM sagaflow.watermarks WHERE namespace = $1), 0)
@@ -41,7 +101,7 @@ END $$;
 -- The release before calls this one.
 CREATE OR REPLACE FUNCTION sagaflow.write_records(text, text[], text[], int[], float8[], text[], float8[])
 RETURNS SETOF text LANGUAGE plpgsql AS $$ BEGIN
-    RETURN QUERY SELECT * FROM sagaflow.write_records($1, $2, $3, $4, $5, $6, $7, NULL, NULL);
+    RETURN QUERY SELECT * FROM sagaflow.write_records($1, $2, $3, $4, $5, $6, $7, NULL, NULL, NULL, NULL);
 END $$;
 
 -- A process of the release before takes the watermark from its own clock, and prunes only below what is stored.
@@ -73,11 +133,14 @@ CREATE TABLE sagaflow.backlogs (
     PRIMARY KEY (namespace, queue)
 );
 
--- A role that can move runs needs this table too, and was granted only the tables that existed then.
+-- A role that can move runs or write records needs the new tables too, and was granted only the tables that existed then.
 DO $$ DECLARE who regrole; BEGIN
-    FOR who IN SELECT grantee FROM pg_class, aclexplode(relacl)
-        WHERE oid = 'sagaflow.runs'::regclass AND privilege_type = 'UPDATE' AND grantee <> 0
+    FOR who IN SELECT DISTINCT grantee FROM pg_class, aclexplode(relacl)
+        WHERE oid IN ('sagaflow.runs'::regclass, 'sagaflow.inbox'::regclass)
+            AND privilege_type = 'UPDATE' AND grantee <> 0
     LOOP
-        EXECUTE format('GRANT SELECT, INSERT, UPDATE, DELETE ON sagaflow.backlogs TO %s', who);
+        EXECUTE format(
+            'GRANT SELECT, INSERT, UPDATE, DELETE ON sagaflow.backlogs, sagaflow.eras, sagaflow.fences TO %s', who
+        );
     END LOOP;
 END $$;

@@ -2,5 +2,5 @@
 SAVEPOINT sagaflow_last;
 SELECT 1 / count(*) FROM sagaflow.write_records(
     {}, ARRAY[{}], ARRAY[{}], ARRAY[{}], ARRAY[{}]::float8[], ARRAY[{}], ARRAY[{}]::float8[],
-    ARRAY[{}]::float8[], ARRAY[{}]::float8[]
+    ARRAY[{}]::float8[], ARRAY[{}]::float8[], ARRAY[{}]::text[], ARRAY[{}]::float8[]
 );

@@ -1,0 +1,1 @@
+SELECT sagaflow.is_fenced($1, $2, $3)
