@@ -141,3 +141,17 @@ tests:
     alert_rule_test:
       - { alertname: SagaflowNoFigures, eval_time: 3m, exp_alerts: *no-figures }
       - { alertname: SagaflowNoConsumer, eval_time: 3m, exp_alerts: [] }
+
+  - name: after a failover, one saga goes on and another waits for a participant
+    interval: 1m
+    input_series:
+      - { series: 'sagaflow_saga_held{instance="a", saga="order"}', values: 1x5 }
+      - { series: 'sagaflow_saga_held{instance="a", saga="refund"}', values: 1 0x4 }
+    alert_rule_test:
+      - alertname: SagaflowSagaHeld
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, saga: order }
+            exp_annotations:
+              summary: order is held, because its database may have gone back in time
+              runbook: docs/runbook.md#saga-held

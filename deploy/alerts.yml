@@ -11,6 +11,14 @@ groups:
           summary: "Runs of {{ $labels.saga }} stopped at {{ $labels.step }} as {{ $labels.reason }}: {{ $value }}"
           runbook: docs/runbook.md#stopped-runs
 
+      - alert: SagaflowSagaHeld
+        expr: max by (job, saga) (sagaflow_saga_held) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.saga }} is held, because its database may have gone back in time"
+          runbook: docs/runbook.md#saga-held
+
       - alert: SagaflowNoConsumer
         expr: >
           (max by (job, queue) (sagaflow_queue_outstanding) > 0 or max by (job, queue) (sagaflow_queue_ready) > 0)
@@ -58,7 +66,7 @@ groups:
           summary: "{{ $value | humanizePercentage }} of calls of the {{ $labels.role }} of {{ $labels.step }} end in an error"
           runbook: docs/runbook.md#handler-errors
 
-      # Without these figures, the first four rules are silent. Those that the broker withholds are absent.
+      # Without these figures, the first five rules are silent. Those that the broker withholds are absent.
       - alert: SagaflowNoFigures
         expr: >
           max by (job) (sagaflow_site_up) == 0 or absent(sagaflow_site_up)
