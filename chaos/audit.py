@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from chaos.customers import PRICE, Customer
-from chaos.stage import Stage
+from chaos.stage import Stage, connect
 from sagaflow import Status
 from workers.contracts import Wholesale
 
@@ -36,7 +36,7 @@ class Effect(NamedTuple):
 
 
 async def read_trail(stage: Stage) -> dict[str, list[Effect]]:
-    async with stage.database() as connection:
+    async with connect(stage.workers_url) as connection:
         rows = [
             tuple(row) for row in await connection.fetch("SELECT run_id, at, what FROM trail WHERE what <> 'sold out'")
         ]
@@ -51,7 +51,7 @@ async def read_trail(stage: Stage) -> dict[str, list[Effect]]:
 async def audit(stage: Stage, customers: Sequence[Customer], purges: Sequence[float]) -> list[str]:
     """One line for each thing that is lost, doubled, out of order or stuck."""
     trail, problems = await read_trail(stage), []
-    async with stage.database() as connection:
+    async with connect(stage.servers.database_url) as connection:
         recorded = {row[0] for row in await connection.fetch("SELECT id FROM sagaflow.runs")}
         for what, query in CHECKS.items():
             if rows := await connection.fetch(query):

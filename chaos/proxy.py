@@ -1,7 +1,9 @@
 """A TCP proxy on loopback that can cut or freeze what passes through it."""
 
 import asyncio
-from contextlib import suppress
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -14,6 +16,9 @@ class Proxy:
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._lookouts: dict[asyncio.Event, re.Pattern[bytes]] = {}
+        self.lost = 0
+        """How many bytes the silenced connections have lost."""
         self.refusing = False
         self.cut_after: bytes | None = None
         """Bytes from the client that make the proxy drop the server's answer, and the connection, once."""
@@ -50,6 +55,15 @@ class Proxy:
     def thaw(self) -> None:
         self._flowing.set()
 
+    @contextmanager
+    def looking_for(self, pattern: re.Pattern[bytes], seen: asyncio.Event) -> Iterator[None]:
+        """Set `seen` when the server sends a client something that matches."""
+        self._lookouts[seen] = pattern
+        try:
+            yield
+        finally:
+            del self._lookouts[seen]
+
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         task = asyncio.current_task()
         assert task
@@ -68,12 +82,16 @@ class Proxy:
                 while data := await source.read(65536):
                     await self._flowing.wait()
                     if sink in self._silenced:
+                        self.lost += len(data)
                         continue
                     if upstream and self.cut_after and self.cut_after in data:
                         doomed, self.cut_after = True, None
                     elif doomed and not upstream:
                         break
                     sink.write(data)
+                    for seen, pattern in self._lookouts.items():
+                        if not upstream and pattern.search(data):
+                            seen.set()
                     await sink.drain()
             if sink not in self._silenced:
                 writer.transport.abort()

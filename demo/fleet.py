@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self
 
@@ -26,6 +27,7 @@ SERVICES = {
 }
 EMBEDDED = {"dev": ("dev", "workers.shop:app", "--no-dashboard")}
 POLL = 0.05
+STOP_SECONDS = 30
 
 
 class Fleet:
@@ -63,19 +65,19 @@ class Fleet:
         """The name of the process that the service runs in."""
         return service if service in self.commands else "dev"
 
-    async def start(self, name: str, **env: str) -> int:
-        """Return the process's id once it is ready."""
-        return await self._start(name, self.commands[name], **env)
+    async def start(self, name: str, program: tuple[str, ...] = SAGAFLOW, /, **env: str) -> int:
+        """Return the process's id once it is ready. `program` is what its command's arguments are given to."""
+        return await self._start(name, (*program, *self.commands[name]), **env)
 
     async def start_dashboard(self) -> str:
         """Return its URL."""
-        await self._start("dashboard", ("dashboard", "--http", "127.0.0.1:0"))
-        return str(re.findall(r'"url": ?"([^"]+)"', self._log("dashboard").read_text(errors="replace"))[0])
+        await self._start("dashboard", (*SAGAFLOW, "dashboard", "--http", "127.0.0.1:0"))
+        return str(re.findall(r'"url": ?"([^"]+)"', self.output("dashboard"))[0])
 
-    async def _start(self, name: str, arguments: tuple[str, ...], **env: str) -> int:
+    async def _start(self, name: str, command: tuple[str, ...], **env: str) -> int:
         with self._log(name).open("ab") as log, self._log(name).open("rb") as reader:
             reader.seek(log.tell())
-            process, said = self._spawn(arguments, log, env), b""
+            process, said = self._spawn(command, log, env), b""
             self._processes[name] = process
             while not re.search(rb'"event": ?"ready"', said := said + reader.read()):
                 self.check(name)
@@ -93,11 +95,23 @@ class Fleet:
         self._guard.forget(process.pid)
         return process.pid
 
+    async def stop(self, name: str) -> None:
+        """Let the process drain, as a deploy does, and kill it if that takes too long."""
+        self.check(name)
+        self.signal(name, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            await asyncio.to_thread(self._processes[name].wait, STOP_SECONDS)
+        self.kill(name)
+
+    def output(self, name: str) -> str:
+        """What every process of this name has logged."""
+        return self._log(name).read_text(errors="replace")
+
     def check(self, *names: str) -> None:
         """Raise if one of these processes, or else any, has ended by itself."""
         for name in names or self._processes:
             if (status := self._processes[name].poll()) is not None:
-                log = last_lines(self._log(name).read_text(errors="replace"))
+                log = last_lines(self.output(name))
                 raise DemoError(f'The process "{name}" exited with status {status}. From its log:\n{log}')
 
     async def sagaflow(self, *arguments: str) -> str:
@@ -119,9 +133,9 @@ class Fleet:
     def _log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
 
-    def _spawn(self, arguments: tuple[str, ...], log: IO[bytes], env: dict[str, str]) -> "subprocess.Popen[bytes]":
+    def _spawn(self, command: tuple[str, ...], log: IO[bytes], env: dict[str, str]) -> "subprocess.Popen[bytes]":
         process = subprocess.Popen(
-            [*SAGAFLOW, *arguments],
+            command,
             cwd=ROOT,
             env={**self._env, **env},
             stdin=subprocess.DEVNULL,

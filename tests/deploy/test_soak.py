@@ -17,8 +17,8 @@ def soak(folder, *options):
 
 
 def test_nothing_is_lost_doubled_or_stuck_through_every_kind_of_fault(tmp_path):
-    done = soak(tmp_path, "--runs", "1000", "--faults", "12")
-    assert (done.returncode, "12 faults" in done.stdout) == (0, True), done.stdout + done.stderr
+    done = soak(tmp_path, "--runs", "1000", "--faults", "16")
+    assert (done.returncode, "16 faults" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
 def test_audit_finds_the_doubled_effects_of_broken_deduplication(tmp_path):
