@@ -2,7 +2,7 @@
 PYTHON ?= python3
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-deploy chaos bench lint
+.PHONY: demo test test-deploy chaos chaos-rewind bench lint
 
 demo: $(INSTALLED)
 	.venv/bin/python -m demo $(ARGS)
@@ -16,6 +16,9 @@ test-deploy: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	.venv/bin/python -m chaos $(ARGS)
+
+chaos-rewind: $(INSTALLED)
+	.venv/bin/python -m chaos.rewind $(ARGS)
 
 bench: $(INSTALLED)
 	.venv/bin/python -m benchmarks $(ARGS)

@@ -16,10 +16,12 @@ ENDINGS = {Status.COMPLETED: "RunCompleted", Status.COMPENSATED: "RunCompensated
 NAMED_BY_THE_DESIGN = "crashed"
 """The one stop that faults alone may cause: a command has lost its worker four times."""
 
-CHECKS = {
+FLAGS = {"runs that are flagged": """SELECT id FROM sagaflow.runs WHERE head NOT LIKE '%"flags":[]%'"""}
+LEFTOVERS = {
     "locks that are still held": "SELECT key FROM sagaflow.locks",
     "runs that have not ended": "SELECT id FROM sagaflow.runs WHERE ended_at IS NULL",
-    "runs that are flagged": """SELECT id FROM sagaflow.runs WHERE head NOT LIKE '%"flags":[]%'""",
+}
+BOOKS = {
     "stock that does not add up": """SELECT sku FROM stock LEFT JOIN reservations USING (sku)
         GROUP BY sku HAVING received <> available + coalesce(sum(quantity), 0)""",
     "items that were not reordered and expected once for each time that they sold out": """SELECT sku FROM (
@@ -48,14 +50,23 @@ async def read_trail(stage: Stage) -> dict[str, list[Effect]]:
     return trail
 
 
+async def find(url: str, checks: dict[str, str]) -> list[str]:
+    """One line for each query that finds something."""
+    async with connect(url) as connection:
+        found = {what: await connection.fetch(query) for what, query in checks.items()}
+    return [f"{len(rows)} {what}, such as {rows[0][0]}" for what, rows in found.items() if rows]
+
+
+def story_of(effects: list[Effect]) -> list[str]:
+    return [effect.what for effect in effects if effect.what not in ENDINGS.values()]
+
+
 async def audit(stage: Stage, customers: Sequence[Customer], purges: Sequence[float]) -> list[str]:
     """One line for each thing that is lost, doubled, out of order or stuck."""
-    trail, problems = await read_trail(stage), []
+    trail = await read_trail(stage)
+    problems = [*await find(stage.servers.database_url, LEFTOVERS | FLAGS), *await find(stage.workers_url, BOOKS)]
     async with connect(stage.servers.database_url) as connection:
         recorded = {row[0] for row in await connection.fetch("SELECT id FROM sagaflow.runs")}
-        for what, query in CHECKS.items():
-            if rows := await connection.fetch(query):
-                problems.append(f"{len(rows)} {what}, such as {rows[0][0]}")
     for who in customers:
         problems += [f"{who.id} ({who.saga.name}) {problem}" for problem in _check(who, trail[who.id])]
         # A choreography's record is made from its hops, so a purge of them all leaves only the participants' own.
@@ -70,26 +81,25 @@ def _check(who: Customer, effects: list[Effect]) -> Iterator[str]:
     for stop in who.stops:
         if not stop.failure or NAMED_BY_THE_DESIGN not in stop.failure.code:
             yield f"needed a person: {stop}"
-    story = "".join(f"{effect.what} " for effect in effects if effect.what not in ENDINGS.values())
+    story = " ".join(story_of(effects))
     if (run := who.run) is None:
         yield f"is stuck after: {story}"
         return
     if (run.failure.code if run.failure else None) not in who.fails_with:
         yield f"should have ended with one of {who.fails_with}: {run}"
-    if not _is_whole(who, run.status, story.split()):
+    if not is_whole(who, run.status, story.split()):
         yield f"is {run.status}, but its effects were: {story}"
     if (heard := [effect.what for effect in effects if effect.what in ENDINGS.values()]) != [ENDINGS[run.status]]:
         yield f"is {run.status}, but the subscriber heard {heard}"
-    lines = who.order.lines if isinstance(who.order, Wholesale) else [who.order]
-    price = PRICE * sum(line.quantity for line in lines)
+    price = PRICE * sum(line.quantity for line in who.lines)
     if wrong := {effect.cents for effect in effects} - {0, price}:
         yield f"costs {price}, but the gateway moved {wrong}"
 
 
-def _is_whole(who: Customer, status: Status, story: list[str]) -> bool:
+def is_whole(who: Customer, status: Status, story: list[str]) -> bool:
     """All done in order, or a beginning of that undone in reverse."""
     is_wholesale = isinstance(who.order, Wholesale)
-    opening = ["open", *["reserve"] * len(who.order.lines)] if isinstance(who.order, Wholesale) else ["reserve"]
+    opening = ["open"] * is_wholesale + ["reserve"] * len(who.lines)
     begun = story[: next((n for n, what in enumerate(story) if what not in opening), len(story))]
     rest = story[len(begun) :]
     if status is Status.COMPLETED:

@@ -4,11 +4,11 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from sagaflow import Client, NotFound, Refused, Run, Saga, Status, Unavailable, WaitTimeout
+from sagaflow import Client, Handle, NotFound, Refused, Run, Saga, Status, Unavailable, WaitTimeout
 from workers.contracts import Order, Place, Reserve, Wholesale, approval
 from workers.gateway import DECLINED_CARD
 from workers.orders import place_order, place_order_choreographed, place_scarce_order
@@ -34,6 +34,10 @@ class Customer:
     ended: float = math.inf
     run: Run[Any, Any] | None = None
     stops: list[Run[Any, Any]] = field(default_factory=list)
+
+    @property
+    def lines(self) -> Sequence[Order | Reserve]:
+        return self.order.lines if isinstance(self.order, Wholesale) else [self.order]
 
 
 def customer(seed: int, number: int) -> Customer:
@@ -84,34 +88,48 @@ class Crowd:
 
     async def _serve(self, who: Customer) -> None:
         who.began = time.time()
-        handle = await _insist(lambda: self._client.start(who.saga, who.order, id=who.id))
+        handle = await self._start(who)
         async with asyncio.TaskGroup() as group:
             errands = [group.create_task(self._meddle(who))] if who.cancels_after or who.approves is not None else []
-            while (run := await handle.wait()).status is Status.STOPPED:
-                who.stops.append(run)
-                await _act(lambda: handle.act("retry", stop=who.stops[-1].stops))
+            run = await self._follow(who, handle)
             for errand in errands:
                 errand.cancel()
         who.run, who.ended = run, time.time()
         del self.waiting[who.id]
 
+    async def _start(self, who: Customer) -> Handle[Any, Any]:
+        return await insist(lambda: self._client.start(who.saga, who.order, id=who.id))
+
+    async def _follow(self, who: Customer, handle: Handle[Any, Any]) -> Run[Any, Any] | None:
+        while (run := await handle.wait()).status is Status.STOPPED:
+            who.stops.append(run)
+            await _act(lambda: handle.act("retry", stop=who.stops[-1].stops))
+        return run
+
     async def _meddle(self, who: Customer) -> None:
-        handle = self._client.handle(who.saga, who.id)
-        if (verdict := who.approves) is not None:
-            await _act(lambda: handle.signal(approval, verdict))
+        if who.approves is not None:
+            await self._signal(who, who.approves)
         if who.cancels_after:
             await asyncio.sleep(who.cancels_after)
-            await _act(handle.cancel)
+            await self._cancel(who)
+
+    async def _signal(self, who: Customer, verdict: bool) -> bool:
+        return await _act(lambda: self._client.handle(who.saga, who.id).signal(approval, verdict))
+
+    async def _cancel(self, who: Customer) -> bool:
+        return await _act(self._client.handle(who.saga, who.id).cancel)
 
 
-async def _act(action: Callable[[], Awaitable[object]]) -> None:
+async def _act(action: Callable[[], Awaitable[object]]) -> bool:
+    """Return whether it was accepted."""
     try:
-        await _insist(action)
+        await insist(action)
     except Refused:
-        return  # The run has moved past it.
+        return False  # The run has moved past it.
+    return True
 
 
-async def _insist(request: Callable[[], Awaitable[T]]) -> T:
+async def insist(request: Callable[[], Awaitable[T]]) -> T:
     """Every request is safe to repeat."""
     while True:
         try:
