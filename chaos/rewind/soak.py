@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import re
 import time
 from collections import Counter
@@ -20,7 +21,7 @@ from sagaflow import Client
 
 CROWD = 100
 STILL_FOR = 45.0
-"""The audit's findings are final once they have not changed for this long, which covers a lease and two resends."""
+"""The audit's findings are final once they have not become fewer for this long. A lease or a resend takes less."""
 MOST_DESCRIBED = 20
 
 BEHIND_STOPPED_RUNS = """
@@ -76,12 +77,12 @@ class RewindSoak:
             self._say(f"recover: {outcome['level']:,} level, {outcome['moving']:,} moving, stopped {stopped}")
 
     async def _settle_and_audit(self) -> list[str]:
-        give_up, changed_at, last = time.monotonic() + PATIENCE, time.monotonic(), None
-        while time.monotonic() < min(give_up, changed_at + STILL_FOR):
+        give_up, improved_at, fewest = time.monotonic() + PATIENCE, time.monotonic(), math.inf
+        while time.monotonic() < min(give_up, improved_at + STILL_FOR):
             await self._end_waits()
             is_quiet = not self._crowd.waiting
-            if (problems := await audit(self._stage, self._crowd.everyone)) != last:
-                last, changed_at = problems, time.monotonic()
+            if len(problems := await audit(self._stage, self._crowd.everyone)) < fewest:
+                fewest, improved_at = len(problems), time.monotonic()
             if is_quiet and not problems:
                 break
             await asyncio.sleep(1)
