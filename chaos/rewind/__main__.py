@@ -28,16 +28,18 @@ def main(seed: int, seconds: int, keep: Path) -> None:
             ):
                 say(f"seed {seed}: {len(fleet.commands)} processes are ready")
                 records, problems = await RewindSoak(stage, client, seed, say).run(seconds)
-        show([record for id, record in records.items() if "/" not in id])
+        show("orders", [record for id, record in records.items() if "/" not in id])
+        show("child runs", [record for id, record in records.items() if "/" in id])
         return problems
 
     conduct(soak, nodes=1, kept=keep / f"rewind-seed-{seed}")
 
 
-def show(orders: list[Record]) -> None:
+def show(title: str, records: list[Record]) -> None:
     counts = Counter(dict.fromkeys((f"stopped as {code}" for code in CODES), 0))
-    counts.update(map(str, orders))
-    print(f"\n{len(orders):,} runs", *(f"  {count:,} {state}" for state, count in sorted(counts.items())), sep="\n")
+    counts.update(map(str, records))
+    lines = (f"  {count:,} {state}" for state, count in sorted(counts.items()))
+    print(f"\n{len(records):,} {title}", *lines, sep="\n")
 
 
 main()
