@@ -19,6 +19,7 @@ class AwkwardCrowd(Crowd):
     def __init__(self, client: Client, seed: int) -> None:
         super().__init__(client, seed)
         self._signalled_at: dict[str, float] = {}
+        self._given_up: set[str] = set()
 
     async def repeat_starts(self, since: float) -> int:
         """Place again the orders that were placed since then, and return how many there were."""
@@ -38,7 +39,10 @@ class AwkwardCrowd(Crowd):
         )
 
     async def give_up(self, ids: set[str]) -> int:
-        return await _count(self._cancel(who) for who in self.everyone if who.id in ids)
+        """Cancel each order once, however often it is named."""
+        new = ids - self._given_up
+        self._given_up |= new
+        return await _count(self._cancel(who) for who in self.everyone if who.id in new)
 
     async def _follow(self, who: Customer, handle: Handle[Any, Any]) -> Run[Any, Any] | None:
         with suppress(TimeoutError):
