@@ -123,7 +123,7 @@ async def _history(console: Console) -> list[Finding]:
     since = await console.runs.now() - INBOX_FAULT_FOR
     for one in incidents:
         is_recent = one.noticed_at is None or one.noticed_at.timestamp() > since
-        if one.is_inbox and one.cause is not Cause.PROMOTION and is_recent:
+        if one.is_inbox and one.cause in (Cause.RESTORE, Cause.LOST_COMMITS) and is_recent:
             faults.append(f'"{one.subject}" has gone back to {one.whole_until:%Y-%m-%d %H:%M:%S %Z}. {INBOX_PROBLEM}')
     last = max(incidents, key=lambda one: one.whole_until, default=None)
     fine = f"no run is behind after the {last.cause} of {last.whole_until:%Y-%m-%d}" if last else "no loss is known"

@@ -50,8 +50,9 @@ class NamespaceCollector:
         )
         for one in incidents:
             rewound.add_metric([one.subject, one.cause], one.whole_until.timestamp())
-            if not one.is_inbox:
-                held.add_metric([one.subject], bool(one.problem))
+        sagas = {queue.subject for queue in health.queues if queue.kind == "requests"}
+        for saga in sorted(sagas | (problems := {one.subject for one in incidents if one.problem})):
+            held.add_metric([saga], saga in problems)
         families: list[Metric] = [
             live,
             held,

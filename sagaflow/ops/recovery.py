@@ -14,7 +14,7 @@ from sagaflow.core.protocol.status import AT_REST, Reason, Status
 from sagaflow.ops.bulk import MOST_RUNS, Target
 from sagaflow.ops.console import Console
 from sagaflow.ops.runs import load_each, moment
-from sagaflow.store.eras import Cause, Era, is_inbox
+from sagaflow.store.eras import Cause, Era, in_use, is_inbox
 from sagaflow.store.runs import Filter, RunStore
 
 POLL = 0.1
@@ -57,7 +57,8 @@ class Incident:
             who = _participant(self.incomplete[0])
             return (
                 f'Saga "{self.subject}" is held, because "{who}" cannot list what it did after '
-                f"{self.whole_until:%Y-%m-%d %H:%M:%S %Z}: it runs an earlier release, or is in another language. "
+                f"{self.whole_until:%Y-%m-%d %H:%M:%S %Z}: it ran an earlier release, is in another language, "
+                "or has pruned its records. "
                 f"Compare its own data with the runs, then run `sagaflow recover --without {who}`."
             )
         return None
@@ -84,10 +85,14 @@ def _participant(contract: str) -> str:
     return contract.partition(".")[0]
 
 
+async def _eras(console: Console) -> dict[str, Era]:
+    store = console.database.eras(console.settings.namespace)
+    return in_use(await store.read()) if store else {}
+
+
 async def incidents(console: Console) -> list[Incident]:
     """Mere restarts are left out."""
-    store = console.database.eras(console.settings.namespace)
-    found = [_incident(era) for _, era in sorted((await store.read() if store else {}).items())]
+    found = [_incident(era) for _, era in sorted((await _eras(console)).items())]
     return [one for one in found if one]
 
 
@@ -103,10 +108,10 @@ def _incident(era: Era) -> Incident | None:
     return incident
 
 
-async def ask_again(console: Console, since: float) -> None:
-    """For a restore that left no sign, or to look further back."""
+async def ask_again(console: Console, age: float) -> None:
+    """For a restore that left no sign. Runs that are older than the retention period are not lost but pruned."""
     if store := console.database.eras(console.settings.namespace):
-        await store.end_all(since)
+        await store.end_all(await console.runs.now() - min(age, console.settings.retention_seconds() or age))
 
 
 async def wait_for_answers(
@@ -137,8 +142,7 @@ async def wait_for_answers(
 
 
 async def _progress(console: Console) -> object:
-    store = console.database.eras(console.settings.namespace)
-    rewinds = [era.rewind for era in (await store.read() if store else {}).values() if era.rewind]
+    rewinds = [era.rewind for era in (await _eras(console)).values() if era.rewind]
     return [(question.state, question.after) for rewind in rewinds for question in rewind.questions.values()]
 
 

@@ -37,7 +37,7 @@ class Submission:
     """It comes from a poll, so its runs are busy until their inputs are applied."""
     before_ack: list[Awaitable[object]] = field(default_factory=list)
     """Publishes that nothing in the database stands behind, so the delivery is acked only after them."""
-    has_new_evidence: bool = False
+    is_behind: bool = False
 
 
 class Lane:

@@ -71,10 +71,10 @@ class Pipeline:
             await publish
 
     async def take_evidence(self, evidence: Sequence[Evidence]) -> bool:
-        """Return whether any of it was news to its run."""
+        """Return whether the runs lacked any of it."""
         submission = self._submit(_EVIDENCE, [(one.id, one) for one in evidence])
         await submission.applied
-        return submission.has_new_evidence
+        return submission.is_behind
 
     def _takes_timers(self, saga: str) -> bool:
         return self._lanes[saga].takes_timers and saga not in self._held
@@ -154,7 +154,7 @@ class Pipeline:
         self._publish(batch, applied)
         for lane, submission in reversed(batch):
             if submission.saga == _EVIDENCE:
-                submission.has_new_evidence |= any(applied[id].has_new_evidence for id in applied)
+                submission.is_behind |= any(applied[id].is_behind for id in applied)
             lane.mark_applied(submission, applied)
         if any(run.moved_locks for run in applied.values()):
             # This cannot wait for the next poll, or a contended lock would stand idle until then.

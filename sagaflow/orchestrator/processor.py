@@ -53,7 +53,7 @@ class Applied(NamedTuple):
     """The length of the run's journal."""
     refusals: Sequence[Refusal] = ()
     news: Sequence[News] = ()
-    has_new_evidence: bool = False
+    is_behind: bool = False
 
 
 class RunProcessor:
@@ -111,7 +111,14 @@ class RunProcessor:
                 elif id in loaded and not result.changed:
                     self._cache.put(id, known[id])
                     applied[id] = Applied(
-                        result.messages, (), result.rejected, False, _size(known[id]), result.refusals, result.news
+                        result.messages,
+                        (),
+                        result.rejected,
+                        False,
+                        _size(known[id]),
+                        result.refusals,
+                        result.news,
+                        result.is_behind,
                     )
                 else:
                     continue
@@ -142,9 +149,8 @@ class RunProcessor:
         if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]
         rows = list(zip(saved.outbox_ids, change.for_outbox, strict=True))
-        is_behind = bool(change.entry and change.entry.evidence)
         return Applied(
-            messages, rows, result.rejected, change.moves_locks, size, result.refusals, result.news, is_behind
+            messages, rows, result.rejected, change.moves_locks, size, result.refusals, result.news, result.is_behind
         )
 
     def _report(self, run: RunState, entry: Entry) -> None:

@@ -22,6 +22,7 @@ from sagaflow.orchestrator.pipeline import Pipeline
 from sagaflow.process.environment import Environment
 from sagaflow.process.eras import LOOK_EVERY, EraKeeper
 from sagaflow.process.queues import commanded
+from sagaflow.store.eras import in_use
 from sagaflow.store.outbox import Held
 from sagaflow.transport.publisher import Publisher
 
@@ -72,18 +73,18 @@ class Recovery:
         assert self._keeper and self._inquiries
         self._hurry.clear()
         eras, now = await self._keeper.look(), self._environment.clock()
-        holding = {name for name, era in eras.items() if era.holds_runs(now)}
+        holding = {name for name, era in in_use(eras).items() if era.holds_runs(now)}
         held = {name for name, family in self._families.items() if family & holding}
         for name in self._held - held:
             self._environment.log.info("the saga's runs go on", saga=name)
         self._eras, self._held = {name: eras[name].began_at for name in self._families}, held
         self._pipeline.set_eras(self._eras, held)
-        self.is_asking = any((rewind := eras[name].rewind) and rewind.awaited() for name in self._families)
+        self.is_asking = bool(asking := [eras[name] for name in self._families if eras[name].is_asking(now)])
         if not self._is_draining:
             self._looked.set()
             self._looked = asyncio.Event()
-        for name in self._families if self.is_asking else ():
-            await self._inquiries.ask_those_due(eras[name])
+        for era in asking:
+            await self._inquiries.ask_those_due(era)
 
     async def receive(self, messages: list[Message]) -> bool:
         """Apply the messages of one delivery. Return True once it can be acked, or False to leave it."""

@@ -4,9 +4,13 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from sagaflow.process.environment import Environment
-from sagaflow.store.eras import Cause, Era, EraStore, Question, Rewind, is_inbox
+from sagaflow.store.eras import Cause, Era, EraStore, Question, Rewind, in_use, is_inbox
 
 LOOK_EVERY = 1.0
+FAR_AHEAD = 60.0
+"""A time this far in the future came from a wrong clock. `set_fence` has the same limit."""
+ROLLING_FOR = 600.0
+"""A process that starts this soon after an era began may have had runs in the one before."""
 INHERIT_FOR = 86400.0
 """A saga that has no era may have lost it in a restore. So it takes on any restore that was noticed this lately."""
 INBOX_PROBLEM = (
@@ -32,7 +36,7 @@ class EraKeeper:
             ended = {name: era for name in self._subjects if (era := self._next_era(name, eras))}
             for era in ended.values():
                 await self._store.begin(era)
-            if not ended:
+            if not ended and not await self._add_own_questions(eras):
                 break
             self._seen = {name: era for name, era in self._seen.items() if name not in ended}
         for name in self._subjects:
@@ -42,25 +46,39 @@ class EraKeeper:
             await self._store.keep_alive(list(self._subjects))
         return eras
 
+    async def _add_own_questions(self, eras: dict[str, Era]) -> bool:
+        """In a rolling deploy, the process that began an era may lack some steps. Return whether any were lacking."""
+        is_lacking = False
+        for subject, contracts in self._subjects.items():
+            era, now = eras[subject], self._environment.clock()
+            is_recent = era.is_asking(now) or era.began_at >= self._started_at - ROLLING_FOR
+            if era.rewind and is_recent and (lacking := set(contracts) - era.rewind.questions.keys()):
+                era.rewind.questions |= {contract: Question() for contract in lacking}
+                era.revision, is_lacking = era.revision + 1, True
+                await self._store.update(era)
+        return is_lacking
+
     def _next_era(self, subject: str, eras: dict[str, Era]) -> Era | None:
         """None if the present era lasts."""
         now, old, signs = self._environment.clock(), eras.get(subject), self._signs(subject, eras)
         if old and not signs:
             return None
-        if old and old.rewind and old.rewind.awaited():
+        if old and old.rewind and old.is_asking(now):
             signs.append(old.rewind)
         if rewind := _merged(signs):
             # Runs older than the retention period are not lost but pruned.
             rewind.since = max(rewind.since, (old.alive_at if old else now) - (self._environment.retention or now), 0)
             rewind.questions = {contract: Question() for contract in self._subjects[subject]}
-        return Era(subject, now, revision=old.revision + 1 if old else 1, rewind=rewind)
+        # Participants refuse commands from before their fence, so a clock that is a little behind must not count.
+        began_at = old.began_at + 0.001 if old and now <= old.began_at < now + FAR_AHEAD else now
+        return Era(subject, began_at, revision=old.revision + 1 if old else 1, rewind=rewind)
 
     def _signs(self, subject: str, eras: dict[str, Era]) -> list[Rewind]:
         """Each sign that the database has gone back, and the time from which it may lack commits."""
         old, seen = eras.get(subject), self._seen.get(subject)
         if old is None:
             lately = self._environment.clock() - INHERIT_FOR
-            signs = [Rewind(era.ended_by, era.alive_at) for era in eras.values() if era.ended_by]
+            signs = [Rewind(era.ended_by, era.alive_at) for era in in_use(eras).values() if era.ended_by]
             signs += [era.rewind for era in eras.values() if era.rewind and era.began_at > lately]
             signs = [Rewind(sign.cause, sign.since) for sign in signs if sign.cause is not Cause.RESTART]
             return signs or ([Rewind(Cause.LOST_COMMITS, 0)] if seen else [])
@@ -89,4 +107,5 @@ class EraKeeper:
 def _merged(signs: list[Rewind]) -> Rewind | None:
     if not signs:
         return None
-    return Rewind(max((sign.cause for sign in signs), key=list(Cause).index), min(sign.since for sign in signs))
+    cause = max((sign.cause for sign in signs), key=list(Cause).index)
+    return Rewind(cause, min(sign.since for sign in signs), is_behind=any(sign.is_behind for sign in signs))

@@ -10,13 +10,18 @@ from typing import Literal, Protocol
 
 PATIENCE_AFTER_RESTART = 5.0
 """After a mere restart, a saga waits only this long for its participants' answers."""
+ASK_AFTER_RESTART_FOR = 3600.0
+RETIRED_AFTER = 86400.0
+"""An era that ended this long before the others were last renewed is of a saga or a participant that is gone."""
 
 
 class Cause(StrEnum):
     """What ended an era, from the least sign of a loss to the most."""
 
     RESTART = "restart"
-    """It is most likely harmless, but a server that starts on a snapshot of its disk looks the same."""
+    """The server was back within a minute of the era's last renewal, so it has most likely lost nothing."""
+    LATE_RESTART = "late restart"
+    """It may have been down for long, or may have started on a snapshot of its disk."""
     PROMOTION = "promotion"
     RESTORE = "restore"
     LOST_COMMITS = "lost commits"
@@ -69,6 +74,11 @@ class Era:
     ended_by: Cause | None = None
     """It is set if the era is over, and no process has begun the next one yet."""
 
+    def is_asking(self, now: float) -> bool:
+        if self.rewind is None or not self.rewind.awaited():
+            return False
+        return self.rewind.cause is not Cause.RESTART or now < self.began_at + ASK_AFTER_RESTART_FOR
+
     def holds_runs(self, now: float) -> bool:
         """Whether the saga's runs must not move yet."""
         if self.ended_by:
@@ -76,6 +86,11 @@ class Era:
         if self.rewind is None or not self.rewind.awaited():
             return False
         return self.rewind.cause is not Cause.RESTART or now < self.began_at + PATIENCE_AFTER_RESTART
+
+
+def in_use(eras: dict[str, Era]) -> dict[str, Era]:
+    latest = max((era.alive_at for era in eras.values()), default=0)
+    return {name: era for name, era in eras.items() if not era.ended_by or era.alive_at > latest - RETIRED_AFTER}
 
 
 def inbox_of(participant: str) -> str:

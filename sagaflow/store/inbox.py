@@ -40,6 +40,9 @@ class Records(Protocol):
     async def write(self, writes: Sequence[Write]) -> list[bool]:
         """Store each record that is one revision ahead of its row, and say which were stored."""
 
+    async def is_fenced(self, saga: str, era: float) -> bool:
+        """Whether a write with that era is refused. Only for a database that has eras."""
+
 
 class InboxStore(Records, Protocol):
     async def due(self, contracts: Sequence[str], now: float, limit: int, max_bytes: int) -> list[Parked]:
@@ -51,10 +54,8 @@ class InboxStore(Records, Protocol):
     async def fence(self, saga: str, era: float) -> None:
         """Refuse the saga's commands of earlier eras. It returns once no write that takes one on is in progress.
 
-        This and the next two are only for a database that has eras.
+        This and `recent` are only for a database that has eras.
         """
-
-    async def is_fenced(self, saga: str, era: float) -> bool: ...
 
     async def recent(
         self, contract: str, sent_since: float, written_since: float, after: str | None, limit: int, max_bytes: int

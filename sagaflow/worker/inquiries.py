@@ -6,7 +6,7 @@ from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.core.inbox import Record, reply_from
 from sagaflow.core.protocol.evidence import Evidence, Findings, Inquiry
 from sagaflow.core.protocol.limits import CLOCK_TOLERANCE
-from sagaflow.core.protocol.messages import Command, Envelope
+from sagaflow.core.protocol.messages import Command, Envelope, key_of
 from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.process.environment import Resources
 from sagaflow.transport.publisher import Publisher, all_confirmed
@@ -35,7 +35,8 @@ async def answer(command: Command, inquiry: Inquiry, resources: Resources, publi
     is_incomplete = any(
         record.saga is None and record.outcome is not Outcome.BLOCKED for record in page.records.values()
     )
-    reply.findings = Findings(list(evidence), inquiry.after, page.next, is_incomplete)
+    ((_, pruned_before),) = await retry_while_unavailable(partial(store.read, [key_of(command)]))
+    reply.findings = Findings(list(evidence), inquiry.after, page.next, is_incomplete or inquiry.since < pruned_before)
     messages: list[Envelope] = [*Choreographer.hops_in(ours.values(), command.contract), reply]
     await all_confirmed(publisher.try_send(messages))  # If it is lost, the orchestrator asks again.
     return True

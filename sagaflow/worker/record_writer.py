@@ -3,10 +3,8 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TypeAlias
 
-from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.core import inbox
 from sagaflow.core.inbox import Decision, Record
 from sagaflow.core.protocol.messages import Command, key_of
@@ -99,15 +97,10 @@ class RecordWriter:
             write = self._write(new, record)
             if was_lost:
                 write = write._replace(sent_at=max(write.sent_at, self.pruned_before), era=None)
-            elif write.era and await self._is_fenced(write.era):
+            elif write.era and await records.is_fenced(self.command.saga, write.era):
                 return Decision(), record  # If its run still exists, that sends it again in the new era.
             if (await records.write([write]))[0]:
                 return decision, new
-
-    async def _is_fenced(self, era: float) -> bool:
-        resources = self._participant.resources
-        store = resources.database.inbox(resources.namespace)
-        return await retry_while_unavailable(partial(store.is_fenced, self.command.saga, era))
 
 
 async def apply_together(

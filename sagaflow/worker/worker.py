@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Sequence
 from functools import partial
 
 from sagaflow.concurrency.batcher import Batcher
+from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.participant import Participant
@@ -37,6 +38,10 @@ class _BatchedRecords:
 
     def __init__(self, tasks: Tasks, store: Records) -> None:
         self._read, self._write = Batcher(tasks, store.read).submit, Batcher(tasks, store.write).submit
+        self._store = store
+
+    async def is_fenced(self, saga: str, era: float) -> bool:
+        return await retry_while_unavailable(partial(self._store.is_fenced, saga, era))
 
     async def read(self, keys: Sequence[str]) -> list[tuple[Record, float]]:
         return [await self._read(keys[0])] if len(keys) == 1 else await asyncio.gather(*map(self._read, keys))

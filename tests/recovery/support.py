@@ -34,15 +34,17 @@ class Split:
         findings = (await self.cli("doctor", "--json", **env)).json()
         return [(finding["ok"], finding["text"]) for finding in findings if finding["check"] == "history"]
 
-    async def _tool(self, program, *arguments):
-        command = [install(POSTGRES, print) / "bin" / program, "-d", self.site.settings.database_url, *arguments]
+    async def _tool(self, site, program, *arguments):
+        command = [install(POSTGRES, print) / "bin" / program, "-d", site.settings.database_url, *arguments]
         await asyncio.to_thread(subprocess.run, command, check=True)
 
     async def dump(self):
-        await self._tool("pg_dump", "--format=custom", "--file", self.folder / "dump")
+        await self._tool(self.site, "pg_dump", "--format=custom", "--file", self.folder / "dump")
 
-    async def restore(self):
-        await self._tool("pg_restore", "--clean", "--single-transaction", self.folder / "dump")
+    async def restore(self, to=None):
+        await self._tool(
+            to or self.site, "pg_restore", "--clean", "--if-exists", "--single-transaction", self.folder / "dump"
+        )
 
     async def codes(self):
         """The status of each run on record, or the code with which it is stopped."""

@@ -110,7 +110,7 @@ async def _ask(
         confirm(what := ", and ".join(plans), yes=yes)
         async with audited(console, f"recover: {what}", by, why, lambda: "done"):
             if since:
-                await recovery.ask_again(console, await console.runs.now() - since)
+                await recovery.ask_again(console, since)
     with progress_bar("asking participants", None) as bar:
         return await recovery.wait_for_answers(
             console, without=without, may_write=not dry_run, timeout=timeout, show=bar.set

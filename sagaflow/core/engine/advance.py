@@ -60,6 +60,8 @@ def _forward(transition: Transition) -> bool:
     head, plan = transition.head, transition.run.origin.plan
     if not transition.run.origin.has_plan:
         raise user_code.NoCode
+    if evidence.stop_if_undone(transition):
+        return False
     group = plan.groups[head.position]
     if not _is_admitted(transition, group[0]) or not resend_or_stop(transition):
         return False

@@ -40,8 +40,9 @@ def take_command(definitions: Definitions, transition: Transition, command: Chil
     """A lost child gets its input from its parent again, and catches up with no person's help."""
     rewinds.give_origin(definitions, transition, _origin_for(command, transition.now, transition.run.origin.uid))
     transition.head.parent_round, transition.head.callers = (command.direction, command.round), command.callers
-    transition.resume()
-    begin(transition)
+    if transition.head.status not in FINAL:
+        transition.resume()
+        begin(transition)
 
 
 def _origin_for(command: ChildCommand, now: float, uid: str) -> Origin:

@@ -58,9 +58,25 @@ def ahead(transition: Transition, *, of_group: bool = False) -> Evidence | None:
 
 
 def cause_for_rollback(run: RunState) -> Failure | None:
-    if not any(direction is Direction.UNDO for _, direction in run.evidence):
+    if not _first_undo(run) or run.point_of_no_return():
         return None
     return Failure("", "rewound", "it had begun to roll back before the database went back")
+
+
+def _first_undo(run: RunState) -> Evidence | None:
+    undos = (
+        one for (_, direction), calls in run.evidence.items() if direction is Direction.UNDO for one in calls.values()
+    )
+    return next(undos, None)
+
+
+def stop_if_undone(transition: Transition) -> bool:
+    """Stop if a step had been undone, although this time the run has passed its point of no return."""
+    run = transition.run
+    if (undo := run.evidence and _first_undo(run)) and (step := run.point_of_no_return()):
+        _stop(transition, undo.step, f'{undo}, but since then step "{step.name}" has been done, which cannot be undone')
+        return True
+    return False
 
 
 def send(transition: Transition, name: str) -> None:

@@ -62,7 +62,8 @@ def take_start(definitions: Definitions, transition: Transition, start: Start) -
     origin = starts.origin_for(definitions[start.saga], start, transition.now, transition.run.origin.uid)
     if not origin.plan.choreographed:
         give_origin(definitions, transition, origin)
-        transition.stop(Reason.UNKNOWN, Failure("", REWOUND, _BEHIND))
+        if transition.head.status not in FINAL:
+            transition.stop(Reason.UNKNOWN, Failure("", REWOUND, _BEHIND))
 
 
 def give_origin(definitions: Definitions, transition: Transition, origin: Origin) -> None:

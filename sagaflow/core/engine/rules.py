@@ -9,7 +9,18 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from sagaflow.core.definition.app import Definitions, find_saga
-from sagaflow.core.engine import backlog, children, clock_errors, locks, orphans, outgoing, rewinds, starts, timers
+from sagaflow.core.engine import (
+    backlog,
+    children,
+    clock_errors,
+    evidence,
+    locks,
+    orphans,
+    outgoing,
+    rewinds,
+    starts,
+    timers,
+)
 from sagaflow.core.engine.actions import act
 from sagaflow.core.engine.advance import advance
 from sagaflow.core.engine.replies import on_reply
@@ -87,6 +98,8 @@ class TransitionResult:
     errors: Sequence[CodeError] = ()
     news: list[backlog.News] = field(default_factory=list)
     """What the inputs showed of the queues of commands, to add to the `backlogs` of later calls."""
+    is_behind: bool = False
+    """An input was evidence of a call that the run lacks."""
 
 
 def apply(
@@ -241,6 +254,7 @@ def _on_input(transition: Transition, input: RunInput, result: TransitionResult)
             advance(transition)
         case Evidence():
             rewinds.on_evidence(transition, input)
+            result.is_behind |= not evidence.is_known(transition.run, input)
         case ChildCommand():
             children.on_child_command(transition, input)
         case ChildReport() if input.uid == origin.uid:

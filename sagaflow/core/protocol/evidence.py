@@ -60,4 +60,4 @@ class Findings:
     next: Text | None = None
     """Where the next page begins, if there is one."""
     incomplete: bool = False
-    """Some records do not name their runs, because an earlier release wrote them."""
+    """Some records may have been pruned, or do not name their runs because an earlier release wrote them."""

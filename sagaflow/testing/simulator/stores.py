@@ -12,7 +12,7 @@ from sagaflow.testing.simulator.process import Point, Process
 
 class WatchedRecords:
     def __init__(self, records: Records, process: Process, history: History) -> None:
-        self.read = records.read
+        self.read, self.is_fenced = records.read, records.is_fenced
         self._records = records
         self._process = process
         self._history = history

@@ -25,6 +25,7 @@ from tests.core.driver import (
     reserve,
     ship,
     three_steps,
+    with_pivot,
 )
 
 
@@ -201,6 +202,17 @@ def test_abandoning_a_lost_run_lists_what_it_did():
     story.restore(0)
     story.act("abandon")
     assert 'step "shop.ship" was answered done' in story.notes[-1].text
+    assert story.start(client="web")[-1].run.status == "abandoned" and len(story.work_all().effects) == 3
+
+
+def test_late_evidence_of_a_compensation_does_not_roll_a_run_back_past_its_pivot():
+    story = Story(with_pivot(), failing=["charge"])
+    undone, story = story.work_all().inboxes, Story(with_pivot())
+    story.work_once(), story.work_once()
+    story.inboxes["uid1/shop.reserve/undo"] = undone["uid1/shop.reserve/undo"]
+    story.restore(story.back_up())
+    story.act("retry")
+    assert story.work_all().code == "diverged" and "-charge" not in story.effects
 
 
 def test_evidence_that_comes_after_the_run_has_ended_otherwise_flags_it():

@@ -57,12 +57,21 @@ CREATE TABLE sagaflow.fences (
     PRIMARY KEY (namespace, saga)
 );
 
--- A participant on the orchestrators' own database need not wait to be told.
+-- The lock waits for the writes that have not seen the fence, and holds up all others, so it is soon given up.
+CREATE FUNCTION sagaflow.set_fence(text, text, float8) RETURNS void LANGUAGE plpgsql SET lock_timeout = '1s' AS $$ BEGIN
+    -- A fence that is far in the future came from a wrong clock.
+    PERFORM FROM sagaflow.fences
+    WHERE namespace = $1 AND saga = $2 AND (era = $3 OR era BETWEEN $3 AND extract(epoch FROM now())::float8 + 60);
+    IF NOT FOUND THEN
+        PERFORM pg_advisory_xact_lock(8314040055130517369);
+        INSERT INTO sagaflow.fences VALUES ($1, $2, $3) ON CONFLICT (namespace, saga) DO UPDATE SET era = $3;
+    END IF;
+END $$;
+
+-- A participant on the orchestrators' own database need not wait to be told of a new era.
 CREATE FUNCTION sagaflow.is_fenced(text, text, float8) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
-    RETURN EXISTS (SELECT FROM sagaflow.fences WHERE namespace = $1 AND saga = $2 AND era > $3) OR EXISTS (
-        SELECT FROM sagaflow.eras WHERE namespace = $1 AND subject = $2
-            AND (began_at > $3 OR (began_at = $3 AND NOT sagaflow.lasts(xmin, written_by, server_started_at)))
-    );
+    RETURN EXISTS (SELECT FROM sagaflow.fences WHERE namespace = $1 AND saga = $2 AND era > $3)
+        OR EXISTS (SELECT FROM sagaflow.eras WHERE namespace = $1 AND subject = $2 AND began_at > $3);
 END $$;
 
 -- `follows` is the `written_at` of the copy from which the new record was made. `saga` and `era` are those of the

@@ -1,1 +1,1 @@
-SELECT sagaflow.is_fenced($1, $2, $3)
+SELECT sagaflow.is_fenced($1::text, $2::text, $3::float8)
