@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from benchmarks.contest import Result
-from benchmarks.lineup import BATCH, CHOREOGRAPHED, SAGAFLOW
-from benchmarks.peers.contestants import PER_PARTICIPANT
+from benchmarks.lineup import APART, BATCH, SAGAFLOW, TOGETHER
+from benchmarks.peers.contestants import ONE_SERVICE, PER_PARTICIPANT
 
 
 class Target(NamedTuple):
@@ -12,16 +12,18 @@ class Target(NamedTuple):
     shape: str
     ratio: float
     """The least ratio of rates, or for `alone` the greatest ratio of p50s."""
-    rival_shape: str | None = None
-    """By default the rival is the fastest peer in any shape."""
+    rival_shape: str
+    """Restate's, since it has the highest rate of the peers in both shapes."""
 
 
 TARGETS = (
-    Target("empty", "", 3),
-    Target("ledger", "", 2),
-    Target("ledger", BATCH, 5),
-    Target("alone", "", 0.5, PER_PARTICIPANT),
-    Target("alone", CHOREOGRAPHED, 1),
+    Target("empty", APART, 4, PER_PARTICIPANT),
+    Target("empty", TOGETHER, 2, ONE_SERVICE),
+    Target("ledger", APART, 2, PER_PARTICIPANT),
+    Target("ledger", TOGETHER, 1.1, ONE_SERVICE),
+    Target("ledger", BATCH, 3, ONE_SERVICE),
+    Target("alone", APART, 0.6, PER_PARTICIPANT),
+    Target("alone", TOGETHER, 0.9, ONE_SERVICE),
 )
 
 
@@ -38,7 +40,7 @@ def show(results: list[Result]) -> None:
         else:
             line += f", {result.contestant.in_flight} in flight"
         parts = ", ".join(f"{part} {ms:.2f}" for part, ms in sorted(cpu.items()))
-        print(f"  {result.contestant.name:<36}{line}\n  {'':<36}{sum(cpu.values()):.2f} CPU-ms per saga ({parts})")
+        print(f"  {result.contestant.name:<46}{line}\n  {'':<46}{sum(cpu.values()):.2f} CPU-ms per saga ({parts})")
     idle = [result.median.idle_cores for result in results]
     print(f"  Meanwhile, idle contestants and servers took {min(idle):.0%} to {max(idle):.0%} of one core.")
 
@@ -50,7 +52,9 @@ def show_targets(contests: dict[str, list[Result]]) -> None:
 
 def _judge(target: Target, results: list[Result]) -> str | None:
     ours = [r for r in results if r.contestant.system == SAGAFLOW and r.contestant.shape == target.shape]
-    peers = [r for r in results if r.contestant.system != SAGAFLOW and target.rival_shape in (None, r.contestant.shape)]
+    peers = [
+        r for r in results if r.contestant.system != SAGAFLOW and r.contestant.shape.startswith(target.rival_shape)
+    ]
     if not ours or not peers:
         return None
     if target.contest == "alone":

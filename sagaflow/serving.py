@@ -31,9 +31,13 @@ async def serve(
     sagas: bool = True,
     participants: bool = True,
     relay: bool = False,
+    together: bool = True,
     grace: float = GRACE,
 ) -> AsyncIterator[list[ProcessRole]]:
-    """Run the app during the block. Leaving it normally drains for up to `grace` seconds."""
+    """Run the app during the block. Leaving it normally drains for up to `grace` seconds.
+
+    Unless `together` is False, sagas reach the participants in this process with no broker: see `process.shortcut`.
+    """
     if works := participants and bool(app.participants):
         app.check()
     async with AsyncExitStack() as stack:
@@ -44,10 +48,14 @@ async def serve(
         # The roles are made only now, because they may read the clock.
         roles: list[ProcessRole] = []
         if sagas and app.sagas:
-            roles.append(Orchestrator(app, environment))
+            roles.append(orchestrator := Orchestrator(app, environment))
+            if works and together:
+                # The worker comes first, so that its participants are open before it is given a command.
+                roles.insert(0, worker := Worker(app, environment, orchestrator.work))
+                orchestrator.pipeline.connect(worker.shortcut_to(orchestrator.pipeline))
         if relay:
             roles.append(StandaloneRelay(environment))
-        if works:
+        if works and not (together and sagas and app.sagas):
             roles.append(Worker(app, environment))
         stack.push_async_callback(environment.transport.close)
         await environment.transport.open()

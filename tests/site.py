@@ -37,6 +37,8 @@ C = Step("shop.c", Order, Receipt)
 class Default:
     mode = "orchestrated"
     """The `mode` fixture changes it."""
+    together = False
+    """Whether a process with sagas and participants takes the shortcut. The `mode` fixture changes it too."""
 
 
 def blank(name="order", **options):
@@ -178,7 +180,7 @@ class Site:
         process.environment = self.environment = connect(settings or self.settings, may_embed=True, **options)
         if prepare:
             prepare(process.environment)
-        serving = serve(app, process.environment, sagas=orchestrates, grace=grace)
+        serving = serve(app, process.environment, sagas=orchestrates, grace=grace, together=Default.together)
         process.roles = await process.stack.enter_async_context(serving)
         self.stack.push_async_callback(process.kill)
         return process

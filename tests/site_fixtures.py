@@ -7,18 +7,22 @@ from sagaflow.core.inbox import leases
 from sagaflow.store.sqlite.database import Sqlite
 from tests.site import Default, Site
 
+TOGETHER = pytest.param("together", marks=pytest.mark.slow)
+
 
 def pytest_generate_tests(metafunc):
     marked = metafunc.definition.get_closest_marker
     if marked("both_modes") and not marked("orchestrated_only"):
-        metafunc.parametrize("mode", ["orchestrated", "choreographed"], indirect=True)
+        metafunc.parametrize("mode", ["orchestrated", "choreographed", TOGETHER], indirect=True)
     if marked("embedded_too") and not marked("servers_only"):
         metafunc.parametrize("site", ["servers", "embedded"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
 def mode(request, monkeypatch):
-    monkeypatch.setattr(Default, "mode", getattr(request, "param", "orchestrated"))
+    chosen = getattr(request, "param", "orchestrated")
+    monkeypatch.setattr(Default, "together", chosen == "together")
+    monkeypatch.setattr(Default, "mode", "orchestrated" if Default.together else chosen)
     return Default.mode
 
 

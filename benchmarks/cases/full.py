@@ -41,7 +41,7 @@ def full(rig: Rig) -> None:
         f"  {finished:,} finished and {waiting:,} waiting runs, {stored}, made in {time.perf_counter() - began:.0f} s"
     )
 
-    ours = lineup.sagaflow(APP)
+    ours = lineup.sagaflow(APP, lineup.APART)
     entries = [(replace(ours, shape="empty store"), rig.another("empty")), (replace(ours, shape="full store"), rig)]
     on_empty, on_full = results = contest.hold(entries, contest.ROUNDS)
     expect(

@@ -14,7 +14,7 @@ from benchmarks.rig import Command, Rig
 from sagaflow.servers.ports import LOOPBACK, free_ports, is_listening
 
 RESTATE, DBOS, CELERY = "Restate", "DBOS", "Celery"
-PER_PARTICIPANT = "a service per participant"
+ONE_SERVICE, PER_PARTICIPANT = "steps in one service", "a service per participant"
 
 
 def contestants(books: bool, alone: bool) -> list[Contestant]:
@@ -25,8 +25,11 @@ def contestants(books: bool, alone: bool) -> list[Contestant]:
     # A Celery worker does nothing else while it waits for a commit.
     celery = partial(_celery, processes * (2 if books else 1), variables)
     return [
-        Contestant(RESTATE, "steps in one service", partial(_restate, "inline", variables), ledger),
-        Contestant(RESTATE, PER_PARTICIPANT, partial(_restate, "calling", variables), ledger),
+        *(
+            Contestant(RESTATE, shape + (f" x{n}" if n > 1 else ""), partial(_restate, handler, n, variables), ledger)
+            for shape, handler in ((ONE_SERVICE, "inline"), (PER_PARTICIPANT, "calling"))
+            for n in sorted({1, processes})  # The better of the two counts.
+        ),
         Contestant(DBOS, "steps in one process", partial(_dbos, processes, variables), ("postgresql",), in_flight=16),
         Contestant(CELERY, "a chain", celery, ("rabbitmq", *ledger), in_flight=64),
     ]
@@ -37,7 +40,7 @@ def _module(name: str, *arguments: str) -> Command:
 
 
 @contextmanager
-def _restate(handler: str, variables: dict[str, str], rig: Rig) -> Iterator[Command]:
+def _restate(handler: str, processes: int, variables: dict[str, str], rig: Rig) -> Iterator[Command]:
     ports = free_ports()
     node, admin, ingress, service = (next(ports) for _ in range(4))
     granian = _module("granian", "--interface=asgi", "--http=2", "--loop=uvloop", "--no-ws", f"--host={LOOPBACK}")
@@ -55,7 +58,7 @@ def _restate(handler: str, variables: dict[str, str], rig: Rig) -> Iterator[Comm
         return httpx.post(url, json=deployment, trust_env=False, timeout=60).is_success
 
     with tempfile.TemporaryDirectory() as data, ExitStack() as stack:
-        app = [*granian, f"--port={service}", "benchmarks.peers.restate_app:app"]
+        app = [*granian, f"--port={service}", f"--workers={processes}", "benchmarks.peers.restate_app:app"]
         stack.enter_context(rig.program("service", app, partial(is_listening, service), **variables))
         server: Command = [
             install.restate_server(),

@@ -29,6 +29,7 @@ class _Group(click.Group):
     commands=[
         project.init,
         serve.dev,
+        serve.run,
         serve.orchestrator,
         serve.worker,
         serve.relay,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from sagaflow.core.engine.rules import RunInput
+from sagaflow.process.shortcut import PendingOutcome
 
 MAX_UNCONFIRMED_BYTES = 8 << 20
 """Once the saga has this much waiting for the broker's confirm, its inputs wait."""
@@ -38,6 +39,9 @@ class Submission:
     before_ack: list[Awaitable[object]] = field(default_factory=list)
     """Publishes that nothing in the database stands behind, so the delivery is acked only after them."""
     is_behind: bool = False
+    """They are evidence, and some of it is of calls that their runs lack."""
+    outcome: PendingOutcome | None = None
+    """The one input is a reply whose record is to be committed with it."""
 
 
 class Lane:

@@ -24,8 +24,8 @@ REQUEST_PREFETCH = 32
 class Orchestrator(ProcessRole):
     def __init__(self, app: App, environment: Environment) -> None:
         super().__init__(app, environment)
-        self._pipeline = Pipeline(app, environment, self.publisher, self.work)
-        self._recovery = Recovery(app, environment, self._pipeline, self.publisher)
+        self.pipeline = Pipeline(app, environment, self.publisher, self.work)
+        self._recovery = Recovery(app, environment, self.pipeline, self.publisher)
         self._old_start_queues: list[QueueSpec] = []
 
     def queues(self) -> list[QueueSpec]:
@@ -40,8 +40,8 @@ class Orchestrator(ProcessRole):
     async def start(self) -> None:
         await self._recovery.start(self.duties)
         await super().start()
-        self.poll(self._pipeline.relay.publish_due)
-        self.duties.every(refusals.POLL, self._pipeline.refusals.dead_letter_untold)
+        self.poll(self.pipeline.relay.publish_due)
+        self.duties.every(refusals.POLL, self.pipeline.refusals.dead_letter_untold)
 
     async def listen(self, spec: QueueSpec) -> None:
         prefetch = REPLY_PREFETCH if spec.kind in ("replies", "hops") else REQUEST_PREFETCH
@@ -52,12 +52,12 @@ class Orchestrator(ProcessRole):
         return not self._recovery.is_asking and await pruner.prune_runs()
 
     async def wake(self) -> bool:
-        return await self._pipeline.wake()
+        return await self.pipeline.wake()
 
     async def drain(self) -> None:
         self._recovery.drain()
         await super().drain()
-        await retry_while_unavailable(self._pipeline.relay.remove_confirmed)
+        await retry_while_unavailable(self.pipeline.relay.remove_confirmed)
 
     async def _receive(self, messages: list[Message], redelivered: bool) -> bool:
         for message in messages:

@@ -14,13 +14,15 @@ from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine.rules import Grant, Message, RunInput, Wake
 from sagaflow.core.protocol.evidence import Evidence
-from sagaflow.core.protocol.messages import Answer, ChildCommand, ChildReport, Command, Envelope, Marker, Start
+from sagaflow.core.protocol.messages import Answer, ChildCommand, ChildReport, Command, Envelope, Marker, Reply, Start
 from sagaflow.orchestrator.backlogs import SharedBacklogs
 from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Interrupted, Lane, Submission
 from sagaflow.orchestrator.processor import Applied, Eras, RunProcessor
 from sagaflow.orchestrator.relay import Relay
+from sagaflow.orchestrator.shortcut import JointCommit
 from sagaflow.process.environment import Resources
 from sagaflow.process.refusals import Refusals
+from sagaflow.process.shortcut import LocalWorker, PendingOutcome
 from sagaflow.transport.publisher import Publication, Publisher, publish_unstored
 
 BATCH = 512
@@ -51,6 +53,10 @@ class Pipeline:
         self._is_running = False
         self._eras: Eras = {}
         self._held: Collection[str] = ()
+        self._worker: LocalWorker | None = None
+
+    def connect(self, worker: LocalWorker) -> None:
+        self._worker = worker
 
     def set_eras(self, eras: Eras, held: Collection[str]) -> None:
         """Held sagas take nothing but evidence."""
@@ -69,6 +75,16 @@ class Pipeline:
         await submission.applied
         for publish in submission.before_ack:
             await publish
+
+    async def take_reply(self, reply: Reply, pending: PendingOutcome | None = None) -> None:
+        """From the worker in this process. If the era has changed, the run is going to repeat its command."""
+        submission = self._submit(reply.saga, [(reply.id, reply)])
+        submission.outcome = pending
+        self._publisher.learn_pace(reply)
+        try:
+            await submission.applied
+        except Interrupted:
+            return
 
     async def take_evidence(self, evidence: Sequence[Evidence]) -> bool:
         """Return whether the runs lacked any of it."""
@@ -163,12 +179,18 @@ class Pipeline:
     async def _apply(self, batch: list[tuple[Lane, Submission]]) -> dict[str, Applied]:
         """The era can change while a batch waits for the database, so this looks at it before each try."""
         inputs: dict[str, list[RunInput]] = defaultdict(list)
+        outcomes: dict[str, list[PendingOutcome]] = defaultdict(list)
         for lane, submission in batch:
-            if submission.saga in self._held or submission.era != self._eras.get(submission.saga):
+            if submission.outcome and submission.outcome.is_withdrawn:
+                submission.inputs = []
+            elif submission.saga in self._held or submission.era != self._eras.get(submission.saga):
                 lane.fail(submission, Interrupted())
+            elif outcome := submission.outcome:
+                outcomes[outcome.reply.id].append(outcome)
             for id, input in submission.inputs:
                 inputs[id].append(input)
-        return await self._processor.apply(inputs, self._eras)
+        joint = JointCommit(self._worker, inputs, outcomes) if self._worker else None
+        return await self._processor.apply(inputs, self._eras, joint)
 
     # Publishing what they owe
 

@@ -24,6 +24,7 @@ from sagaflow.core.protocol.status import AT_REST, FINAL
 from sagaflow.orchestrator import damaged_runs
 from sagaflow.orchestrator.cache import RunCache
 from sagaflow.orchestrator.choreography import MODE
+from sagaflow.orchestrator.shortcut import JointCommit
 from sagaflow.process import tracing
 from sagaflow.process.environment import Resources
 from sagaflow.process.error_reports import log_code_errors
@@ -75,7 +76,9 @@ class RunProcessor:
         self._quarantined = {id: until for id, until in self._quarantined.items() if until > now}
         return list(self._quarantined)
 
-    async def apply(self, inputs: Mapping[str, list[RunInput]], eras: Eras | None = None) -> dict[str, Applied]:
+    async def apply(
+        self, inputs: Mapping[str, list[RunInput]], eras: Eras | None = None, joint: JointCommit | None = None
+    ) -> dict[str, Applied]:
         """Apply each run's inputs. A run that is left out of the result must be passed in again.
 
         That happens if the runs are too large to load together, or if the database goes down part of the way.
@@ -84,17 +87,21 @@ class RunProcessor:
         if (eras := eras or {}) != self._eras:
             self._eras, self._cache = eras, RunCache()
         try:
-            await isolate(partial(self._commit, applied), list(inputs.items()), partial(self._quarantine, applied))
+            await isolate(
+                partial(self._commit, applied, joint), list(inputs.items()), partial(self._quarantine, applied)
+            )
         except Unavailable:
             if not applied:
                 raise
         return applied
 
-    async def _commit(self, applied: dict[str, Applied], groups: Sequence[tuple[str, list[RunInput]]]) -> None:
+    async def _commit(
+        self, applied: dict[str, Applied], joint: JointCommit | None, groups: Sequence[tuple[str, list[RunInput]]]
+    ) -> None:
         pending = {id: inputs for id, inputs in groups if id not in applied}
         known = {id: self._cache.get(id) for id in pending}
         # A start is taken to be of a new run. If it is not, the write loses.
-        to_load = [id for id in pending if not known[id] and not isinstance(pending[id][0], Start | ChildCommand)]
+        to_load = [id for id in pending if not known[id] and not _begins_run(pending[id])]
         while pending:
             loaded = await self._store.refresh({id: known[id] for id in to_load}, LOAD_BYTES) if to_load else {}
             known |= loaded
@@ -103,11 +110,14 @@ class RunProcessor:
 
             results = {id: self._apply_rules(known[id], inputs) for id, inputs in pending.items()}
             changes = {id: self._change(known[id], r, r.run) for id, r in results.items() if r.changed and r.run}
-            saved = await self._store.save(list(changes.values())) if changes else {}
-
+            if (saved := await self._save(list(changes.values()), results, joint)) is None:
+                to_load = []
+                continue
             for id, result in results.items():
                 if id in saved:
-                    applied[id] = self._after_save(known[id], result, changes[id], saved[id])
+                    applied[id] = self._after_save(known[id], result, changes[id], saved[id], joint)
+                elif not pending[id]:  # Its one input was a reply that has been withdrawn.
+                    applied[id] = Applied()
                 elif id in loaded and not result.changed:
                     self._cache.put(id, known[id])
                     applied[id] = Applied(
@@ -125,6 +135,14 @@ class RunProcessor:
                 del pending[id], known[id]
             to_load = list(pending)
 
+    async def _save(
+        self, changes: list[Change], results: Mapping[str, TransitionResult], joint: JointCommit | None
+    ) -> dict[str, Saved] | None:
+        """None if it failed with inbox records, which have then been withdrawn."""
+        if joint and (records := joint.records_for(results)) != []:
+            return await joint.commit(partial(self._store.save, changes), records)
+        return await self._store.save(changes) if changes else {}
+
     def _apply_rules(self, known: SizedRun | None, inputs: list[RunInput]) -> TransitionResult:
         run, uid = (known.run, "") if known else (None, self._resources.mint())
         if run and run.damage:
@@ -138,14 +156,19 @@ class RunProcessor:
         head, head_at = (before.run.head, before.head_at) if before else (None, None)
         return Change(run, result.entry, head, for_outbox, head_at, self._eras.get(run.origin.saga))
 
-    def _after_save(self, before: SizedRun | None, result: TransitionResult, change: Change, saved: Saved) -> Applied:
-        run, messages = change.run, result.messages
+    def _after_save(
+        self, before: SizedRun | None, result: TransitionResult, change: Change, saved: Saved, joint: JointCommit | None
+    ) -> Applied:
+        run = change.run
+        messages: Sequence[Envelope] = result.messages
         size, head_at = _size(before) + saved.size, run.head.updated_at
         entry_at = before.entry_at if before and not change.entry else head_at
         self._cache.put(run.origin.id, SizedRun(run, size, head_at, entry_at))
         if change.entry:
             log_code_errors(self._log, result.errors)
             self._report(run, change.entry)
+        if joint:
+            messages = joint.hand_over(result, size)
         if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]
         rows = list(zip(saved.outbox_ids, change.for_outbox, strict=True))
@@ -180,6 +203,10 @@ class RunProcessor:
         self._quarantined[id] = self._resources.clock() + QUARANTINE_FOR
         reason = f"its run cannot be loaded or stored: {describe(error)}"
         applied[id] = Applied(dead_letters=[(m, reason) for m in inputs if not isinstance(m, _REPEATED)])
+
+
+def _begins_run(inputs: list[RunInput]) -> bool:
+    return bool(inputs) and isinstance(inputs[0], Start | ChildCommand)
 
 
 def _size(known: SizedRun | None) -> int:

@@ -27,11 +27,12 @@ POLL = 0.2
 
 
 class ProcessRole(ABC):
-    def __init__(self, app: App, environment: Environment) -> None:
+    def __init__(self, app: App, environment: Environment, work: Tasks | None = None) -> None:
+        """Roles that hand work to each other must share their `work`."""
         self.app = app
         self.environment = environment
         self.topology = Topology(environment.namespace)
-        self.work = Tasks()
+        self.work = work or Tasks()
         """The tasks that draining waits for."""
         self.duties = Tasks()
         """The polls and other repeated tasks, which run until the process closes."""

@@ -72,9 +72,14 @@ def is_outage(error: BaseException) -> bool:
     return is_from_driver and not sqlstate(error).startswith(_BAD_DATA)
 
 
+def is_division_by_zero(error: BaseException) -> bool:
+    """Plain SQL cannot raise an error, so some of sagaflow's statements give up in this way."""
+    return sqlstate(error) == _DIVISION_BY_ZERO
+
+
 def why_not_begun(error: BaseException) -> str:
     """Why a handler's transaction could not begin. begin_handler.sql divides by zero if it is read-only."""
-    return READ_ONLY if sqlstate(error) == _DIVISION_BY_ZERO else describe(error)
+    return READ_ONLY if is_division_by_zero(error) else describe(error)
 
 
 def unavailable(database: str, problem: str) -> Unavailable:

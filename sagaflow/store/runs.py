@@ -9,6 +9,7 @@ from sagaflow.core.definition.versions import Live
 from sagaflow.core.protocol.head import Head, Lock
 from sagaflow.core.protocol.messages import Envelope
 from sagaflow.core.protocol.state import Entry, Note, RunState
+from sagaflow.store.inbox import Write
 
 Versions: TypeAlias = Collection[tuple[str, int]]
 """Each is the name of a saga and one of its versions."""
@@ -47,6 +48,10 @@ class Change(NamedTuple):
     def moves_locks(self) -> bool:
         head, before = self.run.head, self.before
         return (head.locks, head.queued) != ((before.locks, before.queued) if before else (None, None))
+
+
+class Overtaken(Exception):
+    """One of several writes that stand or fall together has lost."""
 
 
 class Saved(NamedTuple):
@@ -103,8 +108,11 @@ class RunStore(Protocol):
         `max_bytes` have been read. The others are left out of the result, and the first never is.
         """
 
-    async def save(self, changes: Sequence[Change]) -> dict[str, Saved]:
-        """Store each change whose run is one revision ahead of its row, and return those by run id."""
+    async def save(self, changes: Sequence[Change], records: Sequence[Write] = ()) -> dict[str, Saved]:
+        """Store each change whose run is one revision ahead of its row, and return those by run id.
+
+        With inbox records, it stores everything or raises `Overtaken`.
+        """
 
     async def due(
         self, versions: Versions, now: float, limit: int, skip: Collection[str] = ()

@@ -63,6 +63,8 @@ class _Group:
 class Publisher(Protocol):
     """Each method starts its work at once, whether or not the result is awaited."""
 
+    def learn_pace(self, message: Reply | Pace) -> None: ...
+
     def send(self, envelopes: Iterable[Envelope]) -> list[Publication]:
         """Keep trying until the broker confirms. The caller must bound how much it has waiting."""
 

@@ -24,7 +24,7 @@ from sagaflow.transport.topology import Topology, is_urgent
 from sagaflow.worker import snapshots
 from sagaflow.worker.choreography import Choreographer
 from sagaflow.worker.execution import Execution
-from sagaflow.worker.lane import Lane
+from sagaflow.worker.lane import Lane, Slot
 from sagaflow.worker.participant import RunningParticipant
 from sagaflow.worker.reply_buffer import ReplyBuffer
 from sagaflow.worker.startup import check_sessions, live, set_up
@@ -86,7 +86,7 @@ class Dispatcher:
         for step in definition.steps:
             for urgent in (False, True):
                 handler = definition.handlers.get((step.contract, "compensation" if urgent else "action"))
-                self.lanes[step.contract, urgent] = Lane(participant, self._lane_size(handler))
+                self.lanes[step.contract, urgent] = Lane(participant, handler, self._lane_size(handler))
 
     def _lane_size(self, handler: Handler | None) -> int:
         resources = self._resources
@@ -115,27 +115,51 @@ class Dispatcher:
 
         `woken`: it is a parked command whose time has come, and so has no delivery.
         """
-        key, lane = key_of(command), self.lanes[command.contract, is_urgent(command)]
+        lane = self.lanes[command.contract, is_urgent(command)]
         if woken and self.originals_of(command):
             return True
-        execution = Execution(lane.participant, command, woken=woken)
-        self._executions.setdefault(key, []).append(execution)
+        self.register(execution := Execution(lane.participant, command, woken=woken))
+        return await self.carry_out(execution, lane, redelivered=redelivered)
+
+    def register(self, execution: Execution) -> None:
+        self._executions.setdefault(execution.writer.key, []).append(execution)
+
+    def unregister(self, execution: Execution) -> None:
+        executions = self._executions[key := execution.writer.key]
+        executions.remove(execution)
+        if not executions:
+            del self._executions[key]
+        execution.writer.notify()
+
+    async def carry_out(self, execution: Execution, lane: Lane, *, redelivered: bool = False) -> bool:
+        """The rest of `dispatch`, for an execution that is registered."""
+        command, local = execution.command, execution.local
         try:
-            decision = await self._execute(execution, lane, redelivered=redelivered)
-            if decision and decision.reply:
+            if local:
+                decision = await self._execute_new(execution, lane, local.slot)
+            else:
+                decision = await self._execute(execution, lane, redelivered=redelivered)
+            if decision and decision.reply and not (local and local.has_replied):
                 await self._publish(execution, command, decision, decision.reply, lane)
             return decision is not None
         except Exception as error:
             self._log.exception("inbox record cannot be read or written", run_id=command.id, step=command.step)
             await self._dead_letter(command, f"its inbox record cannot be read or written: {describe(error)}")
-            if woken:
+            if execution.woken:
                 await asyncio.sleep(leases.LEASE)  # It is still due, and must not be taken up again at once.
             return True
         finally:
-            self._executions[key].remove(execution)
-            if not self._executions[key]:
-                del self._executions[key]
-            execution.writer.notify()
+            self.unregister(execution)
+
+    async def _execute_new(self, execution: Execution, lane: Lane, slot: Slot) -> Decision | None:
+        """A command that has only just been made has no record and no original."""
+        async with slot:
+            if self.draining and not execution.is_claimed:
+                return None
+            decision = await execution.run(self._transactions.run, redelivered=False)
+        if execution.took is not None:
+            lane.observe(execution.took)
+        return decision
 
     def _unstored_original(self, duplicate: Execution) -> Execution | None:
         """An earlier execution of the same command that the inbox does not know to be running.
@@ -160,7 +184,7 @@ class Dispatcher:
             while original := self._unstored_original(execution):
                 await original.writer.changed()
             try:
-                async with lane:
+                async with lane.request():
                     if self.draining:
                         return None
                     if self._unstored_original(execution):  # It has given up its lease meanwhile.
@@ -201,14 +225,17 @@ class Dispatcher:
         if reply.code == "deferred" and not reply.attempts:
             self._log.warning("command deferred", run_id=command.id, step=command.step, reason=reply.message)
         messages: list[Envelope] = [*decision.onward]
-        if not command.event:
+        if execution.local and not reply.hop:
+            await execution.local.reply(reply)
+        elif not command.event:
             messages.insert(0, reply)
             if reply.hop or command.sender:
                 messages = self.choreographer.complete(command, reply, messages)
         elif reply.outcome in NOT_DONE or reply.outcome in IN_DOUBT:  # No run is waiting for a subscriber's reply.
             why = f'"{command.contract}" gave up on it ({reply.outcome}): {reply.message or "no record"}'
             await self._dead_letter(command, why)
-        await self._buffer.wait_for_flush()
+        if messages:
+            await self._buffer.wait_for_flush()
         publications, writer, is_first = self._publisher.try_send(messages), execution.writer, not execution.woken
         if await all_confirmed(publications):
             if writer.record.wake_at is not None:

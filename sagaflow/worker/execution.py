@@ -18,11 +18,12 @@ from sagaflow.core.protocol.messages import Command
 from sagaflow.process import tracing
 from sagaflow.process.error_reports import fresh_context, log_exception
 from sagaflow.store.faults import is_conflict
+from sagaflow.store.inbox import Write
 from sagaflow.worker import snapshots
 from sagaflow.worker.exceptions import Unexpected, interpret
 from sagaflow.worker.handlers import call
 from sagaflow.worker.participant import RunningParticipant
-from sagaflow.worker.record_writer import RecordWriter, Rule
+from sagaflow.worker.record_writer import LocalRoute, RecordWriter, Rule
 
 C = TypeVar("C", bound=Context[Any])
 Transact: TypeAlias = Callable[["Execution", Handler], Awaitable[Ending | Decision]]
@@ -37,11 +38,16 @@ class Execution:
     claim: Claim
     """Set once an attempt has begun."""
 
-    def __init__(self, participant: RunningParticipant, command: Command, *, woken: bool) -> None:
+    def __init__(
+        self, participant: RunningParticipant, command: Command, *, woken: bool, local: LocalRoute | None = None
+    ) -> None:
         self.participant = participant
         self.command = command
         self.woken = woken
-        self.writer = RecordWriter(participant, command, is_delivered=not woken)
+        self.writer = RecordWriter(participant, command, is_delivered=not woken, local=local)
+        self.local = local
+        """Set if it came from the orchestrator in this process."""
+        self._claimed: Decision | None = None
         self.took: float | None = None
         """How long the handler ran."""
         self.began_transaction = False
@@ -64,8 +70,27 @@ class Execution:
         record = self.writer.record
         return record.revision > 0 and record.has_live_lease(self._clock())
 
+    @property
+    def is_claimed(self) -> bool:
+        return self._claimed is not None
+
+    def propose_claim(self) -> Write:
+        """The claim of a new command whose handler is not transactional. Call `run` only if it has been committed."""
+        self._claimed, write = self.writer.propose(partial(self._decide, next(self.participant.tokens), False))
+        return write
+
     async def run(self, transact: Transact, *, redelivered: bool) -> Decision:
         """Return the last decision, whose record is committed and whose messages are still to be published."""
+        if (decision := self._claimed) and decision.record:
+            self.writer.record = decision.record
+            self.writer.notify()
+        else:
+            decision = await self._claim(redelivered=redelivered)
+        while decision.claim:  # A second claim is for `reconcile`.
+            decision = await self._attempt(decision.claim, transact)
+        return decision
+
+    async def _claim(self, *, redelivered: bool) -> Decision:
         handler, writer = self.participant.handler(self.command), self.writer
         decide = partial(self._decide, next(self.participant.tokens), handler is None or handler.transactional)
         # A transaction is safe with no stored claim, so a first try keeps its claim in memory and saves a write. On
@@ -74,11 +99,8 @@ class Execution:
         decision = decide(writer.record, self._clock()) if is_first_try else Decision()
         if decision.claim and decision.record:
             writer.record = decision.record
-        else:
-            decision = await writer.apply(decide)
-        while decision.claim:  # A second claim is for `reconcile`.
-            decision = await self._attempt(decision.claim, transact)
-        return decision
+            return decision
+        return await writer.apply(decide)
 
     def _decide(self, token: str, transactional: bool, record: Record, now: float) -> Decision:
         participant, command, pruned_before = self.participant, self.command, self.writer.pruned_before

@@ -3,22 +3,37 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from sagaflow.core import inbox
 from sagaflow.core.inbox import Decision, Record
-from sagaflow.core.protocol.messages import Command, key_of
+from sagaflow.core.protocol.messages import Command, Reply, key_of
 from sagaflow.store.inbox import Records, Write
+from sagaflow.worker.lane import Slot
 from sagaflow.worker.participant import RunningParticipant
 
 Rule: TypeAlias = Callable[[Record, float], Decision]
 """One of the inbox's rules, as a function of the record and the time."""
 
 
+class LocalRoute(Protocol):
+    """The way back to the orchestrator in this process, for a command that came from it."""
+
+    slot: Slot
+    has_replied: bool
+
+    async def commit_with_run(self, record: Write, reply: Reply) -> bool:
+        """Try to store the outcome in the commit that moves its run. Return whether that worked."""
+
+    async def reply(self, reply: Reply) -> None: ...
+
+
 class RecordWriter:
     """One command's view of its record."""
 
-    def __init__(self, participant: RunningParticipant, command: Command, *, is_delivered: bool) -> None:
+    def __init__(
+        self, participant: RunningParticipant, command: Command, *, is_delivered: bool, local: LocalRoute | None = None
+    ) -> None:
         """`is_delivered`: the command came from the broker, which keeps it until the dispatcher has returned."""
         self.command = command
         self.key = key_of(command)
@@ -27,6 +42,7 @@ class RecordWriter:
         self.pruned_before = 0.0
         self._participant = participant
         self._is_delivered = is_delivered
+        self._local = local
         self._era = command.era if is_delivered and not command.hold else None
         self._changed: asyncio.Event | None = None
 
@@ -39,13 +55,23 @@ class RecordWriter:
         record = copy = self.record
         decision = self._propose(rule, copy)
         if new := decision.record:
-            (won,) = await records.write([self._write(new, copy)])
+            write, reply = self._write(new, copy), decision.reply
+            is_only_reply = new.outcome and new.wake_at is None
+            won = self._local and reply and is_only_reply and await self._local.commit_with_run(write, reply)
+            if not won:
+                (won,) = await records.write([write])
             decision, record = (decision, new) if won else await self._after_losing(records, rule, decision)
         # A renewal of the lease may have overtaken this write.
         if self.record is copy or record.revision >= self.record.revision:
             self.record = record
             self.notify()
         return decision
+
+    def propose(self, rule: Rule) -> tuple[Decision, Write]:
+        """For a rule that changes the record, and whose write someone else is to make."""
+        decision = self._propose(rule, self.record)
+        assert decision.record
+        return decision, self._write(decision.record, self.record)
 
     async def changed(self) -> None:
         """Wait for the next write, or for a call of `notify`."""

@@ -17,6 +17,7 @@ from sagaflow.process.environment import Environment
 from sagaflow.process.queues import participant_queues
 from sagaflow.process.retention import Pruner
 from sagaflow.process.role import ProcessRole
+from sagaflow.process.shortcut import LocalOrchestrator
 from sagaflow.process.versions import check_modes
 from sagaflow.store.eras import inbox_of
 from sagaflow.store.inbox import Records, Write
@@ -24,6 +25,7 @@ from sagaflow.transport.receiver import OnEnvelopes
 from sagaflow.transport.topology import QueueSpec
 from sagaflow.worker import inquiries
 from sagaflow.worker.dispatcher import Dispatcher
+from sagaflow.worker.shortcut import Shortcut
 
 KEEP_ALIVE_EVERY = 0.05
 COMMAND_PREFETCH_BYTES = 64 << 20
@@ -51,12 +53,15 @@ class _BatchedRecords:
 
 
 class Worker(ProcessRole):
-    def __init__(self, app: App, environment: Environment) -> None:
-        super().__init__(app, environment)
+    def __init__(self, app: App, environment: Environment, work: Tasks | None = None) -> None:
+        super().__init__(app, environment, work)
         self._store = environment.database.inbox(environment.namespace)
         self._dispatcher = Dispatcher(app, environment, _BatchedRecords(self.work, self._store), self.publisher)
         self._woken: dict[str, dict[str, int]] = {}
         """For each step, the key and size of each parked command that is being dispatched."""
+
+    def shortcut_to(self, orchestrator: LocalOrchestrator) -> Shortcut:
+        return Shortcut(self._dispatcher, orchestrator, self.publisher, self.work)
 
     def queues(self) -> list[QueueSpec]:
         participants = self.app.participants.values()

@@ -65,9 +65,9 @@ async def test_parallel_steps_happen_in_any_order_and_are_undone_in_the_reverse_
 async def test_items_that_are_undone_in_the_wrong_order_are_found(monkeypatch):
     send_first = Transition.send_first
 
-    def swapped(turn, name):
+    def swapped(turn, name, **options):
         undo = turn.head.direction is Direction.UNDO
-        send_first(turn, name.translate(str.maketrans("01", "10")) if undo else name)
+        send_first(turn, name.translate(str.maketrans("01", "10")) if undo else name, **options)
 
     monkeypatch.setattr(Transition, "send_first", swapped)
     await violation(

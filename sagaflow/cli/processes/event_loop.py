@@ -1,4 +1,4 @@
-"""Runs the event loop of one orchestrator, worker or dev process, from start-up to exit."""
+"""Runs the event loop of one process that serves an app, from start-up to exit."""
 
 import asyncio
 import gc
@@ -26,7 +26,8 @@ CLOSING = 10.0
 EXIT_TIMEOUT = 2.0
 """Seconds that the interpreter may take, after the event loop ends, to run exit hooks and join threads."""
 
-_KINDS_BY_ROLE = {"orchestrator": ["sagas"], "worker": ["participants"], "dev": ["sagas", "participants"]}
+_BOTH = ["sagas", "participants"]
+_KINDS_BY_ROLE = {"orchestrator": ["sagas"], "worker": ["participants"], "dev": _BOTH, "run": _BOTH}
 
 
 def run(

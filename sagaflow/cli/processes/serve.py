@@ -1,4 +1,4 @@
-"""The commands that run until they are stopped: dev, orchestrator, worker, relay and servers."""
+"""The commands that run until they are stopped: dev, run, orchestrator, worker, relay and servers."""
 
 import os
 import signal
@@ -84,6 +84,24 @@ def dev(no_welcome: bool, no_dashboard: bool, dashboard_port: int, **arguments: 
       sagaflow dev shop:app --database-url sqlite:///trial.db
     """
     return _serve("dev", greet=not no_welcome, dashboard_port=None if no_dashboard else dashboard_port, **arguments)
+
+
+@click.command(short_help="Run an app's sagas and participants together.")
+@_concurrency_option
+@_connections_option
+@_processes_option
+@_process_options()
+def run(**arguments: Any) -> int:
+    """Run an app's sagas and participants in one process, on one database. Any number can run at once.
+
+    A step of a participant in the app needs no broker, unless this process is full. So it is quicker than an
+    orchestrator and a worker, which can run beside it.
+
+    \b
+    Example:
+      sagaflow run shop.orders:app --processes 2
+    """
+    return _serve("run", **arguments)
 
 
 @click.command(short_help="Run an app's sagas.")

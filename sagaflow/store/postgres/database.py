@@ -19,6 +19,7 @@ from sagaflow.store.postgres.connector import Connector
 from sagaflow.store.postgres.eras import PostgresEraStore
 from sagaflow.store.postgres.transaction import RESET, STATEMENT_TIMEOUT, PostgresStatements, PostgresTransaction
 from sagaflow.store.postgres.watchdog import Watch, Watchdog
+from sagaflow.store.runs import Overtaken
 from sagaflow.store.sql.schema import check_schema, migrations
 from sagaflow.store.sql.statements import Row, statement
 from sagaflow.store.sql.stores import SqlStores
@@ -35,6 +36,7 @@ _READ_COMMITTED = {"default_transaction_isolation": "read committed"}
 class Postgres(SqlStores):
     """Handlers have a pool of their own, so that they cannot starve the writes that keep leases alive."""
 
+    joins_writes = True
     _own: "asyncpg.Pool[asyncpg.Record]"
     _handlers: "asyncpg.Pool[asyncpg.Record]"
 
@@ -159,7 +161,7 @@ class Postgres(SqlStores):
                 await connection.execute(begin, timeout=STATEMENT_TIMEOUT)
                 try:
                     yield PostgresStatements(connection)
-                except asyncpg.PostgresError:
+                except (asyncpg.PostgresError, Overtaken):
                     await connection.execute("ROLLBACK", timeout=STATEMENT_TIMEOUT)
                     raise
                 await connection.execute("COMMIT", timeout=STATEMENT_TIMEOUT)

@@ -1,6 +1,7 @@
 """The operations of `InboxStore` as SQL statements."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -68,12 +69,17 @@ def _in_statements(writes: Iterable[Write]) -> Iterator[list[Row]]:
     """The rows for each statement. They are encoded only as they are needed."""
     rows: list[Row] = []
     size = 0
-    for key, contract, record, sent_at, follows, era in writes:
-        text = _dump(record, exclude_none=True).decode()
-        conditions = (follows, record.saga if era else None, era)
-        rows.append((key, contract, record.revision, record.wake_at, text, sent_at, record.written_at, *conditions))
-        if (size := size + len(text)) >= STATEMENT_BYTES:
+    for write in writes:
+        rows.append(row := record_row(write))
+        if (size := size + len(row[4])) >= STATEMENT_BYTES:
             yield rows
             rows, size = [], 0
     if rows:
         yield rows
+
+
+def record_row(write: Write) -> tuple[Any, ...]:
+    """The arguments of write_records.sql, in order."""
+    key, contract, record, sent_at, follows, era = write
+    text, saga = _dump(record, exclude_none=True).decode(), record.saga if era else None
+    return key, contract, record.revision, record.wake_at, text, sent_at, record.written_at, follows, saga, era

@@ -14,8 +14,11 @@ from sagaflow.core.protocol.head import Head, Lock
 from sagaflow.core.protocol.plan import Kind, Plan
 from sagaflow.core.protocol.state import Entry, Origin, RunState, restore
 from sagaflow.core.protocol.status import FINAL, Direction, Reason, Status
+from sagaflow.store import faults
+from sagaflow.store.inbox import Write
 from sagaflow.store.outbox import RESERVED_FOR
-from sagaflow.store.runs import BacklogRow, Change, Filter, Saved, SizedRun, Stored, Versions
+from sagaflow.store.runs import BacklogRow, Change, Filter, Overtaken, Saved, SizedRun, Stored, Versions
+from sagaflow.store.sql.inbox import record_row
 from sagaflow.store.sql.locks import LockChanges, line_of
 from sagaflow.store.sql.statements import Row, SerialStatements
 
@@ -82,16 +85,14 @@ class SqlRunStore:
         head = head or Head(Status(status), started_at, reason=reason and Reason(reason))
         return damage.stand_in(origin, head, revision, problem), entries or []
 
-    async def save(self, changes: Sequence[Change]) -> dict[str, Saved]:
-        rows = sorted(map(_row, changes))
-        if locking := [change for change in changes if change.moves_locks]:
-            async with self._statements.serial() as transaction:
-                written = await transaction.write("save_runs", self._namespace, rows)
-                lines, winners = LockChanges(), {id for id, _ in written}
-                for change in locking:
-                    if change.run.origin.id in winners:
-                        lines.add(change.before, change.run)
-                await lines.write(transaction, self._namespace)
+    async def save(self, changes: Sequence[Change], records: Sequence[Write] = ()) -> dict[str, Saved]:
+        rows: list[Row] = [*sorted(map(_row, changes))]
+        record_rows: list[Row] = [*sorted(map(record_row, records))]
+        locking = [change for change in changes if change.moves_locks]
+        if locking or (records and not self._statements.joins_writes):
+            written = await self._save_in_transaction(rows, record_rows, locking)
+        elif records:
+            written = await self._save_in_one_statement(rows, record_rows)
         else:
             written = await self._statements.write("save_runs", self._namespace, rows)
         sizes = {row[0]: len(row[-1] or "") for row in rows}
@@ -99,6 +100,29 @@ class SqlRunStore:
         for outbox_id, id in sorted((outbox_id, id) for id, outbox_id in written if outbox_id):
             saved[id].outbox_ids.append(outbox_id)
         return saved
+
+    async def _save_in_one_statement(self, rows: list[Row], records: list[Row]) -> Sequence[Row]:
+        columns = (*zip(*rows, strict=True), *zip(*records, strict=True))
+        try:
+            return await self._statements.fetch("save_runs+with_records", self._namespace, *columns)
+        except Exception as error:
+            if faults.is_division_by_zero(error):
+                raise Overtaken from None
+            raise
+
+    async def _save_in_transaction(self, rows: list[Row], records: list[Row], locking: list[Change]) -> Sequence[Row]:
+        async with self._statements.serial() as transaction:
+            written = await transaction.write("save_runs", self._namespace, rows)
+            lines, winners = LockChanges(), {id for id, _ in written}
+            if records:
+                stored = await transaction.write("write_records", self._namespace, records)
+                if len(winners) + len(stored) < len(rows) + len(records):
+                    raise Overtaken
+            for change in locking:
+                if change.run.origin.id in winners:
+                    lines.add(change.before, change.run)
+            await lines.write(transaction, self._namespace)
+        return written
 
     async def due(
         self, versions: Versions, now: float, limit: int, skip: Collection[str] = ()

@@ -10,7 +10,7 @@ Row: TypeAlias = Sequence[Any]
 
 
 class Statements(Protocol):
-    """A database or an open transaction. `name` is that of a file, without ".sql"."""
+    """A database or an open transaction. `name` is that of a file, without ".sql", or of several with "+" between."""
 
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]: ...
 
@@ -19,10 +19,14 @@ class Statements(Protocol):
 
 
 class SerialStatements(Statements, Protocol):
+    joins_writes: bool
+    """Whether it has with_records.sql, which spares a transaction's round trips."""
+
     def serial(self) -> AbstractAsyncContextManager[Statements]:
         """A transaction for the lock table. They run one at a time, and each commits when its block ends."""
 
 
 @cache
 def statement(backend: str, name: str) -> str:
-    return files(f"sagaflow.store.{backend}").joinpath("sql", f"{name}.sql").read_text("utf-8")
+    folder = files(f"sagaflow.store.{backend}").joinpath("sql")
+    return "".join(folder.joinpath(f"{part}.sql").read_text("utf-8") for part in name.split("+"))

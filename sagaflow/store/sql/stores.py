@@ -12,6 +12,8 @@ from sagaflow.store.sql.statements import SerialStatements
 
 
 class SqlStores(SerialStatements):
+    joins_writes = False
+
     def runs(self, namespace: str) -> RunStore:
         return SqlRunStore(self, namespace)
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from sagaflow.core.protocol.messages import Envelope
+from sagaflow.core.protocol.messages import Envelope, Pace, Reply
 from sagaflow.transport.publisher import Publication
 
 
@@ -40,6 +40,9 @@ class Link:
         self._broker = broker
         self._before_publish = before_publish
         self._waiting: list[_Waiting] = []
+
+    def learn_pace(self, message: Reply | Pace) -> None:
+        """The simulated broker has no packs."""
 
     def send(self, envelopes: Iterable[Envelope]) -> list[Publication]:
         return self._send(envelopes, keeps_trying=True)

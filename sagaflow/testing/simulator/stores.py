@@ -34,9 +34,10 @@ class WatchedRuns:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._runs, name)
 
-    async def save(self, changes: Sequence[Change]) -> dict[str, Saved]:
+    async def save(self, changes: Sequence[Change], records: Sequence[Write] = ()) -> dict[str, Saved]:
         await self._process.reach(Point.BEFORE_WRITE)
-        saved = await self._runs.save(changes)
+        saved = await self._runs.save(changes, records)
+        self._history.written(records)
         self._history.saved([change for change in changes if change.run.origin.id in saved])
         await self._process.reach(Point.AFTER_WRITE)
         return saved
