@@ -8,10 +8,11 @@ demo: $(INSTALLED)
 	.venv/bin/python -m demo $(ARGS)
 
 test: $(INSTALLED)
-	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile
+	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile -m "not slow"
 
 # The slow suites. They need the git history, and Chromium, Node, PgBouncer, promtool and docker-compose, which .ci/tools installs.
 test-deploy: $(INSTALLED)
+	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile -m slow
 	.venv/bin/python -m pytest tests/deploy
 
 chaos: $(INSTALLED)

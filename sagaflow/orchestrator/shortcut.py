@@ -41,7 +41,7 @@ class JointCommit:
         return [*(one.record for one in self._included), *(one.claim for one in self._reserved.values())]
 
     async def commit(self, save: Callable[[list[Write]], Awaitable[T]], records: list[Write] | None) -> T | None:
-        """Return None if nothing was stored. The replies whose records are pending are then no longer in the inputs."""
+        """Return None if nothing was stored. The replies of the pending outcomes have then left the inputs."""
         try:
             saved = None if records is None else await save(records)
         except Unavailable:
@@ -72,7 +72,9 @@ class JointCommit:
 
     def hand_over(self, result: TransitionResult, size: int) -> Sequence[Envelope]:
         """Give the worker the other new commands of a committed change. Return the messages that need the broker."""
-        taken = {id(one) for one in _new_commands(result) if id(one) in self._reserved or self._worker.take(one, size)}
+        taken = {
+            id(one) for one in _new_commands(result) if id(one) in self._reserved or self._worker.accept(one, size)
+        }
         return [message for message in result.messages if id(message) not in taken] if taken else result.messages
 
 

@@ -31,7 +31,7 @@ class LocalWorker(Protocol):
     def reserve(self, command: Command) -> Reservation | None:
         """None unless the command needs a claim, and can begin at once."""
 
-    def take(self, command: Command, size: int) -> bool:
+    def accept(self, command: Command, size: int) -> bool:
         """Take a command whose change is committed, or return False. `size` is the length of its run's journal."""
 
 

@@ -18,6 +18,7 @@ from sagaflow.core.protocol.messages import Start
 from sagaflow.core.values.intake import from_model
 from sagaflow.testing.faults import Fault
 from sagaflow.testing.trial import Trial
+from sagaflow.testing.trial_together import TrialTogether
 from sagaflow.testing.world import World
 
 _Schedule: TypeAlias = dict[int, Fault]
@@ -60,6 +61,7 @@ async def explore(
     invariant: Callable[[World, list[Run[Any]]], object] | None = None,
     faults: int = 2,
     freezes: bool = False,
+    together: bool = False,
     limit: int = 50_000,
     replay: str | None = None,
     database_url: str | None = None,
@@ -72,6 +74,7 @@ async def explore(
     invariant: called at rest, with the runs of the inputs. It reports a violation by raising, or by returning False.
         A run that waits for a signal with no time-out is at rest. `world.runs()` also has those that these started.
     freezes: also freeze workers until their lease is over, so that a handler has its effect very late.
+    together: put the sagas and the participants in one process, as `sagaflow run` does.
     limit: the most schedules to try.
     replay: run only the schedule that a violation named.
     database_url: PostgreSQL in place of SQLite. It is not emptied between schedules, so `setup` must do that.
@@ -91,7 +94,9 @@ async def explore(
                 complete = False
                 break
             tried += 1
-            trial = Trial(app, schedule, freezes=freezes, database_url=database_url, now=now)
+            trial = (TrialTogether if together else Trial)(
+                app, schedule, freezes=freezes, database_url=database_url, now=now
+            )
             problem, cause = await _judge(trial, starts, setup, invariant)
             if len(trial.points) < max(schedule, default=0):
                 raise InvalidInput(f"The schedule ended before point {max(schedule)}. The app is not as it was.")

@@ -252,9 +252,12 @@ class Trial(World):
                 self.story.fault(ctx.run_id, fault, what)
                 if fault is Fault.TIME_OUT:
                     raise TimeoutError("a fault of the explorer's")
-                worker.dies_at = _AFTER_COMMIT
+                worker.dies_at = self._after_commit(handler)
                 if fault is Fault.DIE_AFTER_EFFECT:
                     await worker.die()
+
+    def _after_commit(self, handler: Handler) -> set[Point]:
+        return _AFTER_COMMIT
 
     def _may_fail(self, handler: Handler, ctx: Any) -> bool:
         """An action may fail on its first call, and after an attempt in doubt, of which it knows nothing.

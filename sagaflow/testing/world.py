@@ -130,12 +130,15 @@ class World:
     async def _open(self) -> None:
         try:
             await self._cluster.open()
-            self._worker = await self._cluster.start_worker()
-            self._orchestrator = self._cluster.start_orchestrator()
+            await self._start_processes()
         except BaseException:
             await self._close()
             raise
         self._contracts = {contract for contract, _ in self._worker.dispatcher.lanes}
+
+    async def _start_processes(self) -> None:
+        self._worker = await self._cluster.start_worker()
+        self._orchestrator = self._cluster.start_orchestrator()
 
     async def _close(self) -> None:
         await self._cluster.close()

@@ -35,7 +35,7 @@ class Shortcut:
         call.claim = call.execution.propose_claim()
         return call
 
-    def take(self, command: Command, size: int) -> bool:
+    def accept(self, command: Command, size: int) -> bool:
         lane = self._lane_for(command)
         if lane is None or not (lane.has_room or (lane.is_quick and size <= SMALL_RUN and lane.waiting < MAX_WAITING)):
             return False

@@ -72,6 +72,7 @@ async def audit(databases):
     return {id: effects[id] for id in ORDERS}
 
 
+@pytest.mark.slow
 async def test_thousand_orders_end_well_through_kills_and_a_later_orchestrator_catches_up(site, databases, tmp_path):
     settings, env = site.settings, {"DEATHS": str(tmp_path)}
     effects = {id: EFFECTS[order.fails_at] for id, order in ORDERS.items()}

@@ -9,6 +9,7 @@ from sagaflow import DefinitionError
 from tests.site import A, B, C, Order, Shop, saga, until
 
 
+@pytest.mark.slow
 async def test_rolling_deploy_under_load_finishes_every_run_on_its_own_version(site):
     shop, old, new = Shop(transactional=True), saga(steps=[A, B]), saga(steps=[A, C, B], version=2)
     numbers, runs, clients_have = itertools.count(), [], [old]

@@ -89,6 +89,7 @@ async def test_database_keeps_its_rows_across_a_restart(own_servers, namespace, 
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
+@pytest.mark.slow
 async def test_broker_keeps_its_messages_across_a_restart(own_servers, namespace, end):
     async with await aio_pika.connect(own_servers.broker_url) as connection:
         channel = await connection.channel()

@@ -115,6 +115,7 @@ async def test_ctrl_c_cleans_up(demo, assert_nothing_is_left):
     await assert_nothing_is_left(output)
 
 
+@pytest.mark.slow
 def test_without_servers_the_demo_says_so_and_tells_the_same_story_embedded(tmp_path):
     with start_demo(tmp_path, SAGAFLOW_RABBITMQ_VERSION="none") as process:
         output = process.communicate()[0]
@@ -125,6 +126,7 @@ def test_without_servers_the_demo_says_so_and_tells_the_same_story_embedded(tmp_
     assert_no_file_or_process_is_left(output, tmp_path)
 
 
+@pytest.mark.slow
 def test_embedded_demo_ignores_the_urls_and_cleans_up_after_ctrl_c(tmp_path):
     with start_demo(
         tmp_path, "--embedded", SAGAFLOW_BROKER_URL="unusable", SAGAFLOW_DATABASE_URL="unusable"

@@ -83,6 +83,11 @@ async def test_merchant_resumes_with_the_same_account_once_there_is_a_carrier(h)
     await books_balance(h, [run])
 
 
+async def test_books_balance_after_any_fault_when_the_shop_is_one_process():
+    assert (await explore(ORDERING, ORDER, invariant=books_balance, faults=1, freezes=True, together=True)).complete
+
+
+@pytest.mark.slow
 async def test_books_balance_after_any_two_faults_in_an_order():
     assert (await explore(ORDERING, ORDER, invariant=books_balance, faults=2, freezes=True)).complete
 

@@ -116,12 +116,14 @@ async def test_planted_bug_is_found_with_the_fewest_faults_and_can_be_replayed(b
     assert (again.value.story, again.value.schedules) == (found.value.story, 1)
 
 
+@pytest.mark.slow
 async def test_corrected_app_passes_every_schedule_of_two_faults(capsys):
     result = await check(shop_with())
     assert result.complete and result.schedules > 1000
     assert f"{result.schedules:,} schedules of up to 2 faults; that is all of them" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 async def test_frozen_worker_exposes_a_reconcile_that_takes_not_found_for_failure():
     with pytest.raises(Violation, match="compensated, but shop.charge took effect|took effect after") as found:
         await check(shop_with("reconcile leaves the key usable"), freezes=True)
@@ -170,6 +172,7 @@ async def test_run_that_no_retry_can_finish_is_a_violation():
         await explore(shop_with(), Order(), setup=broken_refund)
 
 
+@pytest.mark.slow
 async def test_limit_is_reported_and_postgresql_gives_the_same_schedules(database_url):
     assert not (await check(shop_with(), limit=20)).complete
     assert await check(shop_with(), faults=1, database_url=database_url) == await check(shop_with(), faults=1)

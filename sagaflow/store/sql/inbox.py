@@ -29,7 +29,7 @@ class SqlInboxStore:
 
     async def write(self, writes: Sequence[Write]) -> list[bool]:
         last = {write.key: write for write in writes}  # One statement cannot change a row twice.
-        written = set[str]()
+        written: set[str] = set()
         for rows in _in_statements(map(last.__getitem__, sorted(last))):
             written.update(key for (key,) in await self._statements.write("write_records", self._namespace, rows))
         return [write.key in written and last[write.key] is write for write in writes]

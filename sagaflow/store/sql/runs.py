@@ -204,7 +204,8 @@ def _row(change: Change) -> tuple[Any, ...]:
 
 def _awaiting(run: RunState) -> str | None:
     """The commands in flight, by queue. The broker cannot count them, because one message may hold many."""
-    head, queues = run.head, dict[tuple[str, bool], list[float]]()
+    head = run.head
+    queues: dict[tuple[str, bool], list[float]] = {}
     for name, flight in head.flights.items():
         if (step := run.origin.plan.find(name)) and step.kind in _COMMANDED:
             urgent = flight.settling or head.direction is Direction.UNDO

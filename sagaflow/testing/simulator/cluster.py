@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from structlog.typing import FilteringBoundLogger
 
@@ -19,8 +19,10 @@ from sagaflow.settings import Settings
 from sagaflow.testing.simulator.broker import Broker
 from sagaflow.testing.simulator.database import Scratch
 from sagaflow.testing.simulator.history import History
-from sagaflow.testing.simulator.roles import Orchestrator, Worker
+from sagaflow.testing.simulator.roles import Orchestrator, Together, Worker
 from sagaflow.worker.startup import live
+
+W = TypeVar("W", bound=Worker)
 
 
 class Cluster:
@@ -80,7 +82,12 @@ class Cluster:
         return orchestrator
 
     async def start_worker(self) -> Worker:
-        worker = Worker(self.app, self.resources, self.broker, self.history)
+        return await self._open(Worker(self.app, self.resources, self.broker, self.history))
+
+    async def start_together(self) -> Together:
+        return await self._open(Together(self.app, self.resources, self.broker, self.history))
+
+    async def _open(self, worker: W) -> W:
         try:
             await worker.dispatcher.open()
         finally:

@@ -37,7 +37,7 @@ class WatchedRuns:
     async def save(self, changes: Sequence[Change], records: Sequence[Write] = ()) -> dict[str, Saved]:
         await self._process.reach(Point.BEFORE_WRITE)
         saved = await self._runs.save(changes, records)
-        self._history.written(records)
+        self._history.written(records)  # They come first, since the changes rest on them.
         self._history.saved([change for change in changes if change.run.origin.id in saved])
         await self._process.reach(Point.AFTER_WRITE)
         return saved
