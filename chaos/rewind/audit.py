@@ -18,6 +18,12 @@ CODES = ("rewound", "lost", "diverged")
 UNDOES = {"release": "reserve", "refund": "charge", "reject": "open"}
 
 RECORDS = "SELECT id, status, head::json -> 'failure' ->> 'code', parent_id FROM sagaflow.runs"
+BEHIND_STOPPED_RUNS = """
+    SELECT run_id FROM sagaflow.locks JOIN sagaflow.runs ON id = run_id
+    WHERE status = 'pending' AND state = 'waiting' AND key IN (
+        SELECT key FROM sagaflow.locks JOIN sagaflow.runs ON id = run_id
+        WHERE status = 'stopped' AND state <> 'waiting' GROUP BY key HAVING count(*) >= min(capacity)
+    )"""
 
 
 class Record(NamedTuple):
@@ -38,6 +44,12 @@ async def read_records(stage: Stage) -> dict[str, Record]:
         return {id: Record(Status(status), *rest) for id, status, *rest in await connection.fetch(RECORDS)}
 
 
+async def read_blocked(stage: Stage) -> set[str]:
+    """The runs that wait for a lock that a stopped run has."""
+    async with connect(stage.servers.database_url) as connection:
+        return {row[0] for row in await connection.fetch(BEHIND_STOPPED_RUNS)}
+
+
 async def audit(stage: Stage, customers: Sequence[Customer]) -> list[str]:
     """One line for each effect that is doubled, each record that its effects contradict, and each run that is stuck."""
     records, trail = await read_records(stage), await read_trail(stage)
@@ -48,7 +60,11 @@ async def audit(stage: Stage, customers: Sequence[Customer]) -> list[str]:
         problems += [f"{who.id} ({who.saga.name}) {problem}: {story}" for problem in found]
     # A parent is stopped for as long as its child is, and the child's own stop is checked.
     excused = {record.parent for record in records.values() if record.status is Status.STOPPED}
+    # A run that has to catch up needs its lock for that, even if it is cancelled.
+    blocked = {id for id in await read_blocked(stage) if trail[id]}
     for id, record in records.items():
+        if id in blocked:
+            continue
         is_explained = record.code in CODES or (record.code == "child_stopped" and id in excused)
         if not record.is_at_rest or (record.status is Status.STOPPED and not is_explained):
             problems.append(f"{id} is still {record}")

@@ -11,10 +11,10 @@ from datetime import datetime
 
 from chaos.audit import read_trail
 from chaos.command import Say
-from chaos.rewind.audit import Record, audit, read_records
+from chaos.rewind.audit import Record, audit, read_blocked, read_records
 from chaos.rewind.callers import AwkwardCrowd
 from chaos.rewind.rewinds import Loss, fail_over, restore_dump
-from chaos.stage import Stage, connect
+from chaos.stage import Stage
 from chaos.waiting import PATIENCE, until
 from demo import DemoError
 from sagaflow import Client
@@ -23,13 +23,6 @@ CROWD = 100
 STILL_FOR = 45.0
 """The audit's findings are final once they have not become fewer for this long. A lease or a resend takes less."""
 MOST_DESCRIBED = 20
-
-BEHIND_STOPPED_RUNS = """
-    SELECT run_id FROM sagaflow.locks JOIN sagaflow.runs ON id = run_id
-    WHERE status = 'pending' AND state = 'waiting' AND key IN (
-        SELECT key FROM sagaflow.locks JOIN sagaflow.runs ON id = run_id
-        WHERE status = 'stopped' AND state <> 'waiting' GROUP BY key HAVING count(*) >= min(capacity)
-    )"""
 
 
 class RewindSoak:
@@ -92,9 +85,7 @@ class RewindSoak:
         """A run may rightly wait for a signal that was lost, or for a lock that a stopped run has."""
         moving = {id for id, record in (await read_records(self._stage)).items() if not record.is_at_rest}
         await self._crowd.approve_again(moving)
-        async with connect(self._stage.servers.database_url) as connection:
-            blocked = {row[0] for row in await connection.fetch(BEHIND_STOPPED_RUNS)}
-        if cancelled := await self._crowd.give_up(blocked):
+        if cancelled := await self._crowd.give_up(await read_blocked(self._stage)):
             self._say(f"{cancelled:,} orders were cancelled, because stopped runs have their locks")
 
     async def _describe_problems(self) -> None:

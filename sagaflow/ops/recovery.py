@@ -18,6 +18,7 @@ from sagaflow.store.eras import Cause, Era, in_use, is_inbox
 from sagaflow.store.runs import Filter, RunStore
 
 POLL = 0.1
+LOCK_PATIENCE = 2.0
 STOPPED_IN_DOUBT = Filter(status=Status.STOPPED, reason=Reason.UNKNOWN)
 
 
@@ -176,14 +177,18 @@ def _affected(run: RunState) -> Affected | None:
 
 
 async def wait_until_level(store: RunStore, ids: list[str], timeout: float, advance: Callable[[int], object]) -> int:
-    """Wait until each run has caught up or come to rest. Return how many have not, once none has for `timeout`."""
-    give_up = time.monotonic() + timeout
-    while ids and time.monotonic() < give_up:
-        behind = [run.origin.id async for run in load_each(store, ids) if _is_catching_up(run)]
+    """Wait until each run has caught up or come to rest, and return how many have not.
+
+    It gives up once none has for `timeout` seconds, or sooner if the rest are in line for locks.
+    """
+    moved_at, patience = time.monotonic(), timeout
+    while ids and time.monotonic() < moved_at + patience:
+        behind = {run.origin.id: run.head.status async for run in load_each(store, ids) if _is_catching_up(run)}
+        patience = min(timeout, LOCK_PATIENCE) if set(behind.values()) == {Status.PENDING} else timeout
         if len(behind) < len(ids):
             advance(len(ids) - len(behind))
-            give_up = time.monotonic() + timeout
-        if ids := behind:
+            moved_at = time.monotonic()
+        if ids := list(behind):
             await asyncio.sleep(POLL)
     return len(ids)
 

@@ -4,18 +4,16 @@ Each delivery passes through here on its way to the pipeline. docs/recovery.md d
 """
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 
 from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.saga_parts import SagaParts
 from sagaflow.core.engine.rules import Message
-from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.evidence import INQUIRY_UID
-from sagaflow.core.protocol.messages import ChildReport, Marker, Reply
+from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Marker, Reply
 from sagaflow.orchestrator.inquiries import Inquiries
 from sagaflow.orchestrator.lane import Interrupted
 from sagaflow.orchestrator.pipeline import Pipeline
@@ -23,11 +21,9 @@ from sagaflow.process.environment import Environment
 from sagaflow.process.eras import LOOK_EVERY, EraKeeper
 from sagaflow.process.queues import commanded
 from sagaflow.store.eras import in_use
-from sagaflow.store.outbox import Held
 from sagaflow.transport.publisher import Publisher
 
 LOOK_WHILE_HELD = 0.05
-PUT_OFF_FOR = 1.0
 
 
 class Recovery:
@@ -48,6 +44,8 @@ class Recovery:
         self._keeper = store and EraKeeper(environment, store, contracts)
         self._inquiries = store and Inquiries(environment, store, pipeline, publisher)
         self._eras: dict[str, float] = {}
+        self._rewound_at: dict[str, float] = {}
+        """The same, for the sagas that are not in their first era."""
         self._held: set[str] = set()
         self._looked, self._hurry = asyncio.Event(), asyncio.Event()
         self._is_draining = False
@@ -78,6 +76,7 @@ class Recovery:
         for name in self._held - held:
             self._environment.log.info("the saga's runs go on", saga=name)
         self._eras, self._held = {name: eras[name].began_at for name in self._families}, held
+        self._rewound_at = {name: began_at for name, began_at in self._eras.items() if eras[name].rewind}
         self._pipeline.set_eras(self._eras, held)
         self.is_asking = bool(asking := [eras[name] for name in self._families if eras[name].is_asking(now)])
         if not self._is_draining:
@@ -100,6 +99,8 @@ class Recovery:
                 messages = await self._wait(saga, messages)
                 if messages and saga in self._held:
                     return False
+            if began_at := self._rewound_at.get(saga):
+                messages = [message for message in messages if not _is_between_runs_before(message, began_at)]
             try:
                 if messages:
                     await self._pipeline.receive(messages)
@@ -111,32 +112,30 @@ class Recovery:
     async def _wait(self, saga: str, messages: list[Message]) -> list[Message]:
         """Wait until the saga goes on or the process drains, and return the messages that are still to be applied.
 
-        The participants' answers come by the reply queue, so nothing may wait in that one. Replies are dropped, since
-        each run repeats its commands afterwards. One from before this era may even tell of a commit that is lost.
+        The participants' answers come by the reply queue, so nothing may wait in that one. Its messages are dropped,
+        since each run repeats its calls afterwards. A reply from before this era may even tell of a lost commit.
         """
-        messages = _without(messages, lambda reply: (reply.sent_at or 0) < self._eras[saga])
+        began_at = self._eras[saga]
+        messages = [m for m in messages if not (_is_repeated(m) and (getattr(m, "sent_at", None) or 0) < began_at)]
         # Another orchestrator may have seen the hold end already, and sent the commands that these answer.
         for _ in range(2) if messages else ():
             self._hurry.set()
             await self._looked.wait()
         if saga in self._held and not self._is_draining:
-            messages = await self._put_off(_without(messages, lambda reply: True))
+            messages = [message for message in messages if not _is_repeated(message)]
         while messages and saga in self._held and not self._is_draining:
             await self._looked.wait()
         return messages
 
-    async def _put_off(self, messages: list[Message]) -> list[Message]:
-        """Move markers and children's reports to the outbox, from which they are published again."""
-        environment = self._environment
-        later = [m for m in messages if isinstance(m, ChildReport) or (isinstance(m, Marker) and m.behind == "replies")]
-        if rows := [Held(m.saga, m.id, environment.clock() + PUT_OFF_FOR, wire.encode(m).decode()) for m in later]:
-            await retry_while_unavailable(partial(environment.database.outbox(environment.namespace).hold, rows))
-        return [message for message in messages if message not in later]
 
-
-def _without(messages: Sequence[Message], is_dropped: Callable[[Reply], bool]) -> list[Message]:
+def _is_repeated(message: Message) -> bool:
     """A choreography's replies come by another queue, and nobody would send them again."""
-    return [m for m in messages if not (isinstance(m, Reply) and not m.chained and is_dropped(m))]
+    return isinstance(message, Marker | ChildReport) or (isinstance(message, Reply) and not message.chained)
+
+
+def _is_between_runs_before(message: Message, began_at: float) -> bool:
+    """Whether it may come from a change of a parent or a child that is lost. If it does not, the parent asks again."""
+    return isinstance(message, ChildCommand | ChildReport) and (message.sent_at or began_at) < began_at
 
 
 def _family(saga: SagaParts) -> Iterator[str]:

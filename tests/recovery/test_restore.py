@@ -1,10 +1,11 @@
 """The orchestrators' database is restored from a real dump, while the participants keep theirs."""
 
 import asyncio
+import json
 
 import pytest
 
-from sagaflow import Refused, Saga
+from sagaflow import NotFound, Refused, Saga
 from sagaflow.ops.metrics import NamespaceCollector
 from sagaflow.process.exit_codes import Exit
 from sagaflow.worker import inquiries
@@ -110,6 +111,33 @@ async def test_parent_is_behind_if_only_its_lost_children_have_evidence(split):
     await handle.cancel()
     await split.until_codes(dict.fromkeys(await split.codes(), "compensated"))
     assert sorted(await split.effects()) == sorted(["a", "-a", *["b", "c", "-c", "-b"] * 2])
+
+
+async def test_command_to_a_child_from_the_lost_history_is_dropped(split):
+    child = blank("child").step(B)
+    parent = blank("parent").step(A).wait(approval, require=lambda yes: yes).step(child)
+    orchestrator = await split.site.run(parent)
+    await split.shop_site.work(split.shop)
+    handle = await split.client.start(parent, Order(), id="p")
+    await split.until_waiting("p")
+    await split.dump()
+    route, channel = split.site.topology.requests("child"), await split.site.channel()
+    tap = await channel.declare_queue(exclusive=True)
+    await tap.bind(route.exchange, route.key)
+    gate = split.shop.hold("b")
+    await handle.signal(approval, True)
+    copy = await until(lambda: tap.get(no_ack=True, fail=False))
+    await orchestrator.stop()
+    await split.restore()
+
+    await split.site.publish(route, copy.body)  # As if it had still been in its queue.
+    await split.site.run(parent)
+    await split.client.handle(parent, "p").signal(approval, False)
+    gate.set()
+    with pytest.raises(NotFound):  # This question is behind the command in the child's queue.
+        await split.client.handle(child, json.loads(copy.body)["id"]).status()
+    await split.until_codes({"p": "compensated"})
+    assert await split.effects() == UNDONE
 
 
 async def test_choreographed_runs_are_recorded_again_from_their_hops(split):

@@ -18,7 +18,9 @@ async def test_chain_ends_whole_through_any_two_faults(outside):
 
 async def test_items_children_and_locks_end_whole_through_any_fault():
     job = FANNED.step(D)
-    found = await endings(app_of(job, outside=STEPS, d=raising(Failed())), (job, Job()), (job, Job()), together=True)
+    found = await endings(
+        app_of(job, outside=STEPS, d=raising(Failed(certain=True))), (job, Job()), (job, Job()), together=True
+    )
     assert all(ending.startswith("compensated compensated") for ending in found)
 
 

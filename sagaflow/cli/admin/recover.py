@@ -161,7 +161,7 @@ def _summary(stopped: "list[Affected]", level: int, still_behind: int, *, dry_ru
     codes = Counter(one.code for one in stopped)
     parts = [
         (level, "brought level."),
-        (still_behind, "still catching up."),
+        (still_behind, "still catching up, or in line for a lock."),
         (codes[REWOUND], "would be set going, to catch up." if dry_run else "behind. Run `sagaflow recover` again."),
         (codes[DIVERGED], "cannot go the same way again. `sagaflow show ID` says what to do."),
         (codes[LOST], "lost altogether. Repeat each start and run `sagaflow recover` again, or abandon them."),

@@ -9,7 +9,7 @@ from sagaflow.core.engine.transition import Mode, Transition
 from sagaflow.core.protocol.evidence import LOST, REWOUND, Evidence
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.messages import Start
-from sagaflow.core.protocol.plan import LOCAL, Plan
+from sagaflow.core.protocol.plan import LOCAL, Kind, Plan
 from sagaflow.core.protocol.state import Origin, RunState, StepCall
 from sagaflow.core.protocol.status import FINAL, Direction, Failure, Reason, Status
 
@@ -74,9 +74,10 @@ def give_origin(definitions: Definitions, transition: Transition, origin: Origin
 def repeat_commands(transition: Transition, era: float) -> None:
     """Participants refuse the commands of an earlier era, and the time since then is not their silence."""
     head = transition.head
-    if head.updated_at >= era or head.wake_at is None or head.status in FINAL:
+    if head.updated_at >= era or head.wake_at is None or head.status in FINAL or not head.flights:
         return
+    head.updated_at = transition.now
     for name, flight in head.flights.items():
-        if transition.planned(name).kind not in LOCAL and (head.status is not Status.STOPPED or flight.settling):
-            head.updated_at = transition.now
+        kind = transition.planned(name).kind
+        if kind is Kind.CHILD or (kind not in LOCAL and (head.status is not Status.STOPPED or flight.settling)):
             transition.repeat(name)

@@ -151,15 +151,17 @@ def _finish(transition: Transition, result: TransitionResult, era: float | None)
         transition.run.revision += 1
         result.run, result.changed = transition.run, True
         result.news += timers.tails(transition)
-    for message in transition.messages:
-        if isinstance(message, Command):
-            message.era = era
     result.messages += transition.messages
     result.errors = transition.errors
     if transition.reports_to_parent and (parent := transition.run.origin.parent):
         result.messages.append(news := outgoing.report_to_parent(transition.run, parent))
         if transition.head.orphaned and orphans.has_rested(transition):
             news.rested = transition.head.parent_round
+    for message in result.messages:  # This is how their receivers know the messages of a history that is lost.
+        if type(message) is Command:
+            message.era = era
+        elif era and isinstance(message, ChildCommand | ChildReport):
+            message.sent_at = transition.now
 
 
 def refuse(result: TransitionResult, input: RunInput, error: SagaflowError, mode: Mode) -> None:

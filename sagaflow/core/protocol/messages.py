@@ -181,6 +181,8 @@ class ChildCommand(_AboutRun):
     """What began the parent's rollback, if it has one."""
     callers: tuple[Evidence, ...] | None = None
     """The parent's call, after those of the runs above the parent."""
+    sent_at: Time | None = None
+    """One from before the present era is dropped, since the change that sent it may have been lost."""
     labels: Labels = field(default_factory=dict)
     correlation_id: Line
     trace: Trace | None = None
@@ -203,6 +205,8 @@ class ChildReport(_AboutRun):
     failure: Failure | None = None
     output: Payload = None
     output_meta: Meta | None = None
+    sent_at: Time | None = None
+    """As in `ChildCommand`."""
 
 
 MarkerQueue: TypeAlias = Literal["replies", "hops", "requests"]

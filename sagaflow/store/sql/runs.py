@@ -203,12 +203,17 @@ def _row(change: Change) -> tuple[Any, ...]:
 
 
 def _awaiting(run: RunState) -> str | None:
-    """The commands in flight, by queue. The broker cannot count them, because one message may hold many."""
-    head = run.head
+    """The commands in flight, by queue. The broker cannot count them, because one message may hold many.
+
+    The list is empty if the run waits only for children, and None if it waits for no message at all.
+    """
+    head, has_child = run.head, False
     queues: dict[tuple[str, bool], list[float]] = {}
     for name, flight in head.flights.items():
         if (step := run.origin.plan.find(name)) and step.kind in _COMMANDED:
             urgent = flight.settling or head.direction is Direction.UNDO
             queues.setdefault((step.contract, urgent), []).append(run.calls[name, head.direction].sent_at)
+        elif step and step.kind is Kind.CHILD:
+            has_child = True
     rows = [(contract, int(urgent), len(times), min(times)) for (contract, urgent), times in queues.items()]
-    return to_json(rows).decode() if rows else None
+    return to_json(rows).decode() if rows or has_child else None

@@ -15,7 +15,7 @@ WITH begun AS (
     -- A run that is passed over here repeats its commands when its own timer fires.
     UPDATE sagaflow.runs SET wake_at = $3 WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM sagaflow.runs
-        WHERE ended_at IS NULL AND status IN ('running', 'compensating') AND namespace = $1 AND saga = $2
+        WHERE ended_at IS NULL AND namespace = $1 AND saga = $2
             AND awaiting IS NOT NULL AND wake_at > $3 AND written_at < $3
             AND $5 <> 'null' AND EXISTS (SELECT FROM begun)
         FOR UPDATE SKIP LOCKED
