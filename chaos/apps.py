@@ -2,7 +2,7 @@
 
 from sagaflow import App, Participant, RunCompensated, RunCompleted, TxContext
 from sagaflow.core.definition.events import RunEvent
-from workers import orders, purchasing, wholesale
+from workers import notifications, orders, payments, purchasing, shipping, wholesale
 
 archive = Participant("archive")
 
@@ -17,3 +17,6 @@ archive.on(RunCompensated, transactional=True)(file_ending)
 
 sagas = App(sagas=[*orders.app.all_sagas(), *wholesale.app.all_sagas()])
 back_office = App(participants=[purchasing.purchasing, archive])
+together = App(
+    sagas=list(sagas.all_sagas()), participants=[payments.payments, shipping.shipping, notifications.notifications]
+)

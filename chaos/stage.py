@@ -66,7 +66,7 @@ class Stage:
 
     @property
     def orchestrators(self) -> list[str]:
-        return [name for name, command in self.fleet.commands.items() if command[0] == "orchestrator"]
+        return [name for name, command in self.fleet.commands.items() if command[0] != "worker"]
 
     @property
     def workers(self) -> list[str]:
@@ -110,6 +110,8 @@ async def set_stage(
     """By default the workers share the orchestrators' database."""
     services = {**SERVICES, "inventory": ("worker", "chaos.forgetful:app")} if forgetful else SERVICES
     fleet.commands = {f"{name}-{copy}": command for name, command in services.items() for copy in "ab"}
+    if workers_url is None:  # It has some steps itself, and shares those with their separate workers.
+        fleet.commands["orchestrator-a"] = ("run", "chaos.apps:together")
     with open_gateway(fleet.gateway_path), closing(sqlite3.connect(fleet.gateway_path)) as gateway:
         gateway.executescript(GATEWAY_TRAIL)
     async with AsyncExitStack() as stack:

@@ -100,12 +100,11 @@ class RecordWriter:
 
     def _write(self, record: Record, before: Record) -> Write:
         command = self.command
-        write = Write(self.key, command.contract, record, command.sent_at, before.written_at)
-        if not before.revision:
-            return write._replace(era=self._era)
-        if before.round < command.round:  # A retry keeps its first round's time, but an inquiry must find it.
-            return write._replace(era=self._era, sent_at=max(command.sent_at, record.written_at or 0))
-        return write
+        sent_at, is_new_round = command.sent_at, before.revision > 0 and before.round < command.round
+        if is_new_round:  # A retry keeps its first round's time, but an inquiry must find it.
+            sent_at = max(sent_at, record.written_at or 0)
+        era = self._era if is_new_round or not before.revision else None
+        return Write(self.key, command.contract, record, sent_at, before.written_at, era)
 
     async def _after_losing(self, records: Records, rule: Rule, lost: Decision) -> tuple[Decision, Record]:
         while True:

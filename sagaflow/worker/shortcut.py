@@ -78,8 +78,10 @@ class LocalCall:
             self.cancel()
 
     async def _run(self) -> None:
-        if not await self._shortcut.dispatcher.carry_out(self.execution, self._lane):
-            self._shortcut.publisher.send([self.execution.command])  # The process began to drain while it waited.
+        execution = self.execution
+        del self.execution  # The two would refer to each other, and so wait for the garbage collector.
+        if not await self._shortcut.dispatcher.carry_out(execution, self._lane):
+            self._shortcut.publisher.send([execution.command])  # The process began to drain while it waited.
 
     async def commit_with_run(self, record: Write, reply: Reply) -> bool:
         self.slot.release()  # The same commit may claim the slot for another command.

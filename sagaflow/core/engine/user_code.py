@@ -91,7 +91,8 @@ def reach(transition: Transition, step: PlannedStep) -> None:
 def _fix_new_defaults(transition: Transition) -> None:
     """If a deploy has given the input another field, store its default, so that later steps see the same one."""
     codec, origin = _needed(transition.saga).input, transition.run.origin
-    if codec.adapter.survey.has_defaults and transition.run.revision:
+    was_checked, transition.run.input_fits = transition.run.input_fits is codec, codec
+    if codec.adapter.survey.has_defaults and transition.run.revision and not was_checked:
         stored = Encoded(origin.input, origin.input_meta)
         with suppress(InvalidInput):  # This is a fault only for code that reads the input.
             if (completed := intake.with_defaults(codec, stored)) is not stored:

@@ -149,12 +149,15 @@ class RunState:
     """What is wrong, if the stored run cannot be rebuilt. This is then a stand-in with no plan and no calls."""
     evidence: Mapping[tuple[str, Direction], Mapping[str, Evidence]] = field(default_factory=dict)
     """The calls that participants have known of and the record lacked, by step and then by name, as for an item."""
+    input_fits: object = field(default=None, compare=False, repr=False)
+    """The model whose defaults the input is known to have. It is not stored, and only saves checking again."""
 
     def copy_with(self, head: Head) -> "RunState":
         """A copy that can be added to without changing this one."""
         inputs, calls, requests = _cheap_copy(self.inputs), _cheap_copy(self.calls), _cheap_copy(self.requests)
         metas = _cheap_copy(self.metas)
-        return RunState(self.origin, head, inputs, calls, self.revision, requests, metas, self.damage, self.evidence)
+        rest = (self.damage, self.evidence, self.input_fits)
+        return RunState(self.origin, head, inputs, calls, self.revision, requests, metas, *rest)
 
     def add_evidence(self, more: Iterable[Evidence]) -> None:
         """Copies share the mappings, so they are replaced and not changed."""

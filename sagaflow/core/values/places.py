@@ -54,8 +54,11 @@ class Place:
 
 def places(survey: Survey, value: Any, data: Json) -> list[Place]:
     """Outer places come before those inside them."""
-    found: list[Place] = []
     layouts = survey.layouts
+    layout = layouts.get(type(value))
+    if layout and not layout.nested and type(data) is dict and not getattr(value, "__pydantic_extra__", None):
+        return [Place("", value, data, layout)]  # Most values are flat, and setting up the walk is most of its cost.
+    found: list[Place] = []
 
     def visit(value: Any, data: Json, pointer: str) -> None:
         if layout := layouts.get(type(value)):
