@@ -111,7 +111,7 @@ async def set_stage(
     services = {**SERVICES, "inventory": ("worker", "chaos.forgetful:app")} if forgetful else SERVICES
     fleet.commands = {f"{name}-{copy}": command for name, command in services.items() for copy in "ab"}
     if workers_url is None:  # It has some steps itself, and shares those with their separate workers.
-        fleet.commands["orchestrator-a"] = ("run", "chaos.apps:together")
+        fleet.commands["payments-a"] = ("run", "chaos.apps:together")
     with open_gateway(fleet.gateway_path), closing(sqlite3.connect(fleet.gateway_path)) as gateway:
         gateway.executescript(GATEWAY_TRAIL)
     async with AsyncExitStack() as stack:

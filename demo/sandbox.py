@@ -9,8 +9,10 @@ from urllib.parse import urlsplit
 import asyncpg
 
 from demo import DemoError
+from sagaflow.core.protocol.errors import SagaflowError
 from sagaflow.servers import Servers
 from sagaflow.settings import Settings, address
+from sagaflow.store.postgres.connector import Connector
 from sagaflow.transport.rabbitmq.link import Link
 from sagaflow.transport.topology import Route, Topology
 from workers.shop import app
@@ -41,12 +43,12 @@ def sandbox(say: Callable[[str], object]) -> Iterator[Settings]:
 
 async def _administer(url: str, statement: str) -> None:
     try:
-        connection = await asyncpg.connect(url, timeout=10)
+        connection = await Connector(url, may_be_read_only=False).connect()
         try:
             await connection.execute(statement)
         finally:
             await connection.close()
-    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+    except (SagaflowError, OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
         raise DemoError(
             f"Cannot {statement} at {address(url)}: {str(error) or 'no answer'}. Check that the server is running and "
             "that this user may create databases, or unset SAGAFLOW_DATABASE_URL to use a private server."

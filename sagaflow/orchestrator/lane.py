@@ -40,8 +40,10 @@ class Submission:
     """Publishes that nothing in the database stands behind, so the delivery is acked only after them."""
     is_behind: bool = False
     """They are evidence, and some of it is of calls that their runs lack."""
+    is_local: bool = False
+    """The one input is a reply from the worker in this process."""
     outcome: PendingOutcome | None = None
-    """The one input is a reply whose record is to be committed with it."""
+    """That reply's record, if it is to be committed with it."""
 
 
 class Lane:
@@ -69,6 +71,13 @@ class Lane:
             self.waiting.appendleft(submission)
         elif not submission.applied.done():
             submission.applied.set_result(None)
+
+    def withdraw_outcomes(self) -> None:
+        """Let their workers store them, since this lane may take nothing for a long time."""
+        for submission in self.waiting:
+            if submission.outcome and not submission.applied.done():
+                submission.outcome.is_withdrawn = True
+                submission.applied.set_result(None)
 
     def fail(self, submission: Submission, error: Exception) -> None:
         self._drop_inputs(submission, {id for id, _ in submission.inputs})

@@ -12,6 +12,7 @@ from functools import partial
 from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
+from sagaflow.core.engine.backlog import Tail
 from sagaflow.core.engine.rules import Grant, Message, RunInput, Wake
 from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.messages import Answer, ChildCommand, ChildReport, Command, Envelope, Marker, Reply, Start
@@ -22,7 +23,7 @@ from sagaflow.orchestrator.relay import Relay
 from sagaflow.orchestrator.shortcut import JointCommit
 from sagaflow.process.environment import Resources
 from sagaflow.process.refusals import Refusals
-from sagaflow.process.shortcut import LocalWorker, PendingOutcome
+from sagaflow.process.shortcut import LocalWorker, PendingOutcome, Reservation
 from sagaflow.transport.publisher import Publication, Publisher, publish_unstored
 
 BATCH = 512
@@ -78,8 +79,10 @@ class Pipeline:
 
     async def take_reply(self, reply: Reply, pending: PendingOutcome | None = None) -> None:
         """From the worker in this process. If the era has changed, the run is going to repeat its command."""
+        if pending and not self._lanes[reply.saga].takes_inputs:
+            return  # An outcome must not wait for the broker.
         submission = self._submit(reply.saga, [(reply.id, reply)])
-        submission.outcome = pending
+        submission.outcome, submission.is_local = pending, True
         self._publisher.learn_pace(reply)
         try:
             await submission.applied
@@ -165,8 +168,17 @@ class Pipeline:
         return batch
 
     async def _process(self, batch: list[tuple[Lane, Submission]]) -> None:
-        applied = await retry_while_unavailable(partial(self._apply, batch))
-        self._backlogs.add(news for run in applied.values() for news in run.news)
+        in_doubt: list[Reservation] = []
+        try:
+            applied = await retry_while_unavailable(partial(self._apply, batch, in_doubt))
+        finally:
+            for reservation in in_doubt:  # A later try has waited for the rows, so the earlier one is decided.
+                reservation.start_if_committed()
+        # A reply that came by the shortcut says nothing of how far its participant has got in the broker's queue.
+        local = {id for _, submission in batch if submission.is_local for id, _ in submission.inputs}
+        self._backlogs.add(
+            news for id, run in applied.items() for news in run.news if id not in local or isinstance(news[1], Tail)
+        )
         self._publish(batch, applied)
         for lane, submission in reversed(batch):
             if submission.saga == _EVIDENCE:
@@ -176,7 +188,7 @@ class Pipeline:
             # This cannot wait for the next poll, or a contended lock would stand idle until then.
             await retry_while_unavailable(self._grant_locks)
 
-    async def _apply(self, batch: list[tuple[Lane, Submission]]) -> dict[str, Applied]:
+    async def _apply(self, batch: list[tuple[Lane, Submission]], in_doubt: list[Reservation]) -> dict[str, Applied]:
         """The era can change while a batch waits for the database, so this looks at it before each try."""
         inputs: dict[str, list[RunInput]] = defaultdict(list)
         outcomes: dict[str, list[PendingOutcome]] = defaultdict(list)
@@ -185,11 +197,11 @@ class Pipeline:
                 submission.inputs = []
             elif submission.saga in self._held or submission.era != self._eras.get(submission.saga):
                 lane.fail(submission, Interrupted())
-            elif outcome := submission.outcome:
+            elif submission.inputs and (outcome := submission.outcome):
                 outcomes[outcome.reply.id].append(outcome)
             for id, input in submission.inputs:
                 inputs[id].append(input)
-        joint = JointCommit(self._worker, inputs, outcomes) if self._worker else None
+        joint = JointCommit(self._worker, inputs, outcomes, in_doubt) if self._worker else None
         return await self._processor.apply(inputs, self._eras, joint)
 
     # Publishing what they owe
@@ -237,6 +249,8 @@ class Pipeline:
         size = max(publication.size, LEAST_MESSAGE_BYTES * len(publication.positions)) if uses_room else 0
         lane.unconfirmed_bytes += size
         lane.busy.update(ids)
+        if not lane.takes_inputs:
+            lane.withdraw_outcomes()
 
         def release() -> None:
             lane.unconfirmed_bytes -= size

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from sagaflow.concurrency.batcher import isolate
 from sagaflow.core.definition.app import App
 from sagaflow.core.engine import rules
-from sagaflow.core.engine.backlog import Backlogs, News
+from sagaflow.core.engine.backlog import Backlogs, News, Tail
 from sagaflow.core.engine.outgoing import needs_outbox
 from sagaflow.core.engine.rules import Grant, Refusal, RunInput, TransitionResult, Wake
 from sagaflow.core.protocol.errors import Unavailable
@@ -88,7 +88,7 @@ class RunProcessor:
             self._eras, self._cache = eras, RunCache()
         try:
             await isolate(
-                partial(self._commit, applied, joint), list(inputs.items()), partial(self._quarantine, applied)
+                partial(self._commit, applied, joint), list(inputs.items()), partial(self._quarantine, applied, joint)
             )
         except Unavailable:
             if not applied:
@@ -167,8 +167,8 @@ class RunProcessor:
         if change.entry:
             log_code_errors(self._log, result.errors)
             self._report(run, change.entry)
-        if joint:
-            messages = joint.hand_over(result, size)
+        if joint and (messages := joint.hand_over(result, size)) is not result.messages:
+            result.news = [news for news in result.news if not isinstance(news[1], Tail)]  # It is in no queue.
         if change.for_outbox:
             messages = [message for message in messages if not needs_outbox(message, run.head)]
         rows = list(zip(saved.outbox_ids, change.for_outbox, strict=True))
@@ -196,12 +196,19 @@ class RunProcessor:
                     detail=head.failure and head.failure.message,
                 )
 
-    def _quarantine(self, applied: dict[str, Applied], group: tuple[str, list[RunInput]], error: Exception) -> None:
+    def _quarantine(
+        self,
+        applied: dict[str, Applied],
+        joint: JointCommit | None,
+        group: tuple[str, list[RunInput]],
+        error: Exception,
+    ) -> None:
         id, inputs = group
         self._log.error("run cannot be loaded or stored", run_id=id, exc_info=error)
         self._cache.put(id, None)
         self._quarantined[id] = self._resources.clock() + QUARANTINE_FOR
         reason = f"its run cannot be loaded or stored: {describe(error)}"
+        inputs = [one for one in inputs if not (joint and joint.is_pending(id, one))]
         applied[id] = Applied(dead_letters=[(m, reason) for m in inputs if not isinstance(m, _REPEATED)])
 
 

@@ -16,9 +16,17 @@ class JointCommit:
     """If any of its writes loses, none is stored. The batch then goes on as if there were no shortcut for records."""
 
     def __init__(
-        self, worker: LocalWorker, inputs: Mapping[str, list[RunInput]], outcomes: Mapping[str, list[PendingOutcome]]
+        self,
+        worker: LocalWorker,
+        inputs: Mapping[str, list[RunInput]],
+        outcomes: Mapping[str, list[PendingOutcome]],
+        in_doubt: list[Reservation],
     ) -> None:
-        """Both are by run id. Each outcome's reply is among the inputs."""
+        """`inputs` and `outcomes` are by run id, and each outcome's reply is among the inputs.
+
+        `in_doubt` gathers, over all tries of the batch, the reservations of a commit whose answer was lost.
+        """
+        self._in_doubt = in_doubt
         self._worker = worker
         self._inputs = inputs
         self._outcomes = outcomes
@@ -35,7 +43,7 @@ class JointCommit:
                 if not result.changed:
                     return None
                 self._included += outcomes
-            for command in _new_commands(result) if result.changed else ():
+            for command in _new_commands(result) if result.changed and not self._in_doubt else ():
                 if reservation := self._worker.reserve(command):
                     self._reserved[id(command)] = reservation
         return [*(one.record for one in self._included), *(one.claim for one in self._reserved.values())]
@@ -46,8 +54,7 @@ class JointCommit:
             saved = None if records is None else await save(records)
         except Unavailable:
             # The outcomes can simply be tried again, since their writes lose if they were committed.
-            for reservation in self._reserved.values():
-                reservation.start_if_committed()
+            self._in_doubt += self._reserved.values()
             raise
         except Exception:  # If it is not a lost write but bad data, the next try shows whose.
             saved = None
@@ -69,6 +76,9 @@ class JointCommit:
                 outcome.is_withdrawn = not outcome.is_committed
             inputs = self._inputs[run_id]
             inputs[:] = [one for one in inputs if all(one is not outcome.reply for outcome in outcomes)]
+
+    def is_pending(self, run_id: str, input: RunInput) -> bool:
+        return any(input is outcome.reply for outcome in self._outcomes.get(run_id, ()))
 
     def hand_over(self, result: TransitionResult, size: int) -> Sequence[Envelope]:
         """Give the worker the other new commands of a committed change. Return the messages that need the broker."""

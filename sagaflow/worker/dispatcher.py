@@ -4,6 +4,7 @@ The test kit runs it too, with another publisher and clock.
 """
 
 import asyncio
+import contextvars
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
 from dataclasses import replace
@@ -40,6 +41,8 @@ class Dispatcher:
         self.participants: dict[str, RunningParticipant] = {}
         self.choreographer = Choreographer(app, resources, records, publisher)
         self.draining = False
+        self.variables = contextvars.copy_context()
+        """The context variables as the lifespans have left them."""
         self._app = app
         self._resources = resources
         self._records = records
@@ -60,6 +63,7 @@ class Dispatcher:
     async def open(self) -> None:
         for participant in self._app.participants.values():
             await self._open(participant)
+        self.variables = contextvars.copy_context()
 
     async def close(self) -> None:
         await self._tasks.cancel()
@@ -225,9 +229,8 @@ class Dispatcher:
         if reply.code == "deferred" and not reply.attempts:
             self._log.warning("command deferred", run_id=command.id, step=command.step, reason=reply.message)
         messages: list[Envelope] = [*decision.onward]
-        if execution.local and not reply.hop:
-            await execution.local.reply(reply)
-        elif not command.event:
+        is_taken = execution.local is not None and await execution.local.reply(reply)
+        if not command.event and not is_taken:
             messages.insert(0, reply)
             if reply.hop or command.sender:
                 messages = self.choreographer.complete(command, reply, messages)

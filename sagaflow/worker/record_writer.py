@@ -25,7 +25,8 @@ class LocalRoute(Protocol):
     async def commit_with_run(self, record: Write, reply: Reply) -> bool:
         """Try to store the outcome in the commit that moves its run. Return whether that worked."""
 
-    async def reply(self, reply: Reply) -> None: ...
+    async def reply(self, reply: Reply) -> bool:
+        """Return False if it must go through the broker."""
 
 
 class RecordWriter:

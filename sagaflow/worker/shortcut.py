@@ -1,5 +1,10 @@
 """The worker's end of the shortcut: it takes new commands from the orchestrator in its own process."""
 
+from collections.abc import Coroutine
+from typing import Any
+
+from pydantic_core import to_json
+
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol.messages import Command, Reply
 from sagaflow.core.protocol.status import Direction
@@ -25,7 +30,11 @@ class Shortcut:
         self.dispatcher = dispatcher
         self.orchestrator = orchestrator
         self.publisher = publisher
-        self.tasks = tasks
+        self._tasks = tasks
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """The caller's context variables may have been set by another run's builder, so the task does not get them."""
+        self.dispatcher.variables.run(self._tasks.spawn, work)
 
     def reserve(self, command: Command) -> "LocalCall | None":
         lane = self._lane_for(command)
@@ -61,21 +70,25 @@ class LocalCall:
         shortcut.dispatcher.register(self.execution)
 
     def start(self) -> None:
-        self._shortcut.tasks.spawn(self._run())
+        self._shortcut.spawn(self._run())
 
     def cancel(self) -> None:
         self.slot.release()
         self._shortcut.dispatcher.unregister(self.execution)
 
     def start_if_committed(self) -> None:
-        self._shortcut.tasks.spawn(self._run_if_committed())
+        self._shortcut.spawn(self._run_if_committed())
 
     async def _run_if_committed(self) -> None:
-        ((record, _),) = await self._lane.participant.records.read([self.claim.key])
-        if record.claim == self.claim.record.claim:
+        is_ours = False
+        try:
+            ((record, _),) = await self._lane.participant.records.read([self.claim.key])
+            is_ours = record.claim == self.claim.record.claim and not record.outcome
+        finally:
+            if not is_ours:
+                self.cancel()
+        if is_ours:
             await self._run()
-        else:
-            self.cancel()
 
     async def _run(self) -> None:
         execution = self.execution
@@ -89,6 +102,9 @@ class LocalCall:
         self.has_replied = pending.is_committed
         return pending.is_committed
 
-    async def reply(self, reply: Reply, pending: PendingOutcome | None = None) -> None:
+    async def reply(self, reply: Reply, pending: PendingOutcome | None = None) -> bool:
+        if reply.hop or len(to_json(reply.result)) > SMALL_RUN:
+            return False  # The broker's prefetch bounds the bytes of a batch.
         reply.quick = self._lane.is_quick
         await self._shortcut.orchestrator.take_reply(reply, pending)
+        return True

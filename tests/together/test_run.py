@@ -1,6 +1,7 @@
 """Sagas and their participants in one process, as `sagaflow run` has them."""
 
 import asyncio
+import contextvars
 import signal
 from collections import Counter
 
@@ -8,13 +9,15 @@ import pytest
 
 from chaos.proxy import Proxy
 from sagaflow import Failed
+from sagaflow.core.protocol.messages import Query
+from sagaflow.orchestrator import lane
 from sagaflow.settings import Settings
 from sagaflow.store.sql.inbox import SqlInboxStore
 from sagaflow.store.sql.runs import SqlRunStore
 from sagaflow.transport.publisher import BrokerPublisher
 from sagaflow.worker import shortcut
 from tests.processes import Processes
-from tests.site import A, Default, Order, Shop, always, saga, until
+from tests.site import A, B, Default, Order, Shop, always, blank, saga, until
 
 
 @pytest.fixture(autouse=True)
@@ -130,3 +133,41 @@ async def test_process_killed_after_any_of_its_commits_is_replaced_unaided(
         assert await site.effects() == UNDONE
     else:  # The steps before the one that was claimed are not called again.
         assert shop.calls == ["a", "b", "c", "-b", "-a"][commits - 1 :]
+
+
+async def test_outcome_is_stored_while_the_broker_confirms_nothing(site, monkeypatch):
+    monkeypatch.setattr(lane, "MAX_UNCONFIRMED_BYTES", 1)
+    shop, order = Shop(), saga(steps=[A])
+    gate = shop.hold("a")
+    async with Proxy(site.settings.broker_url) as proxy:
+        settings = Settings.load(proxy.url, site.settings.database_url, site.settings.namespace)
+        process = await site.run(order, shop, settings=settings)
+        handles = [await site.client.start(order, Order(n=n)) for n in range(2)]
+        await until(lambda: len(shop.calls) == 2)
+        (orchestrator,) = [role for role in process.roles if hasattr(role, "pipeline")]
+        proxy.freeze()
+        await orchestrator.pipeline.receive([Query(saga="order", id=handles[0].id, client="nobody")])
+        gate.set()
+
+        async def both_are_stored():
+            return len(await site.sql("SELECT 1 FROM sagaflow.inbox WHERE record LIKE '%\"done\"%'")) == 2
+
+        await until(both_are_stored)
+        proxy.thaw()
+        assert {(await handle.wait(20)).status for handle in handles} == {"completed"}
+        await process.stop()
+
+
+async def test_large_result_goes_through_the_broker_and_a_builders_context_reaches_no_handler(site, seen):
+    variable, shop, found = contextvars.ContextVar("tenant", default=None), Shop(), []
+    order = blank().step(A, lambda run: variable.set("acme") and run.input).step(B)
+    shop.on["a"] = shop.on["b"] = lambda cmd, ctx: found.append(variable.get())
+    await site.run(order, shop)
+    assert (await site.finish(order, Order(text="x" * 40_000))).status == "completed"
+    assert (found, seen["command"], seen["reply"]) == ([None, None], 0, 2)
+
+
+async def test_steps_that_take_the_shortcut_say_nothing_of_the_brokers_queue(site):
+    process = await site.run(order := saga(), Shop())
+    await site.finish(order)
+    assert [role.pipeline._backlogs.known for role in process.roles if hasattr(role, "pipeline")] == [{}]
