@@ -234,7 +234,8 @@ class Dispatcher:
             messages.insert(0, reply)
             if reply.hop or command.sender:
                 messages = self.choreographer.complete(command, reply, messages)
-        elif reply.outcome in NOT_DONE or reply.outcome in IN_DOUBT:  # No run is waiting for a subscriber's reply.
+        elif command.event and (reply.outcome in NOT_DONE or reply.outcome in IN_DOUBT):
+            # No run is waiting for a subscriber's reply.
             why = f'"{command.contract}" gave up on it ({reply.outcome}): {reply.message or "no record"}'
             await self._dead_letter(command, why)
         if messages:

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import signal
 from collections import Counter
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -68,7 +69,7 @@ async def test_full_process_leaves_slow_steps_to_other_workers(site, seen):
 
 
 @pytest.mark.parametrize("transactional", [False, True])
-async def test_burst_over_two_processes_and_a_worker_has_each_effect_once(site, transactional, monkeypatch):
+async def test_burst_over_two_processes_and_a_worker_has_each_effect_once(site, transactional, monkeypatch, caplog):
     monkeypatch.setattr(shortcut, "MAX_WAITING", 5)
     shops, order = [Shop(transactional=transactional) for _ in range(3)], saga()
     for shop in shops:
@@ -80,6 +81,7 @@ async def test_burst_over_two_processes_and_a_worker_has_each_effect_once(site, 
     assert Counter([(await handle.wait(30)).status for handle in handles]) == {"completed": 240, "compensated": 60}
     done = [effect for shop in shops for effect in shop.done]
     assert len(done) == len(set(done)) == 120 * 3 + 30 * 4 and all(shop.done for shop in shops)
+    assert "dead letters" not in caplog.text
 
 
 async def test_draining_process_finishes_its_step_and_sends_the_rest_to_the_broker(site, no_resends):
@@ -171,3 +173,12 @@ async def test_steps_that_take_the_shortcut_say_nothing_of_the_brokers_queue(sit
     process = await site.run(order := saga(), Shop())
     await site.finish(order)
     assert [role.pipeline._backlogs.known for role in process.roles if hasattr(role, "pipeline")] == [{}]
+
+
+async def test_failure_that_is_stored_apart_from_its_run_is_no_dead_letter(site, caplog, monkeypatch):
+    monkeypatch.setattr(shortcut.LocalCall, "commit_with_run", AsyncMock(return_value=False))
+    (shop := Shop()).on["b"] = always()
+    process = await site.run(order := saga(), shop)
+    assert (await site.finish(order)).status == "compensated"
+    await process.stop()
+    assert "dead letters" not in caplog.text
