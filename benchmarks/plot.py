@@ -6,7 +6,7 @@ from html import escape
 from benchmarks.contest import Result
 from benchmarks.lineup import SAGAFLOW
 
-WIDTH, LABELS, BARS, ROW, MARGIN = 760, 270, 410, 24, 16
+WIDTH, LABELS, BARS, ROW, MARGIN = 760, 290, 390, 24, 16
 # The chart brings its own background, since a page's theme need not be that of the system.
 PAPER, EDGE, INK, OURS, THEIRS = "#ffffff", "#d0d7de", "#1f2328", "#0969da", "#8c959f"
 TITLES = {
