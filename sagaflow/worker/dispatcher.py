@@ -160,10 +160,7 @@ class Dispatcher:
         async with slot:
             if self.draining and not execution.is_claimed:
                 return None
-            decision = await execution.run(self._transactions.run, redelivered=False)
-        if execution.took is not None:
-            lane.observe(execution.took)
-        return decision
+            return await self._run_timed(execution, lane, redelivered=False)
 
     def _unstored_original(self, duplicate: Execution) -> Execution | None:
         """An earlier execution of the same command that the inbox does not know to be running.
@@ -205,7 +202,10 @@ class Dispatcher:
             await writer.read()
         crashes = 0 if writer.record.outcome else writer.record.crashes_by(self._resources.clock())
         async with self._run_alone if crashes >= RUN_ALONE_AFTER else nullcontext():
-            decision = await execution.run(self._transactions.run, redelivered=redelivered)
+            return await self._run_timed(execution, lane, redelivered=redelivered)
+
+    async def _run_timed(self, execution: Execution, lane: Lane, *, redelivered: bool) -> Decision:
+        decision = await execution.run(self._transactions.run, redelivered=redelivered)
         if execution.took is not None:
             lane.observe(execution.took)
         return decision

@@ -7,10 +7,10 @@ from pydantic_core import to_json
 
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol.messages import Command, Reply
-from sagaflow.core.protocol.status import Direction
 from sagaflow.process.shortcut import LocalOrchestrator, PendingOutcome
 from sagaflow.store.inbox import Write
 from sagaflow.transport.publisher import Publisher
+from sagaflow.transport.topology import is_urgent
 from sagaflow.worker.dispatcher import Dispatcher
 from sagaflow.worker.execution import Execution
 from sagaflow.worker.lane import Lane
@@ -52,7 +52,7 @@ class Shortcut:
         return True
 
     def _lane_for(self, command: Command) -> Lane | None:
-        lane = self.dispatcher.lanes.get((command.contract, command.direction is Direction.UNDO))
+        lane = self.dispatcher.lanes.get((command.contract, is_urgent(command)))
         return lane if lane and lane.handler and not self.dispatcher.draining else None
 
 
