@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, Engine, event
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.ext.asyncio import AsyncSession
-from sqlalchemy.orm import Session
 from sqlalchemy.pool import ConnectionPoolEntry
 
 from sagaflow.core.protocol.limits import describe
@@ -28,39 +27,41 @@ _resting: WeakKeyDictionary[Engine, set[ConnectionPoolEntry]] = WeakKeyDictionar
 """The connections that have been given back to each engine, and not yet handed out again."""
 
 
-def watch_checkout(engine: Engine, watch: Watch) -> None:
-    """With `pool_pre_ping`, a silent connection hangs before it is handed out."""
-    resting = _resting.setdefault(engine, fresh := set[ConnectionPoolEntry]())
+def listen(engine: Engine) -> None:
+    """Call it once for each engine. Adding a listener is too slow to do for each transaction."""
+    resting = _resting[engine] = set[ConnectionPoolEntry]()
 
     def rest(driver: object, entry: ConnectionPoolEntry) -> None:
         if driver:
             resting.add(entry)
 
+    event.listen(engine, "checkin", rest)
+    event.listen(engine, "checkout", lambda _driver, entry, _proxy: resting.discard(entry))
+    event.listen(engine, "close", lambda _driver, entry: resting.discard(entry))
+    event.listen(engine, "handle_error", _on_error)
+    for name in ("before_cursor_execute", "commit", "rollback"):
+        event.listen(engine, name, _on_asked)
+    event.listen(engine, "after_cursor_execute", _on_answered)
+
+
+def watch_checkout(engine: Engine, watch: Watch) -> None:
+    """With `pool_pre_ping`, a silent connection hangs before it is handed out."""
+
     def cut_those_being_pinged() -> None:
-        for entry in resting.copy():
+        for entry in _resting[engine].copy():
             if entry.in_use:
                 _cut(entry.driver_connection)
 
-    if resting is fresh:
-        event.listen(engine, "checkin", rest)
-        event.listen(engine, "checkout", lambda _driver, entry, _proxy: resting.discard(entry))
-        event.listen(engine, "close", lambda _driver, entry: resting.discard(entry))
-        event.listen(engine, "handle_error", _on_error)
     watch.cut = cut_those_being_pinged
     watch.asked()
 
 
-def watch_statements(session: Session, link: Connection, watch: Watch) -> None:
+def watch_statements(link: Connection, watch: Watch) -> None:
     driver = link.connection.driver_connection
     watch.answered()
     # The mark is part of a statement, which the driver can keep prepared only if the mark lasts as long as it does.
     watch.cut, watch.problem, watch.mark = lambda: _cut(driver), None, link.info.setdefault(_MARK, new_mark())
     link.execution_options(**{_WATCH: watch})
-    for name in ("before_cursor_execute", "commit", "rollback"):
-        event.listen(link, name, lambda *_: watch.asked())
-    event.listen(link, "after_cursor_execute", lambda *_: watch.answered())
-    # A commit gives the connection back, which ends the wait. The rollback after a failed flush does not.
-    event.listen(session, "after_rollback", lambda *_: watch.answered())
 
 
 def discard(link: Connection) -> None:
@@ -94,6 +95,16 @@ async def ask(engine: Engine, query: str) -> Sequence[Row]:
         raise faults.unavailable(DATABASE, describe(error)) from None
     finally:
         threads.shutdown(wait=False)
+
+
+def _on_asked(link: Connection, *_: object) -> None:
+    if watch := link.get_execution_options().get(_WATCH):
+        watch.asked()
+
+
+def _on_answered(link: Connection, *_: object) -> None:
+    if watch := link.get_execution_options().get(_WATCH):
+        watch.answered()
 
 
 def _on_error(context: ExceptionContext) -> None:

@@ -8,7 +8,7 @@ statements are watched, and a connection that they may have changed is closed.
 
 import re
 
-from sqlalchemy import Connection, event
+from sqlalchemy import Connection
 from sqlalchemy.orm import Session
 
 from sagaflow.store.sql.statements import statement
@@ -21,7 +21,10 @@ _CHANGES_SESSION = re.compile(
     r"|\b(CREATE|INTO)\s+TEMP(ORARY)?\b(?![^;]*\bON\s+COMMIT\s+DROP)",
     re.IGNORECASE,
 )
+_STATE = "sagaflow_session_state"
 _OURS = "DO $sagaflow$"
+_HARMLESS = ("sqlalchemy.", "sagaflow.")
+"""The packages whose listeners need no setting."""
 _SAVE_ROLE = "PERFORM set_config('sagaflow.{}_role', current_setting('role'), true);"
 _TAKE_ROLE = "PERFORM set_config('role', current_setting('sagaflow.{}_role'), true);"
 _RESET = """
@@ -45,11 +48,11 @@ class SessionState:
         """Whether the connection must be closed when the transaction has ended."""
         self._link = link
         listeners = [*link.engine.pool.dispatch.connect, *session.dispatch.before_commit]
-        self._may_reset = all(str(getattr(one, "__module__", "")).startswith("sqlalchemy.") for one in listeners)
+        self._may_reset = all(str(getattr(one, "__module__", "")).startswith(_HARMLESS) for one in listeners)
 
     def begin(self, script: str) -> None:
         self._execute(_dynamic(script), "" if self._may_reset else _SAVE_ROLE.format("engine"))
-        event.listen(self._link, "before_cursor_execute", self._watch)
+        self._link.execution_options(**{_STATE: self})
 
     def end_handler(self) -> None:
         guard, end = _dynamic("CLOSE sagaflow_guard"), statement("postgres", "end_handler")
@@ -63,7 +66,7 @@ class SessionState:
         if not self._may_reset:
             self._execute(_TAKE_ROLE.format("handler"))
 
-    def _watch(self, _link: object, _cursor: object, sql: str, *_: object) -> None:
+    def watch(self, sql: str) -> None:
         # A reset leaves advisory locks alone, since they must be held until the commit.
         if not sql.startswith(_OURS) and (_TAKES_LOCK if self._may_reset else _CHANGES_SESSION).search(sql):
             self.is_spoilt = True
@@ -71,6 +74,12 @@ class SessionState:
     def _execute(self, *parts: str) -> None:
         """Some drivers take only one statement at a time, so the parts go in a block of PL/pgSQL."""
         self._link.exec_driver_sql(f"{_OURS} BEGIN {' '.join(parts)} END $sagaflow$")
+
+
+def on_statement(link: Connection, _cursor: object, sql: str, *_: object) -> None:
+    """An engine's listener for `before_cursor_execute`."""
+    if state := link.get_execution_options().get(_STATE):
+        state.watch(sql)
 
 
 def _dynamic(script: str) -> str:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from sqlalchemy import Connection, Engine, TextClause, event, exc, text
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker
@@ -16,7 +17,7 @@ from sagaflow.concurrency.containment import Aborted
 from sagaflow.core.definition.participant import Isolation
 from sagaflow.core.protocol.errors import DefinitionError, Unavailable
 from sagaflow.sqlalchemy import pool
-from sagaflow.sqlalchemy.session_state import SessionState
+from sagaflow.sqlalchemy.session_state import SessionState, on_statement
 from sagaflow.store import faults
 from sagaflow.store.database import Escaped, ReadOnly
 from sagaflow.store.inbox import InboxStore
@@ -30,6 +31,10 @@ T = TypeVar("T")
 _NO_CURSOR = "34000"
 _TRANSACTION = "sagaflow_transaction"
 """The key under which a pooled connection's `info` has the handler's transaction that is using it."""
+
+_known_engines: WeakSet[Engine] = WeakSet()
+_open: dict[Session, "_Transaction"] = {}
+"""The transactions of the handlers that are running."""
 
 
 def sqlalchemy(sessions: async_sessionmaker[Any] | sessionmaker[Any]) -> "Sessions":
@@ -58,6 +63,8 @@ class Sessions:
         # Once it is closed, a task that the handler left behind cannot begin another transaction in it.
         transaction = _Transaction(self._make(close_resets_only=False))
         self._engine = transaction.engine
+        if self._engine not in _known_engines:
+            _listen(self._engine)
         with self._watchdog.watching(transaction.watch):
             try:
                 await transaction.begin(isolation, busy)
@@ -79,7 +86,7 @@ class _Transaction:
 
     def __init__(self, session: AsyncSession | Session) -> None:
         self.connection = session
-        self.committed = False
+        self.committed = self.may_commit = False
         self._session = session.sync_session if isinstance(session, AsyncSession) else session
         self._link: Connection | None = None
         self._root: object = None
@@ -104,16 +111,13 @@ class _Transaction:
             link = session.connection(execution_options={"isolation_level": level_name(isolation)} if isolation else {})
             self._link, self._root, self._state = link, session.get_transaction(), SessionState(session, link)
             link.info[_TRANSACTION] = self
-            for name, listener in (("invalidate", _on_invalidate), ("checkin", _on_checkin)):
-                if not event.contains(link.engine.pool, name, listener):
-                    event.listen(link.engine.pool, name, listener)
-            pool.watch_statements(session, link, self.watch)
+            pool.watch_statements(link, self.watch)
             try:
                 self._state.begin(begin_script(self.watch.mark, busy))
             except exc.DBAPIError:
                 pool.discard(link)
                 raise
-            event.listen(session, "before_commit", _refuse_commit)
+            _open[session] = self
 
         try:
             await self.run(work)
@@ -125,7 +129,8 @@ class _Transaction:
 
         def work(session: Session) -> Sequence[Row]:
             self._end_handler()
-            return session.execute(_query(name), values).all()
+            assert self._link
+            return self._link.execute(_query(name), values).all()
 
         return await self.run(work)
 
@@ -166,7 +171,7 @@ class _Transaction:
         def work(session: Session) -> None:
             self._end_handler()
             self._state.before_commit()
-            event.remove(session, "before_commit", _refuse_commit)
+            self.may_commit = True
             try:
                 with _users_code():
                     session.commit()
@@ -186,6 +191,8 @@ class _Transaction:
             if self._link and not self._link.closed:
                 self._link.invalidate()
                 self._link.close()
+        finally:
+            _open.pop(session, None)
 
 
 @contextmanager
@@ -195,6 +202,14 @@ def _users_code() -> Iterator[None]:
         yield
     except Unavailable as error:
         raise Aborted(error) from None
+
+
+def _listen(engine: Engine) -> None:
+    _known_engines.add(engine)
+    pool.listen(engine)
+    event.listen(engine, "invalidate", _on_invalidate)
+    event.listen(engine, "checkin", _on_checkin)
+    event.listen(engine, "before_cursor_execute", on_statement)
 
 
 def _on_invalidate(_connection: object, entry: ConnectionPoolEntry, error: BaseException | None) -> None:
@@ -212,8 +227,16 @@ def _on_checkin(_connection: object, entry: ConnectionPoolEntry) -> None:
             entry.invalidate()
 
 
+@event.listens_for(Session, "after_rollback")
+def _on_rollback(session: Session) -> None:
+    """A commit gives the connection back, which ends the wait. The rollback after a failed flush does not."""
+    if transaction := _open.get(session):
+        transaction.watch.answered()
+
+
+@event.listens_for(Session, "before_commit")
 def _refuse_commit(session: Session) -> None:
-    if not session.in_nested_transaction():
+    if (transaction := _open.get(session)) and not (transaction.may_commit or session.in_nested_transaction()):
         raise RuntimeError(
             "A handler must not commit ctx.tx: sagaflow commits it together with the inbox record. "
             "Use flush() to get generated values, and begin_nested() for a savepoint."
