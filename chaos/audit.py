@@ -16,7 +16,7 @@ ENDINGS = {Status.COMPLETED: "RunCompleted", Status.COMPENSATED: "RunCompensated
 NAMED_BY_THE_DESIGN = "crashed"
 """The one stop that faults alone may cause: a command has lost its worker four times."""
 
-FLAGS = {"runs that are flagged": """SELECT id FROM sagaflow.runs WHERE head NOT LIKE '%"flags":[]%'"""}
+FLAGS = {"runs that are flagged": """SELECT id FROM sagaflow.runs WHERE head LIKE '%"flags":["%'"""}
 LEFTOVERS = {
     "locks that are still held": "SELECT key FROM sagaflow.locks",
     "runs that have not ended": "SELECT id FROM sagaflow.runs WHERE ended_at IS NULL",

@@ -17,7 +17,7 @@ from benchmarks.workloads import STEPS, idle, order, outcome_of
 from sagaflow import App, Saga, Signal
 
 APP = "benchmarks.cases.full:app"
-FINISHED, WAITING, TARGET = 1_000_000, 100_000, 0.8
+FINISHED, WAITING, TARGET = 1_000_000, 100_000, 0.9
 MODELS, DAY = 10, 86_400
 TABLES = ("runs", "journal", "inbox")
 AT_THE_WAIT = "sagaflow.runs WHERE ended_at IS NULL AND saga = 'held' AND awaiting IS NULL"
@@ -85,7 +85,6 @@ def _copy_models(rig: Rig, finished: int, waiting: int) -> None:
     ]
     with _no_page_images(rig), ThreadPoolExecutor(len(TABLES)) as threads:
         list(threads.map(rig.sql, statements))
-        list(threads.map(rig.sql, [f"VACUUM ANALYZE sagaflow.{table}" for table in TABLES]))
     rig.sql("DROP TABLE models, entries, records")
     rig.sql("CHECKPOINT")
 
@@ -105,7 +104,7 @@ def _copies(kind: str, model: str, count: int, oldest: int, span: int) -> list[s
     # The ids fall between those of the measured runs, and a uid begins with its time, as a real one does.
     copies = f"""(
         SELECT models.*, age, 'order-' || n || '-{kind}' AS new_id,
-            lpad(to_hex((1000 * (started_at - age))::bigint), 12, '0') || left(md5(n::text), 20) AS new_uid
+            lpad(to_hex((1000 * (started_at - age))::bigint), 11, '0') || left(md5(n::text), 12) AS new_uid
         FROM generate_series(0, {count - 1}) AS n
         CROSS JOIN LATERAL (SELECT {oldest} - n::float8 * {span} / {count} AS age) AS ages
         JOIN models ON id = {model} OFFSET 0

@@ -6,10 +6,10 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, Generic, cast
 
+from msgspec.structs import replace
 from pydantic import BaseModel
 from typing_extensions import TypeVar
 

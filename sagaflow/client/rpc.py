@@ -4,17 +4,18 @@ import asyncio
 import itertools
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any
 from weakref import WeakValueDictionary
 
-from pydantic import ValidationError
+import msgspec
+from msgspec.structs import replace
 
 from sagaflow.concurrency.tasks import Tasks
-from sagaflow.core.protocol import errors, validation, wire
-from sagaflow.core.protocol.errors import InvalidInput, NotFound, Unavailable, summarise
-from sagaflow.core.protocol.messages import Action, Answer, Request, Start
+from sagaflow.core.protocol import errors, wire
+from sagaflow.core.protocol.errors import InvalidInput, NotFound, Unavailable
+from sagaflow.core.protocol.limits import plain_text
+from sagaflow.core.protocol.messages import Action, Answer, Query, Request, Start
 from sagaflow.core.protocol.report import Report
 from sagaflow.transport.contract import Delivery, Transport
 from sagaflow.transport.publisher import BrokerPublisher, all_confirmed
@@ -25,6 +26,8 @@ FIRST_REMINDER = 5.0
 LONGEST_REMINDER = 30.0
 RECEIPTS_KEPT = 1000
 
+_REQUESTS: dict[str, type[Request]] = {"start": Start, "query": Query, "action": Action}
+_USERS_TEXT = frozenset({"id", "by", "step", "labels", "context"})
 _ERRORS = {
     "conflict": errors.Conflict,
     "invalid": errors.InvalidInput,
@@ -32,6 +35,12 @@ _ERRORS = {
     "refused": errors.Refused,
     "behind": errors.Refused,
 }
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return {plain_text(key): plain_text(item) for key, item in value.items()}
+    return plain_text(value)
 
 
 class PendingRequest:
@@ -109,13 +118,14 @@ class RpcClient(ABC):
         saga_number = self._saga_numbers.setdefault(fields["saga"], str(len(self._saga_numbers)))
         request = f"{self._id}-{saga_number}-{next(self._numbers)}"
         try:
-            message: Request = validation.ONE.validate_python(
-                {"type": kind, "client": self._id, "request": request, **fields}
-            )
-        except ValidationError as error:
+            given = {"client": self._id, "request": request, **fields}
+            given |= {name: _plain(fields[name]) for name in _USERS_TEXT.intersection(fields)}
+            message: Request = msgspec.convert(given, _REQUESTS[kind], strict=False)
+            wire.encode(message)  # Half of a surrogate pair is a valid `str`, but cannot be sent.
+        except (msgspec.ValidationError, UnicodeError) as error:
             raise InvalidInput(
-                f"Cannot send this {summarise(error)}. Ids, labels and names are text of up to 200 characters with no "
-                "control characters, and a run has at most 32 labels."
+                f"Cannot send this {kind}: {error!s:.300}. Ids, labels and names are text of up to 200 "
+                "characters with no control characters, and a run has at most 32 labels."
             ) from None
         pending = self._pending[request] = PendingRequest(message)
         return pending

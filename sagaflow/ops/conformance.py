@@ -7,7 +7,9 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.errors import NotFound
@@ -244,7 +246,7 @@ class _ConformanceTest:
             round=round,
             sent_at=time.time(),
             deadline=self._timeout,
-            retry=Retry(attempts=1),
+            retry=Retry(attempts=1).policy,
             input=self._input,
         )
 

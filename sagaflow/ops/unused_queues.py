@@ -2,7 +2,9 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from sagaflow.core.definition.app import App
 from sagaflow.core.inbox import Record

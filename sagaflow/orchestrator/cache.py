@@ -10,7 +10,8 @@ LONG_RUN = 16
 that would fill half the room for short runs."""
 SHORT_RUNS_BYTES = 4 << 20
 LONG_RUNS_BYTES = 32 << 20
-"""Both count the length of journals. The objects take up to five times as much."""
+RUN_BYTES = 1500
+"""Both limits count the length of journals, and this much for each run. The objects take up to five times as much."""
 LONG_RUNS_KEPT = 16
 """This many long runs stay, whatever their size."""
 SOON = 60.0
@@ -54,10 +55,10 @@ class _LeastRecentlyUsed:
 
     def add(self, id: str, found: SizedRun) -> None:
         self.runs[id] = found
-        self._room -= found.size
+        self._room -= found.size + RUN_BYTES
         while self._room < 0 and len(self.runs) > self._always_kept:
             self.drop(next(iter(self.runs)))
 
     def drop(self, id: str) -> None:
         if found := self.runs.pop(id, None):
-            self._room += found.size
+            self._room += found.size + RUN_BYTES

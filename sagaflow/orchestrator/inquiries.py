@@ -93,7 +93,7 @@ def _command(era: Era, contract: str, inquiry: Inquiry, now: float) -> Command:
         settle=True,
         sent_at=now,
         deadline=LONGEST_REMINDER,
-        retry=Retry(),
+        retry=Retry().policy,
         era=era.began_at,
         inquiry=inquiry,
     )

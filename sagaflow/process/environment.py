@@ -1,6 +1,7 @@
 """What an orchestrator or a worker is given to work with."""
 
 import os
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,6 +22,11 @@ RETENTION = 90 * 86400.0
 def fresh_id() -> str:
     """Unique, and in order of time, so that new rows sit together in an index."""
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def fresh_uid() -> str:
+    """The same in fewer characters, since a run's uid is in each of its rows and in their indexes."""
+    return f"{time.time_ns() // 1_000_000:011x}{secrets.token_urlsafe(9)}"
 
 
 class Observer:
@@ -50,7 +56,7 @@ class Resources:
     connections: int = CONNECTIONS
     """How many transactions a worker's handlers may have open. One step may take half."""
     clock: Callable[[], float]
-    mint: Callable[[], str] = fresh_id
+    mint: Callable[[], str] = fresh_uid
     """Makes a new unique id."""
     log: FilteringBoundLogger = field(default_factory=get_logger)
     observer: Observer = field(default_factory=Observer)

@@ -5,8 +5,9 @@ the receipt deletes. A row that is still there after `RECEIPT_TIMEOUT` is moved 
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from sagaflow.concurrency.outage import retry_while_unavailable
 from sagaflow.core.engine.rules import Refusal

@@ -59,6 +59,8 @@ class Topology:
         self.commands = lru_cache(4096)(self._commands)
         self.replies = lru_cache(4096)(self._replies)
         self.requests = lru_cache(4096)(self._requests)
+        self.answers = lru_cache(4096)(self._answers)
+        self.events = lru_cache(4096)(self._events)
 
     def route(self, envelope: Envelope) -> Route:
         if isinstance(envelope, Command):
@@ -109,7 +111,7 @@ class Topology:
         """Return the route by which a choreography's first participant asks the orchestrator about a repeated start."""
         return self.markers(saga, True)._replace(exchange=self.starts(saga).exchange, expendable=True)
 
-    def events(self, name: str) -> Route:
+    def _events(self, name: str) -> Route:
         return Route(f"{self._prefix}.events", name, "", topic=True)
 
     def subscription(self, participant: str, name: str) -> Route:
@@ -118,5 +120,5 @@ class Topology:
     def trigger(self, saga: str, name: str) -> Route:
         return self.events(name)._replace(queue=f"{self._prefix}.triggers.{saga}:{name}")
 
-    def answers(self, client: str) -> Route:
+    def _answers(self, client: str) -> Route:
         return Route(f"{self._prefix}.answers", client, f"{self._prefix}.answers.{client}", durable=False)

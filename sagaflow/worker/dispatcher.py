@@ -7,7 +7,8 @@ import asyncio
 import contextvars
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core import inbox

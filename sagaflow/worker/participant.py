@@ -34,7 +34,7 @@ class RunningParticipant:
     """A unique name for each claim."""
 
     def __post_init__(self) -> None:
-        self.tokens = map(f"{self.resources.mint()}-{{}}".format, count())
+        self.tokens = map(f"{self.resources.mint()[-8:]}-{{}}".format, count())
 
     @property
     def transactions(self) -> Database | OwnSessions:

@@ -3,10 +3,9 @@
 from collections.abc import Coroutine
 from typing import Any
 
-from pydantic_core import to_json
-
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.protocol.messages import Command, Reply
+from sagaflow.core.protocol.structs import to_json
 from sagaflow.process.shortcut import LocalOrchestrator, PendingOutcome
 from sagaflow.store.inbox import Write
 from sagaflow.transport.publisher import Publisher

@@ -1,10 +1,11 @@
 """One run and its participants' inboxes, moved by hand on a made-up clock."""
 
 from collections import defaultdict
-from dataclasses import replace
 from itertools import count
 
-from pydantic import BaseModel, TypeAdapter
+from msgspec.json import decode
+from msgspec.structs import replace
+from pydantic import BaseModel
 
 from sagaflow import Run, Saga, Signal, Step
 from sagaflow.core import inbox
@@ -18,9 +19,12 @@ from sagaflow.core.protocol import messages, wire
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.keys import idempotency_key
 from sagaflow.core.protocol.messages import Action, Answer, Command, Event, Marker, Reply, Start, Verb
+from sagaflow.core.protocol.plan import Plan
 from sagaflow.core.protocol.report import report
-from sagaflow.core.protocol.state import Entry, restore
+from sagaflow.core.protocol.state import restore
 from sagaflow.core.protocol.status import Outcome, Status
+from sagaflow.core.protocol.structs import to_json
+from sagaflow.store.sql import journal
 
 
 class Order(BaseModel):
@@ -44,7 +48,6 @@ approval = Signal("approval", Approval)
 
 RESULT = {"ref": "r1"}
 DEADLINE = 60
-_HEAD, _ENTRY = TypeAdapter(Head), TypeAdapter(Entry)
 
 
 def blank(**options):
@@ -77,10 +80,16 @@ def over_the_wire(envelope):
     return arrived
 
 
-def stored(value):
-    """A head or an entry, as it comes back from JSON."""
-    adapter = _HEAD if isinstance(value, Head) else _ENTRY
-    return adapter.validate_json(adapter.dump_json(value))
+def stored(head):
+    return decode(to_json(head), type=Head)
+
+
+def stored_entry(entry, run):
+    """The entry of the change that made this run, as it comes back from the journal."""
+    origin, text = run.origin, journal.encode(entry, run.origin, run.head.updated_at)
+    (again,) = journal.expand(journal.parse(f"[{text}]"), origin, {origin.plan.id: decode(origin.plan.json, type=Plan)})
+    assert again == entry
+    return again
 
 
 def reply_to(command, outcome, **fields):
@@ -159,7 +168,7 @@ class Driver:
             self.backlogs[queue] = merge(self.backlogs.get(queue, Backlog()), backlog_from([news]))
         assert repr(self.run) == before
         self.run = transition.run
-        self.entries += [stored(transition.entry)] if transition.entry else []
+        self.entries += [stored_entry(transition.entry, self.run)] if transition.entry else []
         if self.run:
             assert restore(stored(self.run.head), self.run.revision, self.entries) == self.run
         self.rejected += transition.rejected

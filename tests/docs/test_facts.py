@@ -1,11 +1,10 @@
 """The numbers and names that the manual states are those of the code."""
 
-import dataclasses
 import re
 from typing import get_args
 
+import msgspec
 import pytest
-from pydantic import ValidationError
 
 import sagaflow
 from sagaflow import Participant, Saga, SagaflowError, Step, testing
@@ -13,8 +12,8 @@ from sagaflow.client import client
 from sagaflow.core.choreography import hops
 from sagaflow.core.engine import timers, transition
 from sagaflow.core.inbox import commands, leases, replies
-from sagaflow.core.protocol import limits, validation, wire
-from sagaflow.core.protocol.messages import Envelope
+from sagaflow.core.protocol import limits, wire
+from sagaflow.core.protocol.messages import Envelope, Start
 from sagaflow.core.protocol.status import STATUS_CHANGES, Outcome
 from sagaflow.orchestrator import cache, relay
 from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES
@@ -45,7 +44,7 @@ CONSTANTS = {
 
 
 def start(**fields):
-    validation.ONE.validate_python({"type": "start", "saga": "s", "id": "1", **fields})
+    msgspec.convert({"type": "start", "saga": "s", "id": "1", **fields}, Start)
 
 
 # These limits live in patterns, so they are tried at their edges.
@@ -74,7 +73,7 @@ def test_limits_equal_the_constants():
 def test_limit_is_the_largest_value_that_is_accepted(what, probe):
     most = stated_limits()[what]
     probe(most)
-    with pytest.raises((SagaflowError, ValidationError)):
+    with pytest.raises((SagaflowError, msgspec.ValidationError)):
         probe(most + 1)
 
 
@@ -97,7 +96,10 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         *(("architecture", f"{size >> 20} MiB each") for size in (LOAD_BYTES, relay.BATCH_BYTES, worker.WAKE_BYTES)),
         ("architecture", f"{UNCONFIRMED >> 20} MiB, or {UNCONFIRMED // LEAST_MESSAGE_BYTES:,} messages"),
         ("architecture", f"up to {cache.LONG_RUN} changes | {cache.SHORT_RUNS_BYTES >> 20} MiB"),
-        ("architecture", f"{cache.LONG_RUNS_BYTES >> 20} MiB of journal, but the {cache.LONG_RUNS_KEPT} most"),
+        (
+            "architecture",
+            f"{cache.LONG_RUNS_BYTES >> 20} MiB, counted in the same way, but the {cache.LONG_RUNS_KEPT} most",
+        ),
         ("architecture", f"more than {timers.LATE:g} s late"),
         ("architecture", f"under {lane.QUICK * 1000:g} ms"),
         ("architecture", f"replies for up to {reply_buffer.LINGER * 1000:g} ms"),
@@ -112,7 +114,7 @@ def test_limit_is_the_largest_value_that_is_accepted(what, probe):
         ("reference", f"`{RABBITMQ.version_variable}` | `{RABBITMQ.default_version}`"),
         ("reference", f"`{POSTGRES.version_variable}` | `{POSTGRES.default_version}`"),
         ("wire", f"up to {wire.PACK_SIZE} envelopes and {wire.PACK_BYTES >> 10} KiB"),
-        ("wire", f"reads packs of up to {validation.MAX_PACK_SIZE:,}"),
+        ("wire", f"reads packs of up to {wire.MAX_PACK_SIZE:,}"),
     ],
 )
 def test_number_in_the_prose_equals_its_constant(page, phrase):
@@ -138,7 +140,7 @@ def test_faults_and_outcomes_are_all_listed():
 
 def test_envelopes_have_the_listed_fields():
     listed = {kind: {"v", "type", *fields.split(", ")} for kind, _, fields in table("docs/wire.md", "`type`")}
-    assert listed == {kind.type: {field.name for field in dataclasses.fields(kind)} for kind in get_args(Envelope)}
+    assert listed == {kind.__struct_config__.tag: {"type", *kind.__struct_fields__} for kind in get_args(Envelope)}
 
 
 def test_routes_and_queue_arguments_are_as_listed():

@@ -5,7 +5,7 @@ from jsonschema import Draft202012Validator, ValidationError
 from pydantic import BaseModel, Field
 
 from sagaflow import App, Participant, Saga, Step
-from sagaflow.ops.schemas import asyncapi
+from sagaflow.ops.asyncapi import asyncapi
 from sagaflow.transport.rabbitmq.broker import RabbitMQ
 from tests.processes import ROOT, Processes
 from tests.site import Shop, always, saga, until

@@ -146,7 +146,7 @@ async def test_event_that_a_removed_subscriber_committed_and_never_published_is_
     await redeploy(site, await site.run(books(subscribes=True)), *after)
     owed = Event(name="Paid", id="owed", at=2e9, correlation_id="1", data={"n": 7})
     names = {"saga": "Paid", "id": "1", "uid": "1", "contract": "books.on-Paid", "step": "books.on-Paid"}
-    command = Command(**names, direction=Direction.DO, round=1, sent_at=2e9, deadline=1, retry=Retry())
+    command = Command(**names, direction=Direction.DO, round=1, sent_at=2e9, deadline=1, retry=Retry().policy)
     record = Record(revision=1, round=1, outcome=Outcome.DONE, onward=[owed], parked=command, wake_at=1)
     inbox = (await console()).database.inbox(site.settings.namespace)
     await inbox.write([Write(key_of(command), command.contract, record, command.sent_at)])

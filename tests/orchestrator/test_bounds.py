@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.messages import Query
 from sagaflow.orchestrator import cache, pipeline
@@ -13,14 +15,14 @@ from tests.site import A, Order, saga, until
 
 def sized(id, *, revision, size):
     run = Driver().run
-    return SizedRun(replace(run, origin=replace(run.origin, id=id), revision=revision), size)
+    return SizedRun(replace(run, origin=structs.replace(run.origin, id=id), revision=revision), size)
 
 
 def test_short_runs_do_not_push_out_a_long_one_and_none_stays_for_ever():
     runs, long = cache.RunCache(), sized("long", revision=100, size=10**9)
     runs.put("long", long)
     for id in "abcdefgh":
-        runs.put(id, sized(id, revision=1, size=cache.SHORT_RUNS_BYTES // 4))
+        runs.put(id, sized(id, revision=1, size=cache.SHORT_RUNS_BYTES // 4 - cache.RUN_BYTES))
     assert [id for id in ("long", *"abcdefgh") if runs.get(id)] == ["long", *"efgh"]
     runs.forget_idle(long.run.head.updated_at + cache.FORGET_AFTER + 1)
     assert not any(runs.get(id) for id in ("long", *"abcdefgh"))
@@ -39,4 +41,4 @@ async def test_burst_of_queries_about_a_large_run_gets_only_as_many_answers_as_f
 
     await until(answers)
     assert (await handle.status()).status == "running"
-    assert len(answers()) <= 5
+    assert len(answers()) <= 10

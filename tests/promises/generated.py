@@ -1,6 +1,7 @@
 """Checks that only a state machine can make, since they need a generated saga's constant functions or are slow."""
 
-from sagaflow.core.protocol.state import clone
+from copy import copy
+
 from sagaflow.core.protocol.status import Direction, Outcome
 from tests.promises.sagas import KEYS
 
@@ -57,6 +58,6 @@ class Inspector:
 
 
 def _snapshot(run):
-    head = clone(run.head)
-    head.cursors, head.flights = head.cursors.copy(), {name: clone(one) for name, one in head.flights.items()}
-    return head, dict(run.inputs), {key: clone(call) for key, call in run.calls.items()}
+    head = copy(run.head)
+    head.cursors, head.flights = head.cursors.copy(), {name: copy(one) for name, one in head.flights.items()}
+    return head, dict(run.inputs), {key: copy(call) for key, call in run.calls.items()}

@@ -1,9 +1,9 @@
 """The state machines find faults that are put back into the runtime."""
 
 import re
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from sagaflow.core import inbox
 from sagaflow.core.engine import orphans

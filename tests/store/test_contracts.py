@@ -3,10 +3,10 @@
 import asyncio
 import sqlite3
 from contextlib import suppress
-from dataclasses import replace
 
 import asyncpg
 import pytest
+from msgspec.structs import replace
 
 from sagaflow.core.engine import rules
 from sagaflow.core.inbox import Record

@@ -1,8 +1,9 @@
 """The explorer on choreographed runs and on events. Some bugs are planted in the app, and some in the framework."""
 
-from dataclasses import replace
+import dataclasses
 
 import pytest
+from msgspec.structs import replace
 
 from sagaflow import Failed, Participant, Retry, RunCompleted, Saga
 from sagaflow.core import inbox
@@ -156,7 +157,9 @@ async def test_event_from_a_call_that_did_not_commit_is_found(monkeypatch):
 
     def leaky(handler, result, ctx):
         ending = returned(handler, result, ctx)
-        return replace(ending, events=[*ending.events, *(replace(event, id="stray") for event in ending.events)])
+        return dataclasses.replace(
+            ending, events=[*ending.events, *(replace(event, id="stray") for event in ending.events)]
+        )
 
     monkeypatch.setattr(handlers, "_returned", leaky)
     await violation("was published, though the handler", app_of(Saga("job", Job).step(A), a=pay))

@@ -1,8 +1,7 @@
 """The explorer on steps whose outcome is in doubt. The bugs are planted in the framework."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from sagaflow import Retry, Saga
 from sagaflow.core.engine import actions

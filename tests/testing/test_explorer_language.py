@@ -1,8 +1,7 @@
 """The explorer on the rest of the language. Some bugs are planted in the app, and some in the framework."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from sagaflow import Failed, InvalidInput, Saga, Signal
 from sagaflow.core.engine import children, locks, rollback, user_code

@@ -1,8 +1,7 @@
 """A `keep` step or a subscriber that says `Failed` after an attempt that may have had its effect."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from sagaflow import App, Failed, Participant, Saga
 from sagaflow.core.inbox import Verdict, commands

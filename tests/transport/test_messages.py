@@ -13,7 +13,7 @@ GARBAGE = {
     b"": "not a valid envelope",
     b"\xff\xfe{}": "not a valid envelope",
     b"42": "not a valid envelope",
-    b'{"type": "command"}': "Field required",
+    b'{"type": "command"}': "missing required field `saga`",
     b'{"type": "start", "v": 2}': "wire version",
     b"[" * 10_000: "not a valid pack",
     b'"' + b"x" * (9 << 20) + b'"': "the limit is 8,388,608",

@@ -34,7 +34,8 @@ def schema(target: str | None, envelopes: Path | None, namespace: str | None) ->
     """
     from sagaflow.cli.common import output
     from sagaflow.cli.common.app_loader import load_app
-    from sagaflow.ops.schemas import asyncapi, envelope_schemas
+    from sagaflow.ops.asyncapi import asyncapi
+    from sagaflow.ops.envelope_schemas import envelope_schemas
 
     if target and not envelopes:
         output.print_json(asyncapi(load_app(target), target, ConnectionOptions(namespace=namespace).settings.namespace))

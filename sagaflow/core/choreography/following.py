@@ -5,8 +5,10 @@ orchestrator settles the call in flight and follows hops until an answer has non
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from copy import copy
 from typing import Any
+
+from msgspec.structs import replace
 
 from sagaflow.core.choreography.starts import redirect
 from sagaflow.core.definition.saga import Saga
@@ -18,7 +20,7 @@ from sagaflow.core.protocol.errors import Conflict, InvalidInput
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.messages import Action, MarkerQueue, Query, Reply, Start
 from sagaflow.core.protocol.payload import Encoded
-from sagaflow.core.protocol.state import Hop, Origin, RunState, StepCall, clone
+from sagaflow.core.protocol.state import Hop, Origin, RunState, StepCall
 from sagaflow.core.protocol.status import AT_REST, Cancel, Direction, Outcome, Status
 
 
@@ -33,7 +35,8 @@ class Following(Mode):
             return None
         if (origin.saga, origin.id, origin.uid) != (reply.saga, reply.id, reply.uid):
             raise InvalidInput("The hop is of another run than the reply that carries it.")
-        return RunState(origin, Head(Status.RUNNING, 0, watchers=reply.hop.head.watchers, following=True))
+        head = Head(status=Status.RUNNING, updated_at=0, watchers=reply.hop.head.watchers, following=True)
+        return RunState(origin, head)
 
     def must_find_run(self, query: Query) -> bool:
         """A first participant's query about a repeated start can arrive before any hop of the run."""
@@ -113,7 +116,7 @@ def _copy_progress(transition: Transition, hop: Hop, notes_seen: int) -> None:
     transition.entry.notes += hop.entry.notes[notes_seen:]
     head.direction, head.position, head.ended = theirs.direction, theirs.position, theirs.ended
     head.cursors, head.expires_at = theirs.cursors.copy(), theirs.expires_at
-    head.flights = {name: clone(flight) for name, flight in theirs.flights.items()}
+    head.flights = {name: copy(flight) for name, flight in theirs.flights.items()}
     head.following = None if theirs.status in AT_REST else True
 
 

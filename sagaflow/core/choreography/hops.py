@@ -5,9 +5,8 @@ because by then they might decide otherwise.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from pydantic_core import to_json
+from msgspec.structs import replace
 
 from sagaflow.core import inbox
 from sagaflow.core.definition.app import Definitions, find_saga
@@ -20,6 +19,7 @@ from sagaflow.core.protocol.messages import Answer, Command, Envelope, Event, Re
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.state import Entry, Hop, Note, restore
 from sagaflow.core.protocol.status import AT_REST, FINAL, Direction, Outcome
+from sagaflow.core.protocol.structs import to_json
 
 MAX_HOP = MAX_MESSAGE // 2
 

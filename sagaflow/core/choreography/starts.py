@@ -1,8 +1,9 @@
 """Starting a choreographed run. Its first participant records the start in its inbox, and sends the first command."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from sagaflow.core.choreography.hops import carrier, store_hop, with_hop
 from sagaflow.core.definition.app import Definitions, find_saga

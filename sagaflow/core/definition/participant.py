@@ -214,7 +214,7 @@ class Participant:
         step = Step(f"{self.name}.on-{name}", event, None, keep="it handles an event")
         if not isinstance(retry, Retry | None):
             raise self._error(f"retry={retry!r} is not a Retry. Write it as Retry(attempts=5, delay=1).")
-        policy = StepPolicy(seconds(f'The deadline for event "{name}"', deadline), retry or Retry())
+        policy = StepPolicy(seconds(f'The deadline for event "{name}"', deadline), (retry or Retry()).policy)
         self.subscriptions[step.contract] = Subscription(name, step.contract, policy)
         return self._decorator(step, "action", transactional, (), isolation)
 

@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, Generic, Literal, Self, TypeAlias, TypedDict, Unpack, overload
 
+from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from sagaflow.core.definition import checks
@@ -90,7 +90,8 @@ class Saga(SagaParts, Generic[In, Output]):
         self.triggers = {}
         self.make_output = None
         self.pivot_name = None
-        self._defaults = self._policy(deadline, retry or Retry())
+        self._retry = retry or Retry()
+        self._defaults = self._policy(deadline, self._retry)
 
     @overload
     def step(self, step: "Work[In]", *, when: When[In] = None, **options: Unpack[StepOptions]) -> Self: ...
@@ -231,10 +232,8 @@ class Saga(SagaParts, Generic[In, Output]):
             raise self._error(f'step "{name}" is irreversible, so no rollback passes it. Remove keep=.')
         irreversible = irreversible or ("it is the pivot" if pivot else None)
         keep = None if irreversible else check_reason(name, "keep", options.get("keep")) or keep
-        do = self._policy(options.get("deadline", self._defaults.deadline), options.get("retry", self._defaults.retry))
-        undo = self._policy(
-            options.get("compensation_deadline", do.deadline), options.get("compensation_retry", do.retry)
-        )
+        do = self._policy(options.get("deadline", self._defaults.deadline), retry := options.get("retry", self._retry))
+        undo = self._policy(options.get("compensation_deadline", do.deadline), options.get("compensation_retry", retry))
         planned |= {"parallel": options.get("parallel"), "on_failure": options.get("on_failure")}
         step = PlannedStep(name, contract, do, None if undo == do else undo, keep, irreversible, **planned)
         return self._add(step, stage, pivot=pivot)
@@ -261,7 +260,7 @@ class Saga(SagaParts, Generic[In, Output]):
     def _policy(self, deadline: Duration, retry: Retry) -> StepPolicy:
         if not isinstance(retry, Retry):
             raise self._error(f"retry={retry!r} is not a Retry. Write it as Retry(attempts=5, delay=1).")
-        return StepPolicy(seconds(f'A deadline in saga "{self.name}"', deadline), retry)
+        return StepPolicy(seconds(f'A deadline in saga "{self.name}"', deadline), retry.policy)
 
     def _timeout(self, timeout: Duration | None) -> float | None:
         return None if timeout is None else seconds(f'A timeout in saga "{self.name}"', timeout)

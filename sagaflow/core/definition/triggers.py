@@ -1,21 +1,19 @@
 """Converts an event into a command for a subscriber, or into the start of a run that the event triggers."""
 
 from collections.abc import Container
-from dataclasses import replace
 from typing import Any
 
-from pydantic import TypeAdapter
+from msgspec.structs import replace
 
 from sagaflow.core.definition.participant import Participant
 from sagaflow.core.definition.saga import Saga
-from sagaflow.core.protocol.limits import Line
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.limits import as_line
 from sagaflow.core.protocol.messages import Command, Event, Start
 from sagaflow.core.protocol.status import Direction
 from sagaflow.core.values.intake import from_model
 from sagaflow.core.values.provenance import Provenance
 from sagaflow.core.values.readers import Checks
-
-_ID = TypeAdapter(Line)
 
 
 def _most_specific(event: Event, taken: Container[str]) -> Event:
@@ -67,9 +65,12 @@ def start_for(saga: Saga[Any], event: Event) -> Start | None:
     if trigger.when and not trigger.when(value):
         return None
     input = from_model(saga.input.encode(trigger.build(value), provenance))
+    given = trigger.id(value) if trigger.id else f"{saga.name}/{event.id}"
+    if (id := as_line(given)) is None:
+        raise InvalidInput(f"{given!r:.200} cannot be a run's id. Give text of 1 to 200 characters on one line.")
     return Start(
         saga=saga.name,
-        id=_ID.validate_python(trigger.id(value)) if trigger.id else f"{saga.name}/{event.id}",
+        id=id,
         version=saga.version,
         input=input.data,
         input_meta=input.meta,

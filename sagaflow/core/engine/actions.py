@@ -3,8 +3,10 @@
 `settle` and `resolve` establish what happened and leave a stopped run stopped. `retry` and `cancel` move it.
 """
 
-from dataclasses import replace
+from copy import copy
 from typing import Any
+
+from msgspec.structs import replace
 
 from sagaflow.core.engine import evidence, orphans
 from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
@@ -17,7 +19,7 @@ from sagaflow.core.protocol.messages import Action, Verb
 from sagaflow.core.protocol.payload import NO_META, Encoded
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.report import MAY_STAND, STANDS, failed_in_doubt, report
-from sagaflow.core.protocol.state import StepCall, clone
+from sagaflow.core.protocol.state import StepCall
 from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Cancel, Direction, Failure, Outcome, Status
 from sagaflow.core.values import intake
 from sagaflow.core.values.codec import Codec
@@ -104,7 +106,7 @@ def _cancel(transition: Transition, action: Action) -> None:
 
 
 def _resolve(transition: Transition, action: Action) -> None:
-    call = clone(_to_resolve(transition, action))
+    call = copy(_to_resolve(transition, action))
     if action.done is None:
         raise Refused(f'Say whether step "{call.step}" of run "{action.id}" is done or not done.')
     call.outcome, call.result, call.result_meta = Outcome.DONE if action.done else Outcome.BLOCKED, None, None

@@ -4,6 +4,8 @@ A child reports its status with a revision, so that reports may be lost, repeate
 only when the child stops or resumes: it is even while the child is stopped, and odd otherwise.
 """
 
+from copy import copy
+
 from sagaflow.core.definition.app import Definitions, find_saga
 from sagaflow.core.engine import rewinds, rollback
 from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
@@ -14,7 +16,7 @@ from sagaflow.core.protocol.limits import clip
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Reply
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind, Plan
-from sagaflow.core.protocol.state import Origin, clone
+from sagaflow.core.protocol.state import Origin
 from sagaflow.core.protocol.status import AT_REST, FINAL, Direction, Failure, Outcome, Status
 from sagaflow.core.values.intake import from_model
 
@@ -93,7 +95,7 @@ def on_child_report(transition: Transition, report: ChildReport) -> None:
     old = calls.get((report.step, Direction.UNDO), action)
     if old.outcome is not None or report.revision < max(old.child_revision or 0, action.child_revision or 0):
         return
-    call, failure = clone(old), report.failure
+    call, failure = copy(old), report.failure
     call.child_revision = report.revision
     said = f'child run "{report.child}" is {report.status}'
     if failure:

@@ -58,7 +58,7 @@ def ahead(transition: Transition, *, of_group: bool = False) -> Evidence | None:
 
 
 def cause_for_rollback(run: RunState) -> Failure | None:
-    if not _first_undo(run) or run.point_of_no_return():
+    if not (run.evidence and _first_undo(run)) or run.point_of_no_return():
         return None
     return Failure("", "rewound", "it had begun to roll back before the database went back")
 

@@ -5,22 +5,20 @@ A run joins the lines of all its exclusive locks at one moment, and when it has 
 exclusive lock. That rules out deadlock. It also means that runs queued behind a stopped run take up no slots.
 """
 
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from msgspec.structs import replace
 
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.head import Lock
-from sagaflow.core.protocol.limits import MAX_LOCKS, Line, describe
+from sagaflow.core.protocol.limits import MAX_LOCKS, as_line, describe
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.status import Status
 
 Number = TypeVar("Number", int, float)
-
-_KEYS = TypeAdapter(list[Line])
 
 
 def take(transition: Transition) -> bool:
@@ -77,13 +75,13 @@ def wanted(transition: Transition, saga: Saga[Any]) -> tuple[Lock, ...]:
             raise InvalidInput(
                 f"A lock's key function, which takes the saga's input, raised {describe(error)}"
             ) from error
-        try:
-            keys = _KEYS.validate_python([given] if isinstance(given, str) else () if given is None else given)
-        except ValidationError:
-            raise InvalidInput(
-                f"{given!r:.200} cannot name a lock. Give text of 1 to 200 characters, a list of such, or None."
-            ) from None
-        for key in keys:
+        is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+        keys: list[Any] = list(given or ()) if is_several or given is None else [given]
+        for key in map(as_line, keys):
+            if key is None:
+                raise InvalidInput(
+                    f"{given!r:.200} cannot name a lock. Give text of 1 to 200 characters, a list of such, or None."
+                )
             other = found.get((key, rule.limit is None), Lock(key))
             found[key, rule.limit is None] = Lock(
                 key, _least(rule.limit, other.limit), _least(rule.timeout, other.timeout)

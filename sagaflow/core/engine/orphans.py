@@ -5,11 +5,13 @@ A child says so only after it has applied that command and its own children have
 before the abandon frees nothing, and a lost message only delays the release.
 """
 
+from copy import copy
+
 from sagaflow.core.engine import outgoing
 from sagaflow.core.engine.transition import FIRST_RESEND, LONGEST_RESEND, Transition
 from sagaflow.core.protocol.messages import ChildReport
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.state import StepCall, clone
+from sagaflow.core.protocol.state import StepCall
 from sagaflow.core.protocol.status import AT_REST, IN_DOUBT, Status
 
 
@@ -40,7 +42,7 @@ def on_child_report(transition: Transition, report: ChildReport) -> None:
     for old in _open_children(transition) if transition.head.orphaned or transition.head.locks else ():
         if report.child != transition.child_of(old) or report.revision < (old.child_revision or 0):
             continue
-        call = clone(old)
+        call = copy(old)
         if report.rested == (call.direction, call.round):
             call.child_rested = max(report.revision, call.child_rested or 0)
         elif report.revision > (call.child_rested or 0):

@@ -4,12 +4,14 @@
 run's status, but moves a stopped run only if that was waiting for nothing else.
 """
 
+from copy import copy
+
 from sagaflow.core.engine.advance import advance_after_outcome
 from sagaflow.core.engine.failure_policy import failure_of, rolls_back, stop_at
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.messages import Reply
 from sagaflow.core.protocol.plan import Kind
-from sagaflow.core.protocol.state import StepCall, clone
+from sagaflow.core.protocol.state import StepCall
 from sagaflow.core.protocol.status import FINAL, IN_DOUBT, MOVING, NOT_DONE, Cancel, Direction, Outcome, Status
 
 
@@ -113,7 +115,7 @@ def _confirm(transition: Transition, call: StepCall, reply: Reply) -> None:
 
 
 def _record_details(transition: Transition, call: StepCall, reply: Reply) -> StepCall:
-    call = clone(call)
+    call = copy(call)
     call.key, call.attempts = reply.key or call.key, reply.attempts
     call.code, call.message = reply.code, reply.message
     return transition.record_call(call)

@@ -19,7 +19,7 @@ _BEHIND = "the database went back in time, and participants know of calls that t
 def record_again(definitions: Definitions, found: Evidence, now: float, mode: Mode) -> Transition:
     """The first transition of a run that was lost altogether. It gets its old uid, and so its old keys."""
     origin = Origin(found.id, found.uid, found.saga, max(definitions.get(found.saga, [1])), now, {}, Plan())
-    transition = Transition(None, RunState(origin, Head(Status.RUNNING, now, lost=True)), now, mode)
+    transition = Transition(None, RunState(origin, Head(status=Status.RUNNING, updated_at=now, lost=True)), now, mode)
     transition.entry.origin = origin
     message = "the database went back in time and lost this run, with its input"
     transition.stop(Reason.UNKNOWN, Failure("", LOST, message))

@@ -1,8 +1,10 @@
 """How a run is created, and how a repeated start is told from a conflict."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from copy import copy
 from typing import Any
+
+from msgspec.structs import replace
 
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.engine.advance import CODE_RECHECK, advance
@@ -13,7 +15,7 @@ from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Start
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Plan
-from sagaflow.core.protocol.state import Origin, RunState, clone
+from sagaflow.core.protocol.state import Origin, RunState
 from sagaflow.core.protocol.status import Failure, Reason, Status
 from sagaflow.core.values import intake
 
@@ -39,7 +41,7 @@ def origin_for(versions: Mapping[int, Saga[Any]], start: Start, now: float, uid:
 def _with_plan(origin: Origin, saga: Saga[Any]) -> Origin:
     sent = Encoded(origin.input, origin.input_meta)
     input = intake.accept(saga.input, sent, upgrade=saga.version > origin.version)
-    origin = clone(origin)
+    origin = copy(origin)
     origin.version, origin.plan, (origin.input, origin.input_meta) = saga.version, saga.plan, input
     origin.sent_input = None if input.data == sent.data else sent.data
     return origin
@@ -47,7 +49,7 @@ def _with_plan(origin: Origin, saga: Saga[Any]) -> Origin:
 
 def create(saga: Saga[Any] | None, origin: Origin, now: float, mode: Mode) -> Transition:
     """The first transition of a new run, which is pending."""
-    transition = Transition(saga, RunState(origin, Head(Status.PENDING, now)), now, mode)
+    transition = Transition(saga, RunState(origin, Head(status=Status.PENDING, updated_at=now)), now, mode)
     transition.entry.origin = origin
     transition.note("started", text=f'by run "{origin.parent.id}"' if origin.parent else None)
     return transition

@@ -12,7 +12,7 @@ participant's backlog: `resends` puts off the deadline of a command that is wait
 
 To add a timer of the whole run:
 
-- Give it a field in `head.Timers`, and list it in `_run_timers`.
+- Give it a field in `Head`, and list it in `_run_timers`.
 - Set it where its condition begins, such as `Transition.stop`. A choreographed run gets its status from
   `following._copy_status`, and does not pass through those methods.
 - Act on it in `_fire_run_timers`. Clear it there and wherever its condition ends, or it fires for ever.

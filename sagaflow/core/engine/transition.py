@@ -1,6 +1,7 @@
 """A change to one run while the rules are working it out, and the basic things that they can do to the run."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import Any, Literal, NamedTuple
 
 from sagaflow.core.definition.run_view import RunData
@@ -15,7 +16,7 @@ from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta
 from sagaflow.core.protocol.plan import LOCAL, Kind, PlannedStep, StepPolicy
 from sagaflow.core.protocol.report import report
 from sagaflow.core.protocol.secrets import Hide
-from sagaflow.core.protocol.state import Entry, Note, Origin, RunState, StepCall, clone
+from sagaflow.core.protocol.state import Entry, Note, Origin, RunState, StepCall
 from sagaflow.core.protocol.status import (
     MOVING,
     NOT_DONE,
@@ -55,9 +56,9 @@ class Transition:
         """None if this process lacks the run's version."""
         self.now = now
         self.mode = mode or Mode()
-        head = self.head = clone(run.head)
+        head = self.head = copy(run.head)
         head.cursors = head.cursors.copy()
-        head.flights = {name: clone(flight) for name, flight in head.flights.items()}
+        head.flights = {name: copy(flight) for name, flight in head.flights.items()}
         self.run = run.copy_with(head)
         self.entry = Entry()
         self.messages: list[Envelope] = []
@@ -124,7 +125,7 @@ class Transition:
 
     def replace_input(self, input: Encoded) -> None:
         """Store the run's input again, with more in it. What the caller sent is kept, to recognise a repeat."""
-        origin = self.run.origin = self.entry.origin = clone(self.run.origin)
+        origin = self.run.origin = self.entry.origin = copy(self.run.origin)
         origin.sent_input = origin.input if origin.sent_input is None else origin.sent_input
         origin.input, origin.input_meta = input
 
@@ -163,7 +164,7 @@ class Transition:
         message: str | None = None,
     ) -> None:
         """End a wait or a sleep."""
-        call = clone(self.call(name))
+        call = copy(self.call(name))
         call.outcome, call.code, call.message = outcome, code, message
         call.result, call.result_meta = result or Encoded()
         self.note(outcome.value, self.record_call(call), message)

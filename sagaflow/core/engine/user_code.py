@@ -5,6 +5,7 @@ Each public function raises `NoCode` if this process lacks the code, and `Fault`
 
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, TypeVar
@@ -22,7 +23,7 @@ from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_SECONDS, c
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind, PlannedStep
 from sagaflow.core.protocol.secrets import hider, secrets_in
-from sagaflow.core.protocol.state import OUTPUT, StepCall, clone
+from sagaflow.core.protocol.state import OUTPUT, StepCall
 from sagaflow.core.protocol.status import Direction, Failure, Outcome, Reason
 from sagaflow.core.values import intake
 from sagaflow.core.values.codec import Codec
@@ -106,7 +107,7 @@ def check_result(transition: Transition, name: str) -> None:
         # A signal has been checked already, and so has the result that a person gave.
         checks = Checks.TYPES if call.resolved_by or transition.planned(name).kind is Kind.WAIT else Checks.TIMELESS
         if (completed := _blaming(name, intake.with_defaults, source.result, sent, checks)) is not sent:
-            call = transition.record_call(clone(call))
+            call = transition.record_call(copy(call))
             call.result, call.result_meta = completed
 
 

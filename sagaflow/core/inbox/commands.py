@@ -1,13 +1,13 @@
 """What a participant does with a command or a settle. `decide` follows the table in docs/architecture.md."""
 
 from collections.abc import Callable
+from copy import copy
 
 from sagaflow.core.inbox import leases
 from sagaflow.core.inbox.leases import give_up, is_out_of_attempts, take
 from sagaflow.core.inbox.record import Claim, Decision, Purpose, Record, supersedes
 from sagaflow.core.inbox.replies import replay, reply_from, retrying
 from sagaflow.core.protocol.messages import Command
-from sagaflow.core.protocol.state import clone
 from sagaflow.core.protocol.status import Outcome
 
 RUN_ALONE_AFTER = 2
@@ -75,7 +75,7 @@ def _park(record: Record, command: Command, now: float) -> Decision:
     is_too_long = record.has_live_lease(now + 2 * leases.LEASE)
     if record.copy_acked and _first_copy(record, command) is record.parked and not is_too_long:
         return Decision()
-    record = clone(record)
+    record = copy(record)
     if is_too_long:  # A clock that was ahead wrote it. If its worker is alive, that renews it in time.
         record.lease_until = record.wake_at = now + leases.LEASE
     record.parked, record.copy_acked = _first_copy(record, command), True
@@ -84,7 +84,7 @@ def _park(record: Record, command: Command, now: float) -> Decision:
 
 def _open(old: Record, command: Command, now: float) -> Record:
     """A copy of the record in the command's round, with no lease."""
-    record = clone(old)
+    record = copy(old)
     record.crashes = old.crashes_by(now)
     if old.round < command.round:
         if not old.doubt:  # The key stays while an attempt under it may have worked, whatever the command says.

@@ -1,12 +1,13 @@
 """What a participant records when a handler has ended. `finish` follows the table in docs/guarantees.md."""
 
+from copy import copy
+
 from sagaflow.core.inbox.leases import give_up, is_out_of_attempts
 from sagaflow.core.inbox.record import Claim, Decision, Ending, Purpose, Record, Verdict
 from sagaflow.core.inbox.replies import close, replay, retrying
 from sagaflow.core.protocol.keys import idempotency_key
 from sagaflow.core.protocol.limits import MAX_SECONDS, clip
 from sagaflow.core.protocol.messages import key_of
-from sagaflow.core.protocol.state import clone
 from sagaflow.core.protocol.status import Direction, Outcome
 
 
@@ -73,7 +74,7 @@ def _still_counts(record: Record, claim: Claim, verdict: Verdict) -> bool:
 
 
 def _end_attempt(before: Record, claim: Claim, ending: Ending) -> Record:
-    record = clone(before)
+    record = copy(before)
     record.lease_until, record.code, record.message = None, ending.code, ending.message
     record.attempts += claim.purpose is Purpose.RUN
     if not record.is_sealed:

@@ -1,8 +1,9 @@
 """Claims on a record. A claim lasts for one lease, which its worker renews while the handler runs."""
 
+from copy import copy
+
 from sagaflow.core.inbox.record import Claim, Decision, Purpose, Record
 from sagaflow.core.inbox.replies import close
-from sagaflow.core.protocol.state import clone
 from sagaflow.core.protocol.status import Outcome
 
 LEASE = 10.0
@@ -28,7 +29,7 @@ def give_up(record: Record, claim: Claim, now: float, if_no_effect: Outcome) -> 
         return close(record, claim.command, now, if_no_effect)
     if not claim.can_reconcile:
         return close(record, claim.command, now, Outcome.UNKNOWN)
-    claim = clone(claim)
+    claim = copy(claim)
     claim.purpose, claim.doubt_before = Purpose.RECONCILE, True
     return take(record, claim, now)
 
@@ -39,7 +40,7 @@ def renew(record: Record, claim: Claim, now: float, *, overdue: bool) -> Decisio
         return Decision()
     if record.lease_until is None and (overdue or record.wake_at is not None):
         return Decision()  # The lease has been given up, or the attempt has ended and the next is scheduled.
-    record = clone(record)
+    record = copy(record)
     if not overdue:
         record.lease_until = record.wake_at = now + LEASE
     elif record.has_parked_over(claim.command):

@@ -9,10 +9,10 @@ from sagaflow.core.protocol.messages import Command, Event, Reply
 from sagaflow.core.protocol.payload import Json, Meta
 from sagaflow.core.protocol.state import Hop
 from sagaflow.core.protocol.status import Outcome, Status
+from sagaflow.core.protocol.structs import Struct
 
 
-@dataclass
-class Record:
+class Record(Struct):
     """What a participant knows of one run, step and direction. It is stored as JSON, under these field names."""
 
     revision: int = 0
@@ -48,7 +48,10 @@ class Record:
     """In a choreography: the orchestrator has stopped the run, so the outcome gets no hop."""
     result_meta: Meta | None = None
     written_at: float | None = None
-    """It tells this revision from another of the same number, which a database that has lost commits can hold."""
+    """It tells this revision from another of the same number, which a database that has lost commits can hold.
+
+    It is stored in a column, and not in the JSON.
+    """
     saga: str | None = None
     run_id: str | None = None
     callers: tuple[Evidence, ...] | None = None
@@ -95,8 +98,7 @@ class Purpose(Enum):
     RECONCILE = auto()
 
 
-@dataclass
-class Claim:
+class Claim(Struct):
     """What a worker remembers about the attempt that it has taken on."""
 
     token: str
@@ -109,8 +111,7 @@ class Claim:
     can_reconcile: bool
 
 
-@dataclass
-class Decision:
+class Decision(Struct):
     record: Record | None = None
     """The record to write, before anything else is done."""
     reply: Reply | None = None

@@ -1,12 +1,13 @@
 """Closing a round, the reply that follows, and the timer that publishes it again until the broker has confirmed it."""
 
-from dataclasses import replace
+from copy import copy
+
+from msgspec.structs import replace
 
 from sagaflow.core.inbox.record import Decision, Record
 from sagaflow.core.protocol.keys import idempotency_key
 from sagaflow.core.protocol.limits import MAX_SECONDS
 from sagaflow.core.protocol.messages import Command, Reply, key_of
-from sagaflow.core.protocol.state import clone
 from sagaflow.core.protocol.status import Outcome
 
 REPUBLISH_AFTER = 5.0
@@ -70,7 +71,7 @@ def clear_timer(record: Record, reply: Reply) -> Decision:
     """Clear the timer that would publish this reply again. Either the broker has confirmed it, or it needs none."""
     if not _is_copy_of(reply, record) or record.parked is None or _has_later_round_parked(record):
         return Decision()
-    record = clone(record)
+    record = copy(record)
     record.parked = record.wake_at = record.copy_acked = None
     return Decision(record)
 
@@ -79,7 +80,7 @@ def publish_later(record: Record, command: Command, reply: Reply, now: float, *,
     """Set the timer, because the broker has not confirmed this reply or something that goes with it."""
     if not _is_copy_of(reply, record):
         return Decision()
-    _set_timer(record := clone(record), command, now, FIRST_REPUBLISH_AFTER if is_first else REPUBLISH_AFTER)
+    _set_timer(record := copy(record), command, now, FIRST_REPUBLISH_AFTER if is_first else REPUBLISH_AFTER)
     return Decision(record)
 
 

@@ -1,6 +1,6 @@
 """Stored runs that cannot be rebuilt. Each is read as a stand-in, which can be listed, shown and abandoned."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.plan import Plan

@@ -3,13 +3,9 @@
 docs/recovery.md describes the whole exchange.
 """
 
-from dataclasses import dataclass
-from typing import Annotated
-
-from pydantic import Field
-
-from sagaflow.core.protocol.limits import Count, Line, Name, Text, Time
+from sagaflow.core.protocol.limits import Count, Line, Name, Ordinal, Text, Time
 from sagaflow.core.protocol.status import Direction, Outcome
+from sagaflow.core.protocol.structs import FrozenStruct
 
 REWOUND = "rewound"
 """The code of a stop because participants know of calls that the run's record lacks."""
@@ -22,8 +18,7 @@ INQUIRY_UID = "inquiry-"
 """How the `uid` of an inquiry begins. It names no run."""
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(FrozenStruct, frozen=True):
     """A call that a run is known to have made."""
 
     saga: Name
@@ -31,7 +26,7 @@ class Evidence:
     uid: Name
     step: Line
     direction: Direction
-    round: Annotated[Count, Field(ge=1)]
+    round: Ordinal
     failed_round: Count = 0
     outcome: Outcome | None = None
     """None if the call is still open, or is that of a child run."""
@@ -41,8 +36,7 @@ class Evidence:
         return f'{what} "{self.step}" {"had begun" if self.outcome is None else f"was answered {self.outcome}"}'
 
 
-@dataclass(frozen=True)
-class Inquiry:
+class Inquiry(FrozenStruct, frozen=True):
     """Refuse this saga's commands from before this era, and list the calls of this step that it has made lately."""
 
     since: Time
@@ -50,8 +44,7 @@ class Inquiry:
     """The `next` of the page before."""
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(FrozenStruct, frozen=True):
     """One page of the answer to an inquiry."""
 
     evidence: list[Evidence]

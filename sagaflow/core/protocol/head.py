@@ -1,25 +1,26 @@
 """Where a run stands now. The head is replaced on each change, while the journal only grows.
 
-Each subject has a class of its own here. `Head` joins them into one flat record, because that is how it is stored
-and sent. So the names of the fields are part of the storage and wire formats.
+The names of the fields are part of the storage and wire formats.
 """
 
-from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
 
 from sagaflow.core.protocol.evidence import Evidence
+from sagaflow.core.protocol.limits import Count, Name, Seconds, Time
 from sagaflow.core.protocol.status import Cancel, Direction, Failure, Reason, Status
+from sagaflow.core.protocol.structs import FrozenStruct, Struct
 
 
-@dataclass
-class InFlightCall:
+class InFlightCall(Struct):
     """A call that has been sent and has no outcome yet."""
 
-    deadline_at: float | None = None
+    deadline_at: Time | None = None
     """None for a child run, which has deadlines of its own, and for a wait with no time-out."""
-    wake_at: float | None = None
+    wake_at: Time | None = None
     """When to send it again, or its deadline if that is sooner."""
-    resend_in: float = 0
+    resend_in: Seconds = 0
     """The length of the present wait for a reply. The next wait is three times as long."""
     settling: bool = False
     """What was last sent is a settle, not a command."""
@@ -29,18 +30,29 @@ class InFlightCall:
     """Its deadline has been extended once already, because of an outage."""
     stuck: Reason | None = None
     """Why its child run is stopped, if it is."""
-    queued_at: float | None = None
+    queued_at: Time | None = None
     """Its place in its participant's queue, which is when it was sent. None once it is known to have begun."""
-    requeued_at: float | None = None
+    requeued_at: Time | None = None
     """Its later place: that of its next attempt, or of the first copy that was sent because it may have been lost."""
     held_back: bool | None = None
     """Its last copy was not sent, because the participant had not got to the original."""
 
 
-@dataclass(kw_only=True)
-class Progress:
-    """How far the run has got through its plan."""
+class Lock(FrozenStruct, frozen=True):
+    key: str
+    limit: int | None = None
+    """None for an exclusive lock."""
+    timeout: Seconds | None = None
+    epoch: int = 0
+    """Differs each time that the run joins the line, so that a grant for an earlier time is ignored."""
 
+
+class Head(Struct, kw_only=True):
+    """Its size does not grow with the number of steps or items."""
+
+    status: Status
+
+    # How far the run has got through its plan.
     direction: Direction = Direction.DO
     position: int = 0
     """An index into the plan's steps. Going forward, it is the first step of the group that is under way."""
@@ -51,20 +63,16 @@ class Progress:
     ended: tuple[str, ...] = ()
     """The calls that have an outcome which the run has not acted on yet."""
 
-
-@dataclass(kw_only=True)
-class Interruptions:
-    """What has stopped the run or turned it back, and what people have done about that."""
-
+    # What has stopped the run or turned it back, and what people have done about that.
     reason: Reason | None = None
     failure: Failure | None = None
     """What stopped the run."""
     cause: Failure | None = None
     """Why the run rolls back, or will as soon as it knows the outcome of everything that it has sent."""
     cancel: Cancel | None = None
-    stops: int = 0
+    stops: Count = 0
     """Numbers the stops, so that an action can name the one that it answers."""
-    stop_event: str | None = None
+    stop_event: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,22}\Z")] | None = None
     """The suffix of the id of this stop's `RunStopped` event. It differs for each stop."""
     resuming: Literal["retry", "onward"] | None = None
     """The run has resumed and has not restarted its timers yet, perhaps because it waits for locks. "retry" then sends
@@ -76,39 +84,23 @@ class Interruptions:
     last_request: str | None = None
     """The last action, in a run that schema 1 stored. It is only read: the journal now lists every action."""
 
-
-@dataclass(kw_only=True)
-class Timers:
-    """The timers of the whole run. Those of one call are in its `InFlightCall`. All are seconds since 1970."""
-
-    wake_at: float | None = None
+    # The timers of the whole run. Those of one call are in its `InFlightCall`. All are seconds since 1970.
+    wake_at: Time | None = None
     """The earliest of all the timers. The store finds the runs that are due by this."""
-    check_at: float | None = None
+    check_at: Time | None = None
     """When to look again for an orchestrator that has the run's version of the saga."""
-    expires_at: float | None = None
+    expires_at: Time | None = None
     """When the saga's `timeout` runs out."""
-    lock_until: float | None = None
+    lock_until: Time | None = None
     """When to give up waiting for locks."""
-    ask_children_at: float | None = None
+    ask_children_at: Time | None = None
     """In an abandoned run that keeps its locks: when to ask its children again whether they have come to rest."""
-    ask_children_in: float | None = None
+    ask_children_in: Seconds | None = None
     """The length of that wait. The next is three times as long."""
-    marked_until: float | None = None
+    marked_until: Time | None = None
     """A marker is on its way. No timer fires until it arrives, or until this time, when another is sent."""
 
-
-@dataclass(frozen=True)
-class Lock:
-    key: str
-    limit: int | None = None
-    """None for an exclusive lock."""
-    timeout: float | None = None
-    epoch: int = 0
-    """Differs each time that the run joins the line, so that a grant for an earlier time is ignored."""
-
-
-@dataclass(kw_only=True)
-class Locks:
+    # What it has to do with locks.
     wanted: tuple[Lock, ...] | None = None
     """The locks that the saga's key functions ask for. None until they have been called."""
     locks: tuple[Lock, ...] | None = None
@@ -116,12 +108,8 @@ class Locks:
     queued: int | None = None
     """The epoch of the locks that the run is in line for."""
 
-
-@dataclass(kw_only=True)
-class Listeners:
-    """Who is told when the run comes to rest."""
-
-    watchers: tuple[tuple[str, str], ...] = ()
+    # Who is told when the run comes to rest.
+    watchers: tuple[tuple[Name, Name], ...] = ()
     """The client and request of everyone who is waiting for it."""
     parent_round: tuple[Direction, int] | None = None
     """In a child run: the direction and round of the latest command from its parent."""
@@ -132,23 +120,14 @@ class Listeners:
     orphaned: bool | None = None
     """In a child run: a run above it has been abandoned, and keeps its locks until this one has come to rest."""
 
-
-@dataclass(kw_only=True)
-class Choreography:
-    """The state of `core.choreography`. It is empty in an orchestrated run."""
-
-    hops: int | None = None
+    # The state of `core.choreography`, which is empty in an orchestrated run.
+    hops: Count | None = None
     """Not a count of hops: the number of history lines in the furthest hop that has been seen."""
     following: bool | None = None
     """The participants move this run, and the orchestrator only records it."""
 
-
-@dataclass
-class Head(Choreography, Listeners, Locks, Timers, Interruptions, Progress):
-    """Its size does not grow with the number of steps or items."""
-
-    status: Status
-    updated_at: float
+    updated_at: Time
+    """It stays last, where wake_future_runs.sql looks for it."""
 
     def name_stop(self) -> None:
         """Count a new stop, and give it a name that differs from those of the stops that participants have made."""

@@ -1,10 +1,13 @@
 """Every limit on names, text and sizes. docs/reference.md states them for users."""
 
 import re
+import sys
 from datetime import timedelta
 from typing import Annotated, TypeAlias
 
-from pydantic import Field, StringConstraints, ValidationError
+import msgspec
+from msgspec import Meta
+from pydantic import TypeAdapter, ValidationError
 
 from sagaflow.core.protocol.errors import DefinitionError, SagaflowError, parts_of, summarise
 
@@ -26,22 +29,22 @@ CLOCK_TOLERANCE = 2.0
 # Names become parts of queue names, where a dot separates the participant from its step.
 PARTICIPANT = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,62}"
 NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,62}"
-_PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
+_PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*\Z"
 
-Name: TypeAlias = Annotated[str, StringConstraints(pattern=f"^{NAME}$")]
-Contract: TypeAlias = Annotated[str, StringConstraints(pattern=rf"^{PARTICIPANT}\.{NAME}$")]
-Line: TypeAlias = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_PRINTABLE)]
-Text: TypeAlias = Annotated[str, StringConstraints(max_length=MAX_TEXT)]
-Labels: TypeAlias = Annotated[
-    dict[Line, Annotated[str, StringConstraints(max_length=200, pattern=_PRINTABLE)]], Field(max_length=32)
-]
-Trace: TypeAlias = Annotated[str, StringConstraints(max_length=200)]
+Name: TypeAlias = Annotated[str, Meta(pattern=rf"^{NAME}\Z")]
+Contract: TypeAlias = Annotated[str, Meta(pattern=rf"^{PARTICIPANT}\.{NAME}\Z")]
+Line: TypeAlias = Annotated[str, Meta(min_length=1, max_length=200, pattern=_PRINTABLE)]
+Text: TypeAlias = Annotated[str, Meta(max_length=MAX_TEXT)]
+Labels: TypeAlias = Annotated[dict[Line, Annotated[str, Meta(max_length=200, pattern=_PRINTABLE)]], Meta(max_length=32)]
+Trace: TypeAlias = Annotated[str, Meta(max_length=200)]
 """A W3C traceparent."""
-Count: TypeAlias = Annotated[int, Field(ge=0, lt=2**31)]
-Seconds: TypeAlias = Annotated[float, Field(ge=0, le=MAX_SECONDS)]
-Time: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Count: TypeAlias = Annotated[int, Meta(ge=0, lt=2**31)]
+Ordinal: TypeAlias = Annotated[int, Meta(ge=1, lt=2**31)]
+Seconds: TypeAlias = Annotated[float, Meta(ge=0, le=MAX_SECONDS)]
+Time: TypeAlias = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 Duration: TypeAlias = float | timedelta
 
+_TEXT = TypeAdapter(str)
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]{0,200}:)[^\s\"]{1,500}@")
 
 
@@ -50,6 +53,26 @@ def check_name(what: str, name: str, pattern: str = NAME) -> str:
         marks = "'_', '-' and '.'" if pattern == NAME else "'_' and '-'"
         raise DefinitionError(f"{name!r} cannot name a {what}. Use 1 to 63 ASCII letters, digits, {marks}.")
     return name
+
+
+def plain_text(value: object) -> object:
+    """An enum's member, bytes or a subclass of `str` becomes a plain `str`. Anything else is left as it is."""
+    if type(value) is str or value is None:
+        return value
+    try:
+        return _TEXT.validate_python(value)
+    except ValidationError:
+        return value
+
+
+def as_line(value: object) -> str | None:
+    """A user's value as an id or a key, or None if it cannot be one."""
+    try:
+        line: str = msgspec.convert(plain_text(value), Line)
+        line.encode()  # Half of a surrogate pair cannot be stored.
+    except (msgspec.ValidationError, UnicodeError):
+        return None
+    return line
 
 
 def seconds(what: str, duration: Duration, *, zero: bool = False) -> float:

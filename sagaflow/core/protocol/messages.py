@@ -1,10 +1,10 @@
 """The envelopes that travel between processes. docs/wire.md describes them for other implementations."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field
+import msgspec
+from msgspec import field
 
 from sagaflow.core.protocol.evidence import Evidence, Findings, Inquiry
 from sagaflow.core.protocol.keys import record_key
@@ -14,45 +14,46 @@ from sagaflow.core.protocol.limits import (
     Labels,
     Line,
     Name,
+    Ordinal,
     Seconds,
     Text,
     Time,
     Trace,
 )
 from sagaflow.core.protocol.payload import Meta, Payload
-from sagaflow.core.protocol.plan import Retry
+from sagaflow.core.protocol.plan import RetryPolicy
 from sagaflow.core.protocol.report import Report
 from sagaflow.core.protocol.state import Hop, Parent
 from sagaflow.core.protocol.status import Direction, Failure, Outcome, Reason, Status
+from sagaflow.core.protocol.structs import Struct, always_written
 
 WIRE_VERSION = 1
 
 
-@dataclass(kw_only=True)
-class _Envelope:
-    v: Literal[1] = 1
+class _Envelope(Struct, kw_only=True, tag_field="type"):
+    v: Annotated[int, msgspec.Meta(ge=WIRE_VERSION, le=WIRE_VERSION)] = always_written(WIRE_VERSION)
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
 
 
-@dataclass(kw_only=True)
-class _AboutRun(_Envelope):
+class _AboutRun(_Envelope, kw_only=True):
     saga: Name
     id: Line
 
 
-@dataclass(kw_only=True)
-class _AboutCall(_AboutRun):
+class _AboutCall(_AboutRun, kw_only=True):
     uid: Name
     contract: Contract
     step: Line
     direction: Direction
-    round: Annotated[Count, Field(ge=1)]
+    round: Ordinal
 
 
-@dataclass(kw_only=True)
-class Event(_Envelope):
+class Event(_Envelope, kw_only=True, tag="event"):
     """To every service that subscribes to its name."""
 
-    type: Literal["event"] = "event"
     name: Name
     id: Name
     at: Time
@@ -60,7 +61,7 @@ class Event(_Envelope):
     """Shared by everything that follows from one first run."""
     causation_id: Line | None = None
     """The id of the event that led to it, the idempotency key of the step that emitted it, or the run's id."""
-    round: Annotated[Count, Field(ge=1)] = 1
+    round: Ordinal = always_written(1)
     """A dead letter has the next round, so that a subscriber tries again when it is replayed."""
     trace: Trace | None = None
     context: Labels | None = None
@@ -74,20 +75,18 @@ class Event(_Envelope):
     """The emitter's class, if `name` was taken from it. A subscriber uses it only to warn of a clash."""
 
 
-@dataclass(kw_only=True)
-class Command(_AboutCall):
+class Command(_AboutCall, kw_only=True, tag="command"):
     """Orchestrator to participant: do or undo a step. With `settle`: do not run it, say what became of it."""
 
-    type: Literal["command"] = "command"
-    settle: bool = False
+    settle: bool = always_written(False)
     hold: bool | None = None
     """Neither run nor settle it, but store no hop for it: its choreographed run has been stopped."""
     sent_at: Time
-    failed_round: Count = 0
+    failed_round: Count = always_written(0)
     """The last round that is known to have ended in `Failed`."""
     deadline: Seconds
-    retry: Retry
-    keep: bool = False
+    retry: RetryPolicy
+    keep: bool = always_written(False)
     """A rollback passes over this step, so it need not know whether an earlier attempt had its effect."""
     input: Payload = None
     input_meta: Meta | None = None
@@ -122,11 +121,9 @@ class Command(_AboutCall):
         return self.event is None and self.hop is None
 
 
-@dataclass(kw_only=True)
-class Reply(_AboutCall):
+class Reply(_AboutCall, kw_only=True, tag="reply"):
     """Participant to orchestrator."""
 
-    type: Literal["reply"] = "reply"
     outcome: Outcome
     result: Payload = None
     result_meta: Meta | None = None
@@ -152,24 +149,20 @@ class Reply(_AboutCall):
     """The answer to an `inquiry`."""
 
 
-@dataclass(kw_only=True)
-class Pace(_Envelope):
+class Pace(_Envelope, kw_only=True, tag="pace"):
     """Participant to participant, in a choreography: what `Reply.quick` tells an orchestrator."""
 
-    type: Literal["pace"] = "pace"
     client: Name
     contract: Contract
     direction: Direction
     quick: bool
 
 
-@dataclass(kw_only=True)
-class ChildCommand(_AboutRun):
+class ChildCommand(_AboutRun, kw_only=True, tag="child_command"):
     """A run to its child: start or retry; with `settle`, cancel; or, in the direction `undo`, roll back."""
 
-    type: Literal["child_command"] = "child_command"
     parent: Parent
-    version: Annotated[Count, Field(ge=1)]
+    version: Ordinal
     direction: Direction
     round: Count
     settle: bool = False
@@ -189,11 +182,9 @@ class ChildCommand(_AboutRun):
     context: Labels | None = None
 
 
-@dataclass(kw_only=True)
-class ChildReport(_AboutRun):
+class ChildReport(_AboutRun, kw_only=True, tag="child_report"):
     """A child run to its parent, when it comes to rest or moves again."""
 
-    type: Literal["child_report"] = "child_report"
     uid: Name
     step: Line
     child: Line
@@ -212,18 +203,15 @@ class ChildReport(_AboutRun):
 MarkerQueue: TypeAlias = Literal["replies", "hops", "requests"]
 
 
-@dataclass(kw_only=True)
-class Marker(_AboutRun):
+class Marker(_AboutRun, kw_only=True, tag="marker"):
     """Orchestrator to itself, behind the messages that were waiting when a timer ran out."""
 
-    type: Literal["marker"] = "marker"
     uid: Name
     at: Time
     behind: MarkerQueue = "replies"
 
 
-@dataclass(kw_only=True)
-class _Request(_AboutRun):
+class _Request(_AboutRun, kw_only=True):
     client: Name | None = None
     """Where the answer goes, if one is wanted."""
     request: Name = "0"
@@ -231,12 +219,10 @@ class _Request(_AboutRun):
     """The caller is waiting for the answer, and sends a receipt if it gets a refusal."""
 
 
-@dataclass(kw_only=True)
-class Start(_Request):
+class Start(_Request, kw_only=True, tag="start"):
     """Client to orchestrator. It is answered when the run is recorded, and again when it comes to rest."""
 
-    type: Literal["start"] = "start"
-    version: Annotated[Count, Field(ge=1)] | None = None
+    version: Ordinal | None = None
     input: Payload = None
     input_meta: Meta | None = None
     labels: Labels = field(default_factory=dict)
@@ -254,11 +240,9 @@ class Start(_Request):
     context: Labels | None = None
 
 
-@dataclass(kw_only=True)
-class Query(_Request):
+class Query(_Request, kw_only=True, tag="query"):
     """Client to orchestrator: report on a run, now or (`wait`) once it is final or stopped."""
 
-    type: Literal["query"] = "query"
     wait: bool = False
     chained: bool | None = None
     """A first participant asks on behalf of a client that has repeated its start."""
@@ -273,11 +257,9 @@ class Verb(StrEnum):
     SIGNAL = "signal"
 
 
-@dataclass(kw_only=True)
-class Action(_Request):
+class Action(_Request, kw_only=True, tag="action"):
     """A person's action on a run, or a signal."""
 
-    type: Literal["action"] = "action"
     verb: Verb
     by: Line
     why: Text | None = None
@@ -291,11 +273,9 @@ class Action(_Request):
     result_meta: Meta | None = None
 
 
-@dataclass(kw_only=True)
-class Answer(_Envelope):
+class Answer(_Envelope, kw_only=True, tag="answer"):
     """Orchestrator to client. With neither `run` nor `error`, it says that a start is recorded."""
 
-    type: Literal["answer"] = "answer"
     client: Name
     request: Name
     run: Report | None = None

@@ -1,13 +1,11 @@
 """A user's value as it is sent and stored: plain JSON, and beside it whatever JSON cannot say about the value."""
 
 import math
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
-
-from pydantic import AfterValidator
 
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_NESTING
+from sagaflow.core.protocol.structs import FrozenStruct
 
 Json: TypeAlias = Any
 Skip: TypeAlias = Literal["defaults", "field_validators", "all_validators"]
@@ -27,11 +25,11 @@ def check_json(value: Json, depth: int = 0) -> Json:
     return value
 
 
-Payload: TypeAlias = Annotated[Any, AfterValidator(check_json)]
+Payload: TypeAlias = Annotated[Any, "payload"]
+"""JSON in an envelope. `validation` finds such fields, and checks their nesting."""
 
 
-@dataclass(frozen=True)
-class Meta:
+class Meta(FrozenStruct, frozen=True):
     """What a payload's JSON cannot say about its value. A place in the payload is named by its JSON Pointer."""
 
     unset: dict[str, list[str]] | None = None

@@ -1,6 +1,6 @@
 """The plan, which is the part of a saga's definition that is plain data.
 
-Each run stores its plan and follows that copy until it ends.
+A run follows the plan that it began with until it ends.
 """
 
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from hashlib import sha256
 from itertools import groupby
 from typing import Annotated, Literal
 
-from pydantic import Field
+import msgspec
 
 from sagaflow.core.protocol.errors import DefinitionError
-from sagaflow.core.protocol.limits import Duration, Seconds, seconds
+from sagaflow.core.protocol.limits import Duration, Line, Seconds, seconds
+from sagaflow.core.protocol.structs import FrozenStruct, to_json
 
 
 class Kind(StrEnum):
@@ -36,10 +37,10 @@ class Retry:
     (90 seconds, or `delay` if that is longer). `attempts=None` never gives up.
     """
 
-    delay: Seconds
-    backoff: Annotated[float, Field(ge=1, le=100)]
-    max_delay: Seconds
-    attempts: Annotated[int, Field(ge=1)] | None = None
+    delay: float
+    backoff: float
+    max_delay: float
+    attempts: int | None = None
 
     def __init__(
         self,
@@ -57,22 +58,33 @@ class Retry:
         most = max(first, 90.0) if max_delay is None else seconds("Retry's max_delay", max_delay, zero=True)
         vars(self).update(attempts=attempts, delay=first, backoff=float(backoff), max_delay=most)
 
+    @property
+    def policy(self) -> "RetryPolicy":
+        return RetryPolicy(self.delay, self.backoff, self.max_delay, self.attempts and int(self.attempts))
+
+
+class RetryPolicy(FrozenStruct, frozen=True):
+    """How a handler that raises is retried. With no `attempts`, it never gives up."""
+
+    delay: Seconds
+    backoff: Annotated[float, msgspec.Meta(ge=1, le=100)]
+    max_delay: Seconds
+    attempts: Annotated[int, msgspec.Meta(ge=1)] | None = None
+
     def wait(self, attempt: int, luck: float) -> float:
         """Return the seconds until the next attempt. `luck`, from 0 to 1, sets the jitter, from -20% to +20%."""
         return min(self.delay * self.backoff ** min(attempt - 1, 100), self.max_delay) * (0.8 + 0.4 * luck)
 
 
-@dataclass(frozen=True)
-class StepPolicy:
+class StepPolicy(FrozenStruct, frozen=True):
     """How long a command may go without a reply, and how its handler is retried when it raises."""
 
-    deadline: float
-    retry: Retry
+    deadline: Seconds
+    retry: RetryPolicy
 
 
-@dataclass(frozen=True)
-class PlannedStep:
-    name: str
+class PlannedStep(FrozenStruct, frozen=True):
+    name: Line
     contract: str
     """The step's contract name, or the name of the child saga or the signal."""
     do: StepPolicy
@@ -86,7 +98,7 @@ class PlannedStep:
     """For `each`: how many items may be in flight at once."""
     on_failure: Literal["compensate", "stop", "continue"] | None = None
     """What happens when this step fails. If it is None, the saga's `on_failure` applies."""
-    timeout: float | None = None
+    timeout: Seconds | None = None
     """For a step that waits for a signal, the longest wait in seconds."""
     version: int | None = None
     """For a step that runs a child saga, the version of that saga."""
@@ -98,15 +110,14 @@ class PlannedStep:
         return f"{self.name}[{index}]" if self.fan_out else self.name
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(FrozenStruct, frozen=True, dict=True):
     """A saga's steps and policies. `steps` is empty while the run waits for an orchestrator that has its version."""
 
     steps: tuple[PlannedStep, ...] = ()
     on_failure: Literal["compensate", "stop"] = "compensate"
     on_error: Literal["compensate", "stop"] = "stop"
     on_deadline: Literal["stop", "settle"] = "stop"
-    timeout: float | None = None
+    timeout: Seconds | None = None
     choreographed: bool | None = None
     locking: bool | None = None
     secrets: tuple[str, ...] | None = None
@@ -138,6 +149,15 @@ class Plan:
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {step.name: position for position, group in self.groups.items() for step in group}
+
+    @cached_property
+    def json(self) -> str:
+        return to_json(self).decode()
+
+    @cached_property
+    def id(self) -> str:
+        """A hash of all of it, under which it is stored once for all its runs."""
+        return sha256(self.json.encode()).hexdigest()[:24]
 
     @cached_property
     def shape(self) -> str:

@@ -1,12 +1,12 @@
 """A snapshot of a run, as it is sent to clients."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 
-from sagaflow.core.protocol.payload import Json, Meta
+from sagaflow.core.protocol.payload import Meta, Payload
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.state import RunState, StepCall
 from sagaflow.core.protocol.status import IN_DOUBT, Cancel, Direction, Failure, Outcome, Reason, Status
+from sagaflow.core.protocol.structs import Struct, always_written
 
 
 class StepStatus(StrEnum):
@@ -32,17 +32,15 @@ STANDS = frozenset({StepStatus.DONE, StepStatus.COMPENSATION_FAILED})
 MAY_STAND = frozenset({StepStatus.SENT, StepStatus.UNKNOWN, StepStatus.COMPENSATING, StepStatus.COMPENSATION_UNKNOWN})
 
 
-@dataclass
-class StepReport:
+class StepReport(Struct):
     name: str
     status: StepStatus
-    attempts: int = 0
-    result: Json = None
+    attempts: int = always_written(0)
+    result: Payload = None
     result_meta: Meta | None = None
 
 
-@dataclass
-class Report:
+class Report(Struct):
     """A run at one moment."""
 
     id: str
@@ -56,9 +54,9 @@ class Report:
     reason: Reason | None = None
     failure: Failure | None = None
     cancel: Cancel | None = None
-    input: Json = None
-    output: Json = None
-    trimmed: bool = False
+    input: Payload = None
+    output: Payload = None
+    trimmed: bool = always_written(False)
     """True if the results are left out, because together they are too large for one message."""
     input_meta: Meta | None = None
     output_meta: Meta | None = None

@@ -8,8 +8,11 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import msgspec
+
 from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.head import Head
+from sagaflow.core.protocol.limits import Count, Labels, Line, Name, Ordinal, Time, Trace
 from sagaflow.core.protocol.payload import Encoded, Json, Meta
 from sagaflow.core.protocol.plan import Plan, PlannedStep
 from sagaflow.core.protocol.status import (
@@ -18,43 +21,42 @@ from sagaflow.core.protocol.status import (
     Outcome,
     Reason,
 )
+from sagaflow.core.protocol.structs import FrozenStruct, Struct
 
 T = TypeVar("T")
 K = TypeVar("K")
 
 
-@dataclass(frozen=True)
-class Parent:
+class Parent(FrozenStruct, frozen=True):
     """The call, in another run, that a child run carries out."""
 
-    saga: str
+    saga: Name
+    id: Line
+    uid: Name
+    step: Line
+
+
+class Origin(Struct):
+    """What is fixed when a run starts. The journal stores these fields by position, so add any new one last."""
+
     id: str
     uid: str
-    step: str
-
-
-@dataclass
-class Origin:
-    """What is fixed when a run starts."""
-
-    id: str
-    uid: str
     saga: str
-    version: int
-    started_at: float
-    labels: dict[str, str]
+    version: Count
+    started_at: Time
+    labels: Labels
     plan: Plan
     input: Json = None
+    input_meta: Meta | None = None
     sent_input: Json = None
     """The input as the caller wrote it, where that differs, to recognise a repeated start."""
     parent: Parent | None = None
-    correlation_id: str | None = None
+    correlation_id: Line | None = None
     """None: the run's own id."""
-    causation_id: str | None = None
+    causation_id: Line | None = None
     """The event that started it."""
-    trace: str | None = None
-    context: dict[str, str] | None = None
-    input_meta: Meta | None = None
+    trace: Trace | None = None
+    context: Labels | None = None
 
     @property
     def has_plan(self) -> bool:
@@ -62,21 +64,20 @@ class Origin:
         return bool(self.plan.steps)
 
 
-@dataclass
-class StepCall:
+class StepCall(Struct):
     """One step, or one item of a fan-out, in one direction."""
 
     step: str
     direction: Direction
-    sent_at: float
+    sent_at: Time
     """When the earliest command that may have had an effect was sent. Participants compare it with their watermark."""
-    round: int = 1
-    failed_round: int = 0
+    round: Ordinal = 1
+    failed_round: Count = 0
     """The last round that ended in `Failed`. The idempotency key is derived from it."""
     outcome: Outcome | None = None
     """None while it is in flight."""
     result: Json = None
-    key: str | None = None
+    key: Line | None = None
     attempts: int = 0
     code: str | None = None
     message: str | None = None
@@ -91,11 +92,10 @@ class StepCall:
     """The `revision` of the report that said its child had come to rest. See `engine.orphans`."""
 
 
-@dataclass
-class Note:
+class Note(Struct):
     """One line of a run's history."""
 
-    at: float
+    at: Time
     event: str
     step: str | None = None
     direction: Direction | None = None
@@ -107,29 +107,27 @@ OUTPUT = "[output]"
 """The name under which a run's `inputs` keep its output."""
 
 
-@dataclass
-class Entry:
+class Entry(Struct):
     """What one transition adds to a run's journal. The run is its head and the sum of its entries."""
 
     origin: Origin | None = None
-    inputs: dict[str, Json] = field(default_factory=dict)
-    calls: list[StepCall] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    inputs: dict[str, Json] = msgspec.field(default_factory=dict)
+    calls: list[StepCall] = msgspec.field(default_factory=list)
+    notes: list[Note] = msgspec.field(default_factory=list)
     requests: list[str] | None = None
     """The actions and signals that were applied."""
     metas: dict[str, Meta] | None = None
     evidence: list[Evidence] | None = None
 
 
-@dataclass
-class Hop:
+class Hop(Struct):
     """A choreographed run, whole, as it travels: its head, and one entry that holds everything else."""
 
     head: Head
     entry: Entry
 
 
-@dataclass
+@dataclass(slots=True)
 class RunState:
     origin: Origin
     head: Head
@@ -237,10 +235,3 @@ def _cheap_copy(mapping: MutableMapping[K, T]) -> MutableMapping[K, T]:
     assert isinstance(mapping, ChainMap)
     recent, older = mapping.maps
     return mapping.copy() if len(recent) ** 2 < len(older) else ChainMap({}, {**older, **recent})
-
-
-def clone(value: T) -> T:
-    """A shallow copy, several times quicker than `copy.copy`. Each message makes a few."""
-    twin = object.__new__(type(value))
-    twin.__dict__ = value.__dict__.copy()
-    return twin

@@ -1,107 +1,76 @@
-"""What an envelope must be for the rules to trust it."""
+"""What an envelope must be for the rules to trust it, beyond the types and limits of its fields."""
 
-from typing import Annotated, Any
+import gc
+import re
+from collections.abc import Sequence
+from typing import get_args, get_type_hints
 
-from pydantic import AfterValidator, Field, TypeAdapter
-from pydantic_core import SchemaValidator
-
-from sagaflow.core.protocol.head import Head
-from sagaflow.core.protocol.limits import Contract, Count, Labels, Line, Name, Seconds, Time, Trace
-from sagaflow.core.protocol.messages import Command, Envelope, Reply
-from sagaflow.core.protocol.payload import Payload, check_json
-from sagaflow.core.protocol.plan import Kind, PlannedStep, StepPolicy
-from sagaflow.core.protocol.report import Report, StepReport
-from sagaflow.core.protocol.state import Origin, Parent, StepCall
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.limits import MAX_NESTING, NAME, PARTICIPANT
+from sagaflow.core.protocol.messages import Answer, Command, Envelope, Reply
+from sagaflow.core.protocol.payload import Json, Payload, check_json
+from sagaflow.core.protocol.plan import Kind, PlannedStep
+from sagaflow.core.protocol.state import Hop
 from sagaflow.core.protocol.status import Direction, Outcome, Status
 
-MAX_PACK_SIZE = 1000
-
-_Round = Annotated[Count, Field(ge=1)]
-_STATE_LIMITS: dict[type, dict[str, Any]] = {
-    Origin: {
-        "version": _Round,
-        "labels": Labels,
-        "input": Payload,
-        "sent_input": Payload,
-        "correlation_id": Line | None,
-        "causation_id": Line | None,
-        "trace": Trace | None,
-        "context": Labels | None,
-    },
-    Head: {
-        "watchers": tuple[tuple[Name, Name], ...],
-        "stops": Count,
-        "hops": Count | None,
-        "stop_event": Annotated[str, Field(pattern=r"^[a-z0-9-]{1,22}$")] | None,
-    },
-    Parent: {"saga": Name, "id": Line, "uid": Name, "step": Line},
-    PlannedStep: {"name": Line, "contract": Contract},
-    StepPolicy: {"deadline": Seconds},
-    StepCall: {"sent_at": Time, "round": _Round, "failed_round": Count, "key": Line | None},
-    Report: {"input": Payload, "output": Payload},
-    StepReport: {"result": Payload},
+_PAYLOAD_FIELDS = {
+    kind: [name for name, hint in get_type_hints(kind, include_extras=True).items() if hint == Payload]
+    for kind in get_args(Envelope)
 }
-"""The rules trust a run's state, and copy these fields into envelopes. From the wire, they must fit there."""
-
-
-def _tighten(schema: Any) -> Any:
-    """Add those limits, allow only finite numbers, and stop every collection at its first fault.
-
-    Collecting millions of faults takes minutes and gigabytes.
-    """
-    if isinstance(schema, list):
-        return [_tighten(part) for part in schema]
-    if not isinstance(schema, dict):
-        return schema
-    kind = schema.get("type")
-    if kind == "dataclass" and (limits := _STATE_LIMITS.get(schema["cls"])):
-        fields = [_retyped(f, limits[f["name"]]) if f["name"] in limits else f for f in schema["schema"]["fields"]]
-        schema = schema | {"schema": schema["schema"] | {"fields": fields}}
-    tight = {key: _tighten(part) for key, part in schema.items()}
-    if kind in ("list", "tuple", "dict"):
-        tight["fail_fast"] = True
-    elif kind == "float":
-        tight["allow_inf_nan"] = False
-    return tight
-
-
-def _retyped(field: dict[str, Any], kind: Any) -> dict[str, Any]:
-    old, new = field["schema"], TypeAdapter(kind).core_schema
-    return field | {"schema": old | {"schema": new} if old["type"] == "default" else new}
-
-
+_CONTRACT = re.compile(rf"{PARTICIPANT}\.{NAME}")
 _HOP_STATUSES = {
     *((Direction.DO, status) for status in (Status.RUNNING, Status.STOPPED, Status.COMPLETED)),
     *((Direction.UNDO, status) for status in (Status.COMPENSATING, Status.STOPPED, Status.COMPENSATED)),
 }
 
 
-def _check_hop(envelope: Envelope) -> Envelope:
-    """A hop whose parts disagree would make the rules raise, in a worker only after its handler has run."""
-    if not isinstance(envelope, Command | Reply) or (hop := envelope.hop) is None:
-        return envelope
+def check(envelopes: Sequence[Envelope]) -> None:
+    """Raises `InvalidInput`. The envelopes must have come from JSON text."""
+    payloads = [getattr(envelope, name) for envelope in envelopes for name in _PAYLOAD_FIELDS[type(envelope)]]
+    for envelope in envelopes:
+        if isinstance(envelope, Command | Reply):
+            if envelope.hop:
+                payloads += _check_hop(envelope, envelope.hop)
+            if type(envelope) is Command and envelope.event:
+                payloads.append(envelope.event.data)
+        elif isinstance(envelope, Answer) and (run := envelope.run):
+            payloads += (run.input, run.output, *(step.result for step in run.steps))
+    if not _are_shallow(payloads):
+        for payload in payloads:
+            check_json(payload)
+
+
+def _are_shallow(values: list[Json]) -> bool:
+    """The garbage collector lists what a whole level of lists and dicts holds, far faster than a Python loop can."""
+    for _ in range(MAX_NESTING):
+        values = gc.get_referents(*values)
+        if not values:
+            return True
+    return False
+
+
+def _check_hop(envelope: Command | Reply, hop: Hop) -> list[Json]:
+    """Return its payloads. A hop whose parts disagree would make the rules raise, after a handler has run."""
     head, entry, origin = hop.head, hop.entry, hop.entry.origin
     if origin is None or (origin.saga, origin.id, origin.uid) != (envelope.saga, envelope.id, envelope.uid):
-        raise ValueError("its hop is of another run")
+        raise InvalidInput("its hop is of another run")
     steps = {step.name: step for step in origin.plan.steps}
     calls = {(call.step, call.direction): call for call in entry.calls}
     current = [calls.get((name, head.direction)) for name in (*head.flights, *head.ended)]
     if not (
-        0 < len(steps) == len(origin.plan.steps)
+        origin.version
+        and 0 < len(steps) == len(origin.plan.steps)
         and (0 if head.direction is Direction.DO else -1) <= head.position < len(steps)
         and (head.direction, head.status) in _HOP_STATUSES
-        and all(s.kind in (Kind.STEP, Kind.ROLLBACK) and not (s.fan_out or s.parallel) for s in steps.values())
+        and all(map(_can_be_chained, steps.values()))
         and all(name in steps and (name, Direction.DO) in calls for name, _ in calls)
         and all(name in entry.inputs or call.outcome is Outcome.SKIPPED for (name, _), call in calls.items())
         and all(call and (call.outcome is None) == (call.step in head.flights) for call in current)
     ):
-        raise ValueError("the parts of its hop do not agree")
-    for value in (*entry.inputs.values(), *(call.result for call in entry.calls)):
-        check_json(value)
-    return envelope
+        raise InvalidInput("the parts of its hop do not agree")
+    return [origin.input, origin.sent_input, *entry.inputs.values(), *(call.result for call in entry.calls)]
 
 
-_Checked = Annotated[Envelope, Field(discriminator="type"), AfterValidator(_check_hop)]
-_Pack = Annotated[list[_Checked], Field(min_length=1, max_length=MAX_PACK_SIZE)]
-ONE = SchemaValidator(_tighten(TypeAdapter(_Checked).core_schema))
-PACK = SchemaValidator(_tighten(TypeAdapter(_Pack).core_schema))
+def _can_be_chained(step: PlannedStep) -> bool:
+    is_one_command = step.kind in (Kind.STEP, Kind.ROLLBACK) and not (step.fan_out or step.parallel)
+    return is_one_command and bool(_CONTRACT.fullmatch(step.contract))

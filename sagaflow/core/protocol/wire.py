@@ -2,23 +2,30 @@
 
 import gc
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import get_args
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from typing import Annotated
 
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+import msgspec
+import pydantic_core
+from msgspec.json import Decoder
+from msgspec.structs import replace
 
-from sagaflow.core.protocol.errors import summarise
-from sagaflow.core.protocol.limits import MAX_MESSAGE
+from sagaflow.core.protocol import validation
+from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.limits import MAX_MESSAGE, MAX_NESTING
 from sagaflow.core.protocol.messages import WIRE_VERSION, Answer, Envelope
-from sagaflow.core.protocol.validation import MAX_PACK_SIZE, ONE, PACK
+from sagaflow.core.protocol.structs import UNREADABLE, to_json
 
 PACK_SIZE = 64
 PACK_BYTES = 256 << 10
+MAX_PACK_SIZE = 1000
 
-
-_SERIALIZERS = {kind: TypeAdapter(kind).serializer for kind in get_args(Envelope)}
+_PACK_LENGTH = msgspec.Meta(min_length=1, max_length=MAX_PACK_SIZE)
+# They are not strict, because some languages write a whole number as 1.0.
+_ONE: Decoder[Envelope] = Decoder(Envelope, strict=False)
+_PACK: Decoder[list[Envelope]] = Decoder(Annotated[list[Envelope], _PACK_LENGTH], strict=False)
+_FAULTS = (*UNREADABLE, InvalidInput)
 
 
 @dataclass
@@ -28,7 +35,7 @@ class Unreadable:
 
 
 def encode(envelope: Envelope) -> bytes:
-    body = _SERIALIZERS[type(envelope)].to_json(envelope, exclude_none=True)
+    body = to_json(envelope)
     if len(body) > MAX_MESSAGE and isinstance(envelope, Answer) and envelope.run and not envelope.run.trimmed:
         steps = [replace(step, result=None, result_meta=None) for step in envelope.run.steps]
         return encode(replace(envelope, run=replace(envelope.run, steps=steps, trimmed=True)))
@@ -57,37 +64,40 @@ def decode(body: bytes) -> list[Envelope | Unreadable]:
     """Never raises. A bad envelope in a pack does not spoil its neighbours."""
     if len(body) > MAX_MESSAGE:
         return [Unreadable(body, f"the message is {len(body):,} bytes and the limit is {MAX_MESSAGE:,}")]
-    is_pack = body.lstrip().startswith(b"[")
-    if len(body) <= PACK_BYTES:
-        with suppress(ValidationError):
-            return [*PACK.validate_json(body)] if is_pack else [ONE.validate_json(body)]
-    with _no_collecting():
-        return _decode_with_care(body, is_pack)
+    with _no_collecting() if len(body) > PACK_BYTES else nullcontext():
+        if not body.lstrip().startswith(b"["):
+            return [_decode_one(body)]
+        with suppress(*_FAULTS):
+            validation.check(envelopes := _PACK.decode(body))
+            return [*envelopes]
+        return _decode_one_by_one(body)
 
 
-def _decode_with_care(body: bytes, is_pack: bool) -> list[Envelope | Unreadable]:
-    """Parse once. `validate_json` keeps a tree of its own, and copies it for each payload and each fault."""
+def _decode_one_by_one(pack: bytes) -> list[Envelope | Unreadable]:
+    """This parser also reads NaN, which is not JSON, and so one envelope with NaN does not spoil the pack."""
     try:
-        data = from_json(body)
+        parts = pydantic_core.from_json(pack)
     except ValueError as error:
-        return [Unreadable(body, f"not a valid {'pack' if is_pack else 'envelope'}: Invalid JSON: {error}")]
-    if not is_pack:
-        return [_validate(data, body)]
-    if not 0 < len(data) <= MAX_PACK_SIZE or not all(isinstance(item, dict) for item in data):
-        return [Unreadable(body, f"a pack must be an array of 1 to {MAX_PACK_SIZE} objects")]
-    return [_validate(item, body if len(data) == 1 else None) for item in data]
+        return [Unreadable(pack, f"not a valid pack: {_describe(error)}")]
+    if not 0 < len(parts) <= MAX_PACK_SIZE or not all(isinstance(part, dict) for part in parts):
+        return [Unreadable(pack, f"a pack must be an array of 1 to {MAX_PACK_SIZE} objects")]
+    return [_decode_one(pydantic_core.to_json(part)) for part in parts]
 
 
-def _validate(data: object, body: bytes | None) -> Envelope | Unreadable:
+def _decode_one(body: bytes) -> Envelope | Unreadable:
     try:
-        envelope: Envelope = ONE.validate_python(data)
-    except ValidationError as error:
-        if any(fault["loc"][1:] == ("v",) for fault in error.errors(include_input=False, include_context=False)):
-            reason = f"its wire version is not {WIRE_VERSION}, the one that this release reads"
-        else:
-            reason = f"not a valid envelope: {summarise(error)}"
-        return Unreadable(to_json(data) if body is None else body, reason)
+        validation.check([envelope := _ONE.decode(body)])
+    except _FAULTS as error:
+        if str(error).endswith("`$.v`"):
+            return Unreadable(body, f"its wire version is not {WIRE_VERSION}, the one that this release reads")
+        return Unreadable(body, f"not a valid envelope: {_describe(error)}")
     return envelope
+
+
+def _describe(error: Exception) -> str:
+    """A message can quote a value of any length, and ends with the place of the fault."""
+    text = f"it is nested more than {MAX_NESTING} deep" if isinstance(error, RecursionError) else str(error)
+    return text if len(text) <= 300 else f"{text[:200]} ... {text[-100:]}"
 
 
 @contextmanager

@@ -1,11 +1,11 @@
 """Taking a value into a run: checking it once, and fixing its defaults so that every later reader sees the same."""
 
 from contextlib import suppress
-from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic_core import to_json
 
 from sagaflow.core.protocol.errors import InvalidInput

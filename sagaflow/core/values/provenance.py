@@ -5,9 +5,10 @@ on, whole or in parts, as in `lambda run: run.input.lines`, the other fields mus
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
+from sagaflow.core.protocol import structs
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_META, MAX_NESTING, MAX_PAYLOAD, describe
 from sagaflow.core.protocol.payload import NO_META, Encoded, Json, Meta, Skip, check_json
@@ -85,7 +86,7 @@ def _meta_for(
     if not (unset or survey.validators or adapter.secrets or types or skip):
         return None
     meta = Meta(unset or None, types, survey.validators or None, skip, sorted(adapter.secrets) or None)
-    if len(unset or ()) + len(types or ()) > 1 and (size := len(to_json(meta))) > MAX_META:
+    if len(unset or ()) + len(types or ()) > 1 and (size := len(structs.to_json(meta))) > MAX_META:
         cause = f"listing its unset fields and its types takes {size:,} bytes, and the limit is {MAX_META:,}"
         raise InvalidInput(f"{cause}. Store it elsewhere and send a reference")
     return meta

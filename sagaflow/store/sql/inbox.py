@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pydantic import TypeAdapter
+from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from sagaflow.core.inbox import Record
+from sagaflow.core.protocol.structs import to_json
 from sagaflow.store.inbox import Page, Parked, Write
 from sagaflow.store.sql.statements import Row, Statements
 
 STATEMENT_BYTES = 4 << 20
 """About how much is written at once. A statement is copied several times on its way to the server."""
 
-_RECORD = TypeAdapter(Record)
-_PLACE = TypeAdapter(tuple[float, str])
-_dump = _RECORD.serializer.to_json
+_RECORD = Decoder(Record)
+_PLACE = Decoder(tuple[float, str])
 
 
 class SqlInboxStore:
@@ -24,7 +25,7 @@ class SqlInboxStore:
 
     async def read(self, keys: Sequence[str]) -> list[tuple[Record, float]]:
         rows = await self._statements.fetch("read_records", self._namespace, list(keys))
-        found = {key: (_RECORD.validate_json(text) if text else Record(), mark or 0) for key, text, mark in rows}
+        found = {key: (_record(text, written_at), mark or 0) for key, text, written_at, mark in rows}
         return [found[key] for key in keys]
 
     async def write(self, writes: Sequence[Write]) -> list[bool]:
@@ -36,7 +37,7 @@ class SqlInboxStore:
 
     async def due(self, contracts: Sequence[str], now: float, limit: int, max_bytes: int) -> list[Parked]:
         rows = await self._statements.fetch("find_due_records", self._namespace, list(contracts), now, limit, max_bytes)
-        return [Parked(command, len(text)) for (text,) in rows if (command := _RECORD.validate_json(text).parked)]
+        return [Parked(command, len(text)) for (text,) in rows if (command := _RECORD.decode(text).parked)]
 
     async def is_busy(self, number: int) -> bool:
         ((is_busy,),) = await self._statements.fetch("is_busy", number)
@@ -52,17 +53,23 @@ class SqlInboxStore:
     async def recent(
         self, contract: str, sent_since: float, written_since: float, after: str | None, limit: int, max_bytes: int
     ) -> Page:
-        sent_at, key = _PLACE.validate_json(after) if after else (sent_since, "")
+        sent_at, key = _PLACE.decode(after) if after else (sent_since, "")
         arguments = (contract, sent_at, key, written_since, limit, max_bytes)
         rows = await self._statements.fetch("list_recent_records", self._namespace, *arguments)
         whole = [row for row in rows if row[2] is not None]
         is_last = len(whole) == len(rows) < limit
-        next = None if is_last else _PLACE.dump_json((whole[-1][1], whole[-1][0])).decode()
-        return Page({key: _RECORD.validate_json(text) for key, _, text in whole}, next)
+        next = None if is_last else to_json((whole[-1][1], whole[-1][0])).decode()
+        return Page({key: _RECORD.decode(text) for key, _, text in whole}, next)
 
     async def identity(self) -> str:
         ((identity,),) = await self._statements.fetch("identify")
         return str(identity)
+
+
+def _record(text: str | None, written_at: float | None) -> Record:
+    record = _RECORD.decode(text) if text else Record()
+    record.written_at = written_at
+    return record
 
 
 def _in_statements(writes: Iterable[Write]) -> Iterator[list[Row]]:
@@ -81,5 +88,5 @@ def _in_statements(writes: Iterable[Write]) -> Iterator[list[Row]]:
 def record_row(write: Write) -> tuple[Any, ...]:
     """The arguments of write_records.sql, in order."""
     key, contract, record, sent_at, follows, era = write
-    text, saga = _dump(record, exclude_none=True).decode(), record.saga if era else None
+    text, saga = to_json(replace(record, written_at=None)).decode(), record.saga if era else None
     return key, contract, record.revision, record.wake_at, text, sent_at, record.written_at, follows, saga, era

@@ -1,11 +1,11 @@
 """The operations of `RunStore` as SQL statements."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+from msgspec.json import Decoder, decode
+from msgspec.structs import replace
 
 from sagaflow.core.definition.versions import Live
 from sagaflow.core.protocol import damage, wire
@@ -14,10 +14,12 @@ from sagaflow.core.protocol.head import Head, Lock
 from sagaflow.core.protocol.plan import Kind, Plan
 from sagaflow.core.protocol.state import Entry, Origin, RunState, restore
 from sagaflow.core.protocol.status import FINAL, Direction, Reason, Status
+from sagaflow.core.protocol.structs import UNREADABLE, to_json
 from sagaflow.store import faults
 from sagaflow.store.inbox import Write
 from sagaflow.store.outbox import RESERVED_FOR
 from sagaflow.store.runs import BacklogRow, Change, Filter, Overtaken, Saved, SizedRun, Stored, Versions
+from sagaflow.store.sql import journal
 from sagaflow.store.sql.inbox import record_row
 from sagaflow.store.sql.locks import LockChanges, line_of
 from sagaflow.store.sql.statements import Row, SerialStatements
@@ -25,15 +27,16 @@ from sagaflow.store.sql.statements import Row, SerialStatements
 T = TypeVar("T")
 
 _COMMANDED = (Kind.STEP, Kind.ROLLBACK)
-_HEAD = TypeAdapter(Head)
-_ENTRY = TypeAdapter(Entry)
-_ENTRIES = TypeAdapter(list[Entry])
+_HEAD, _PLAN = Decoder(Head), Decoder(Plan)
+PLANS_KEPT = 256
 
 
 class SqlRunStore:
     def __init__(self, statements: SerialStatements, namespace: str) -> None:
         self._statements = statements
         self._namespace = namespace
+        self._plans: dict[str, Plan] = {}
+        """By id. A stored plan never changes."""
 
     async def now(self) -> float:
         ((now,),) = await self._statements.fetch("read_clock")
@@ -41,20 +44,20 @@ class SqlRunStore:
 
     async def load(self, ids: Collection[str]) -> dict[str, Stored]:
         found = {}
-        for id, revision, _, head, journal, *_ in await self._read(dict.fromkeys(ids), math.inf):
-            run, entries = await self._rebuild(id, revision, head, journal, None)
+        for id, revision, _, head, text, *_ in await self._read(dict.fromkeys(ids), math.inf):
+            run, entries = await self._rebuild(id, revision, head, text, None)
             found[id] = Stored(run, [note for entry in entries for note in entry.notes])
         return found
 
     async def refresh(self, known: Mapping[str, SizedRun | None], max_bytes: int) -> dict[str, SizedRun | None]:
         found: dict[str, SizedRun | None] = dict.fromkeys(known)
-        for id, revision, after, head, journal, head_at, entry_at in await self._read(known, max_bytes):
+        for id, revision, after, head, text, head_at, entry_at in await self._read(known, max_bytes):
             if head is None:  # It did not fit in `max_bytes`.
                 del found[id]
                 continue
             earlier = known[id] if after else None
-            run, _ = await self._rebuild(id, revision, head, journal, earlier.run if earlier else None)
-            found[id] = SizedRun(run, len(journal) + (earlier.size if earlier else 0), head_at, entry_at)
+            run, _ = await self._rebuild(id, revision, head, text, earlier.run if earlier else None)
+            found[id] = SizedRun(run, len(text) + (earlier.size if earlier else 0), head_at, entry_at)
         return found
 
     async def _read(self, known: Mapping[str, SizedRun | None], max_bytes: float) -> Sequence[Row]:
@@ -66,12 +69,17 @@ class SqlRunStore:
         return await self._statements.fetch("load_runs", self._namespace, *arguments)
 
     async def _rebuild(
-        self, id: str, revision: int, head_text: str, journal: str, earlier: RunState | None
+        self, id: str, revision: int, head_text: str, journal_text: str, earlier: RunState | None
     ) -> tuple[RunState, list[Entry]]:
-        head, entries = _parsed(_HEAD, head_text), _parsed(_ENTRIES, f"[{journal}]")
-        origin = earlier.origin if earlier else next((entry.origin for entry in entries or () if entry.origin), None)
-        if head is None or entries is None:
+        head, stored = _parsed(_HEAD.decode, head_text), _parsed(journal.parse, f"[{journal_text}]")
+        plans = {id: self._plans.get(id) or await self._read_plan(id) for id in journal.plan_ids(stored or ())}
+        found = {id: plan or Plan() for id, plan in plans.items()}
+        entries = journal.expand(stored or (), earlier.origin if earlier else None, found)
+        origin = earlier.origin if earlier else next((entry.origin for entry in entries if entry.origin), None)
+        if head is None or stored is None:
             problem = f"its {'journal' if head else 'head'} cannot be read by this release of sagaflow"
+        elif None in plans.values():
+            problem = "its plan is missing from the table of plans, which a backup must include"
         elif origin is None:
             problem = "its journal lacks the start, probably because the database lost commits"
         elif name := damage.missing_call(run := restore(head, revision, entries, earlier)):
@@ -81,9 +89,17 @@ class SqlRunStore:
         if not (rows := await self._statements.fetch("read_run_columns", self._namespace, id)):
             raise NotFound(f'Run "{id}" was deleted while it was being read. Try again.')
         ((uid, saga, version, started_at, labels, status, reason),) = rows
-        origin = origin or Origin(id, uid, saga, version, started_at, from_json(labels or "{}"), Plan())
-        head = head or Head(Status(status), started_at, reason=reason and Reason(reason))
-        return damage.stand_in(origin, head, revision, problem), entries or []
+        origin = origin or Origin(id, uid, saga, version, started_at, decode(labels or "{}"), Plan())
+        head = head or Head(status=Status(status), updated_at=started_at, reason=reason and Reason(reason))
+        return damage.stand_in(origin, head, revision, problem), entries
+
+    async def _read_plan(self, id: str) -> Plan | None:
+        rows = await self._statements.fetch("read_plan", id)
+        if plan := _parsed(_PLAN.decode, rows[0][0]) if rows else None:
+            if len(self._plans) >= PLANS_KEPT:
+                self._plans.clear()
+            self._plans[id] = plan
+        return plan
 
     async def save(self, changes: Sequence[Change], records: Sequence[Write] = ()) -> dict[str, Saved]:
         rows: list[Row] = [*sorted(map(_row, changes))]
@@ -160,10 +176,10 @@ class SqlRunStore:
         return [id for (id,) in await self._statements.fetch("list_runs", self._namespace, *conditions, *more)]
 
 
-def _parsed(adapter: TypeAdapter[T], text: str) -> T | None:
+def _parsed(parse: Callable[[str], T], text: str) -> T | None:
     try:
-        return adapter.validate_json(text)
-    except ValidationError:
+        return parse(text)
+    except UNREADABLE:
         return None
 
 
@@ -174,7 +190,9 @@ def _names(versions: Versions) -> list[str]:
 def _row(change: Change) -> tuple[Any, ...]:
     """The arguments of save_runs.sql, in order."""
     run, entry, _, for_outbox, follows, era = change
-    origin, head, step = run.origin, run.head, run.step
+    origin, head = run.origin, run.head
+    plan = entry and entry.origin and entry.origin.plan
+    is_final = head.status in FINAL
     return (
         origin.id,
         origin.uid,
@@ -185,20 +203,22 @@ def _row(change: Change) -> tuple[Any, ...]:
         run.revision,
         str(head.status),
         head.reason and head.reason.value,
-        step.name if step and head.status not in FINAL else None,
+        step.name if not is_final and (step := run.step) else None,
         head.wake_at,
         origin.plan.shape,
         origin.parent and origin.parent.id,
         # An abandoned run that keeps its locks counts as live, so that neither it nor its version is deleted.
-        head.updated_at if head.status in FINAL and not head.locks else None,
+        head.updated_at if is_final and not head.locks else None,
         _awaiting(run) if head.flights else None,
-        to_json([wire.encode(message) for message in for_outbox]).decode() if for_outbox else None,
+        to_json([wire.encode(message).decode() for message in for_outbox]).decode() if for_outbox else None,
         head.updated_at + RESERVED_FOR,
-        _HEAD.serializer.to_json(head, exclude_none=True).decode(),
+        to_json(replace(head, watchers=()) if is_final else head).decode(),  # Nobody waits for a run that has ended.
         head.updated_at,
         follows,
         era,
-        entry and _ENTRY.serializer.to_json(entry, exclude_none=True).decode(),
+        plan and plan.id,
+        plan and plan.json,
+        entry and journal.encode(entry, origin, head.updated_at),
     )
 
 

@@ -1,10 +1,9 @@
 """A run's record goes back to an earlier state, while its participants' inboxes keep everything."""
 
-from dataclasses import replace
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from sagaflow import Step
 from sagaflow.core.engine import rules

@@ -4,19 +4,15 @@ from collections import deque
 from functools import reduce
 
 import pytest
-from pydantic import TypeAdapter
 
 from sagaflow import Step
 from sagaflow.core.engine import rules
 from sagaflow.core.protocol import wire
-from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_PAYLOAD
 from sagaflow.core.protocol.messages import Answer, Command, Start
 from sagaflow.core.protocol.report import report
-from sagaflow.core.protocol.state import Entry
+from sagaflow.core.protocol.structs import to_json
 from tests.core.driver import Driver, Receipt, blank, lines, reply_to, reserve, ship
-
-ENTRY, HEAD = TypeAdapter(Entry), TypeAdapter(Head)
 
 
 def play(saga):
@@ -26,8 +22,8 @@ def play(saga):
     while events:
         moved = rules.apply({"order": {1: saga}}, run, [events.popleft()], 1000.0, "uid1")
         run, commands = moved.run, [message for message in moved.messages if isinstance(message, Command)]
-        journal += len(ENTRY.dump_json(moved.entry))
-        largest = max(largest, len(HEAD.dump_json(run.head)), *(len(wire.encode(command)) for command in commands))
+        journal += len(to_json(moved.entry))
+        largest = max(largest, len(to_json(run.head)), *(len(wire.encode(command)) for command in commands))
         events += [reply_to(command, "failed" if command.step == ship.name else "done") for command in commands]
     return run, journal, largest
 

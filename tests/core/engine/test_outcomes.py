@@ -1,9 +1,9 @@
 """What each way that a step can end does to its run."""
 
 import sys
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from sagaflow import Failure, Retry
 from sagaflow.core.inbox import Verdict
@@ -165,7 +165,7 @@ def test_troubled_compensation_stops_and_retry_resumes_the_rollback(verdicts, tr
 def test_compensation_has_its_own_attempts_and_deadline():
     run = Driver(blank().step(reserve, compensation_deadline=5, compensation_retry=TWICE).step(charge), done=1)
     run.reply("failed")
-    assert run.command.retry == TWICE
+    assert run.command.retry == TWICE.policy
     run.wait(5)
     assert run.state == "stopped: deadline"
 

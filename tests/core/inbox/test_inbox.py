@@ -1,9 +1,9 @@
 """How a participant makes repeated, late and overlapping commands harmless."""
 
-from dataclasses import replace
 from uuid import UUID
 
 import pytest
+from msgspec.structs import replace
 
 from sagaflow import Retry
 from sagaflow.core.inbox import Decision, Purpose, Verdict
@@ -12,7 +12,7 @@ from sagaflow.core.inbox.leases import LEASE
 from sagaflow.core.protocol.status import Direction
 from tests.core.driver import RESULT, Driver, Inbox, key_of
 
-COMMAND = replace(Driver().command, retry=Retry(attempts=3))
+COMMAND = replace(Driver().command, retry=Retry(attempts=3).policy)
 SETTLE = replace(COMMAND, settle=True)
 either = pytest.mark.parametrize("message", [COMMAND, SETTLE], ids=["command", "settle"])
 
@@ -190,7 +190,7 @@ def test_try_again_waits_as_long_as_it_asks_and_a_resend_does_not_hurry_it():
 
 
 def test_default_is_ten_attempts_over_about_five_minutes_and_a_new_round_counts_afresh():
-    box, command = Inbox(transactional=True), replace(COMMAND, retry=Retry())
+    box, command = Inbox(transactional=True), replace(COMMAND, retry=Retry().policy)
     began = box.now
     reply = box.attempts(command, *[Verdict.RAISED] * 10).reply
     assert (reply.outcome, reply.attempts) == ("errored", 10)

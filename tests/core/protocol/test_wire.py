@@ -2,9 +2,9 @@
 
 import json
 import time
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from sagaflow import NotFound, Retry, Run
 from sagaflow.core.protocol import wire
@@ -16,7 +16,7 @@ from tests.core.driver import Driver, charge, packs_of, reply_to, three_steps
 COMMAND = Driver().command
 ENVELOPES = [
     COMMAND,
-    replace(COMMAND, retry=Retry(attempts=None), input={"note": None}),
+    replace(COMMAND, retry=Retry(attempts=None).policy, input={"note": None}),
     reply_to(COMMAND, "done"),
     Marker(saga="order", id="o1", uid="u", at=1.5),
     Start(saga="order", id="заказ 1", labels={"customer": "c7"}),
@@ -47,32 +47,46 @@ def test_packs_are_limited_in_count_and_in_bytes():
     assert [len(wire.decode(body)) for body in packs_of([*BODIES[:2], large, BODIES[0]])] == [2, 1, 1]
 
 
+def test_fields_that_other_languages_read_are_sent_even_when_they_hold_their_defaults():
+    command, answer = (
+        json.loads(BODIES[0]),
+        json.loads(wire.encode(Answer(client="c", request="q", run=Driver().report))),
+    )
+    assert command.items() >= {"v": 1, "settle": False, "failed_round": 0, "keep": False}.items()
+    assert answer["run"]["trimmed"] is False and [step["attempts"] for step in answer["run"]["steps"]] == [0, 0, 0]
+    assert "attempts" not in json.loads(BODIES[1])["retry"]
+
+
+def test_whole_number_may_be_written_with_a_point():
+    assert wire.decode(changed(round=1.0)) == [COMMAND]
+
+
 def test_unknown_fields_are_ignored():
     assert wire.decode(changed(added_later=1)) == [COMMAND]
 
 
 UNREADABLE = {
-    "empty": (b"", "Invalid JSON"),
-    "not UTF-8": (b'{"type":"\xff"}', "Invalid JSON"),
+    "empty": (b"", "truncated"),
+    "not UTF-8": (b'{"type":"\xff"}', "not a valid envelope"),
     "not an object": (b"42", "not a valid envelope"),
     "unknown type": (b'{"type":"gossip"}', "gossip"),
-    "missing field": (b'{"type":"start"}', "saga: Field required"),
+    "missing field": (b'{"type":"start"}', "missing required field `saga`"),
     "future version": (changed(v=2, round="first"), "wire version is not 1"),
     "round 0": (changed(round=0), "round"),
     "NUL in an id": (changed(id="a\x00"), "id"),
     "newline after a name": (changed(saga="order\n"), "saga"),
-    "surrogate": (changed(input="\ud800"), "Invalid JSON"),
-    "infinity": (changed(input=[float("inf")]), "JSON has no inf"),
-    "deadline is not a number": (changed(deadline=float("nan")), "deadline"),
+    "surrogate": (changed(input="\ud800"), "not a valid envelope"),
+    "infinity": (changed(input=[float("inf")]), "JSON is malformed"),
+    "deadline is not a number": (changed(deadline="nan"), "deadline"),
     "no attempts": (changed(retry={"attempts": 0, "delay": 1, "backoff": 1, "max_delay": 1}), "attempts"),
     "65 deep": (START + b'"input":' + b"[" * 65 + b"]" * 65 + b"}", "nested more than 64"),
-    "10,000 deep": (START + b'"input":' + b"[" * 10_000 + b"]" * 10_000 + b"}", "recursion limit"),
+    "10,000 deep": (START + b'"input":' + b"[" * 10_000 + b"]" * 10_000 + b"}", "nested more than 64"),
     "pack 10,000 deep": (b"[" * 10_000 + b"]" * 10_000, "not a valid pack"),
     "endless number": (START + b'"input":' + b"9" * 1_000_000 + b"}", "out of range"),
     "empty pack": (b"[]", "1 to 1000 objects"),
     "cut pack": (b"[" + BODIES[0], "not a valid pack"),
     "endless pack": (b"[" + b"{}," * 500_000 + b"{}]", "1 to 1000 objects"),
-    "endless faults": (b'{"type":"answer","run":{"steps":[' + b"{}," * 300_000 + b"{}]}}", "Field required"),
+    "endless faults": (b'{"type":"answer","run":{"steps":[' + b"{}," * 300_000 + b"{}]}}", "missing required field"),
     "oversize": (b" " * MAX_MESSAGE + BODIES[0], "the limit is"),
 }
 

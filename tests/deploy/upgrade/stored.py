@@ -3,7 +3,7 @@
 import json
 from functools import cache
 
-from pydantic import TypeAdapter
+import msgspec
 
 # Fields that the working tree drops on purpose, each as the end of its path, such as "head.check_at" or
 # "calls.attempts". Say beside each why a run that was stored with it still ends properly.
@@ -15,18 +15,26 @@ RETIRED = (
 
 
 @cache
-def adapter_for(kind):
+def type_of(kind):
     """How the working tree reads that kind of document. Only here do these tests reach past the public API."""
     from sagaflow.core.inbox import Record
     from sagaflow.core.protocol.head import Head
     from sagaflow.core.protocol.state import Entry
 
-    return TypeAdapter({"head": Head, "entry": Entry, "record": Record}[kind])
+    return {"head": Head, "entry": Entry, "record": Record}[kind]
 
 
 def load_and_dump(kind, document):
-    adapter = adapter_for(kind)
-    return json.loads(adapter.dump_json(adapter.validate_json(json.dumps(document))))
+    return with_defaults(msgspec.json.decode(json.dumps(document), type=type_of(kind)))
+
+
+def with_defaults(value):
+    """Its JSON, with the fields that hold their defaults too."""
+    if isinstance(value, msgspec.Struct):
+        return {**msgspec.to_builtins(value), **with_defaults(msgspec.structs.asdict(value))}
+    if isinstance(value, dict):
+        return {key: with_defaults(item) for key, item in value.items()}
+    return [*map(with_defaults, value)] if isinstance(value, list | tuple) else msgspec.to_builtins(value)
 
 
 def read_documents(site):

@@ -78,6 +78,21 @@ def test_a_new_worker_serves_a_released_orchestrator(site, released):
     check_orders(site, client=WORKING_TREE, worker=WORKING_TREE)
 
 
+def test_a_released_orchestrator_that_is_left_running_loses_nothing_of_a_new_run(site, released):
+    assert site.serve(released, "idle", "worker")[0].stop() == 0
+    new, _ = site.serve(WORKING_TREE, "front", "orchestrator", "worker")
+    site.call(WORKING_TREE, request("order", "new", order("approval")))
+    site.reach({"new": "running: approval"})
+    assert new.stop() == 0
+    (old,) = site.serve(released, "front", "orchestrator")
+    site.call(released, request("order", "new", None, ["signal", "approval", True], timeout=2))
+    site.wait_until_none(lambda: not site.depth("dead"))
+    assert (old.stop(), site.states()) == (0, {"new": "running: approval"})
+    site.serve(WORKING_TREE, "front", "orchestrator")
+    site.commands(WORKING_TREE, ["dead-letters", "replay", "--all", "--yes"])
+    site.reach({"new": "completed"})
+
+
 def test_a_chain_hops_between_the_versions_in_both_directions(site, released):
     site.serve(released, "around_payments", "worker")
     site.serve(WORKING_TREE, "payments_only", "worker")

@@ -69,10 +69,11 @@ CREATE FUNCTION sagaflow.set_fence(text, text, float8) RETURNS void LANGUAGE plp
 END $$;
 
 -- A participant on the orchestrators' own database need not wait to be told of a new era.
-CREATE FUNCTION sagaflow.is_fenced(text, text, float8) RETURNS boolean LANGUAGE plpgsql STABLE AS $$ BEGIN
-    RETURN EXISTS (SELECT FROM sagaflow.fences WHERE namespace = $1 AND saga = $2 AND era > $3)
-        OR EXISTS (SELECT FROM sagaflow.eras WHERE namespace = $1 AND subject = $2 AND began_at > $3);
-END $$;
+-- It is plain SQL that returns a set, so the planner makes it part of the query that uses it.
+CREATE FUNCTION sagaflow.later_eras(text, text, float8) RETURNS SETOF float8 LANGUAGE sql STABLE AS $$
+    SELECT era FROM sagaflow.fences WHERE namespace = $1 AND saga = $2 AND era > $3
+    UNION ALL SELECT began_at FROM sagaflow.eras WHERE namespace = $1 AND subject = $2 AND began_at > $3
+$$;
 
 -- `follows` is the `written_at` of the copy from which the new record was made. `saga` and `era` are those of the
 -- command, if the write takes one on.
@@ -93,7 +94,7 @@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off 
     FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
         AS given (key, contract, revision, wake_at, record, sent_at, written_at, follows, saga, era)
     WHERE CASE
-        WHEN era IS NOT NULL AND sagaflow.is_fenced($1, saga, era) THEN false
+        WHEN era IS NOT NULL AND EXISTS (SELECT FROM sagaflow.later_eras($1, given.saga, given.era)) THEN false
         -- A first record must not take the place of one that may have been pruned.
         WHEN revision = 1
             THEN sent_at >= coalesce((SELECT pruned_before FROM sagaflow.watermarks WHERE namespace = $1), 0)
@@ -133,6 +134,9 @@ ALTER TABLE sagaflow.inbox SET (
 ALTER TABLE sagaflow.outbox SET (autovacuum_vacuum_scale_factor = 0.001, vacuum_index_cleanup = on);
 ALTER TABLE sagaflow.locks SET (autovacuum_vacuum_scale_factor = 0.001, vacuum_index_cleanup = on);
 
+-- Every change of a run moves an indexed timer, so spare room on its page saves no index entry.
+ALTER TABLE sagaflow.runs RESET (fillfactor);
+
 -- How far the participant has got in each queue of commands. Processes of earlier releases ignore it.
 CREATE TABLE sagaflow.backlogs (
     namespace text NOT NULL,
@@ -142,14 +146,26 @@ CREATE TABLE sagaflow.backlogs (
     PRIMARY KEY (namespace, queue)
 );
 
--- A role that can move runs or write records needs the new tables too, and was granted only the tables that existed then.
-DO $$ DECLARE who regrole; BEGIN
-    FOR who IN SELECT DISTINCT grantee FROM pg_class, aclexplode(relacl)
-        WHERE oid IN ('sagaflow.runs'::regclass, 'sagaflow.inbox'::regclass)
-            AND privilege_type = 'UPDATE' AND grantee <> 0
+-- Each plan that a run has had, under its hash. A deploy adds at most a row for each saga, so they are not pruned.
+CREATE TABLE sagaflow.plans (
+    id   text COLLATE "C" PRIMARY KEY,
+    plan text NOT NULL
+);
+
+-- Roles were granted only the tables that existed then. Whoever can move runs or write records needs the new tables
+-- too, and whoever can read or write the journal needs as much on the plans, which used to be in it.
+DO $$ DECLARE who text; what text; tables text; BEGIN
+    FOR who, what, tables IN
+        SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, needs, added
+        FROM (VALUES
+            ('runs', 'UPDATE', 'SELECT, INSERT, UPDATE, DELETE', 'sagaflow.backlogs, sagaflow.eras, sagaflow.fences'),
+            ('inbox', 'UPDATE', 'SELECT, INSERT, UPDATE, DELETE', 'sagaflow.backlogs, sagaflow.eras, sagaflow.fences'),
+            ('journal', 'SELECT', 'SELECT', 'sagaflow.plans'),
+            ('journal', 'INSERT', 'INSERT', 'sagaflow.plans')
+        ) AS rule (existing, has, needs, added)
+        JOIN pg_class ON oid = ('sagaflow.' || existing)::regclass
+        JOIN aclexplode(coalesce(relacl, acldefault('r', relowner))) ON privilege_type = has
     LOOP
-        EXECUTE format(
-            'GRANT SELECT, INSERT, UPDATE, DELETE ON sagaflow.backlogs, sagaflow.eras, sagaflow.fences TO %s', who
-        );
+        EXECUTE format('GRANT %s ON %s TO %s', what, tables, who);
     END LOOP;
 END $$;

@@ -3,10 +3,11 @@ WITH given AS (
     SELECT * FROM unnest(
         $2::text[], $3::text[], $4::text[], $5::int[], $6::text[], $7::float8[], $8::int[], $9::text[], $10::text[],
         $11::text[], $12::float8[], $13::text[], $14::text[], $15::float8[], $16::text[], $17::text[],
-        $18::float8[], $19::text[], $20::float8[], $21::float8[], $22::float8[], $23::text[]
+        $18::float8[], $19::text[], $20::float8[], $21::float8[], $22::float8[], $23::text[], $24::text[],
+        $25::text[]
     ) AS given (
         id, uid, saga, version, labels, started_at, revision, status, reason, step, wake_at, shape, parent_id,
-        ended_at, awaiting, owed, reserved_until, head, written_at, follows, era, entry
+        ended_at, awaiting, owed, reserved_until, head, written_at, follows, era, plan_id, plan, entry
     )
 ), saved AS (
     INSERT INTO sagaflow.runs AS runs (
@@ -37,6 +38,10 @@ WITH given AS (
     -- Under IS TRUE the subquery is hashed once, however few rows the planner expects.
     INSERT INTO sagaflow.journal (uid, revision, written_at, entry)
     SELECT uid, revision, written_at, entry FROM given WHERE entry IS NOT NULL AND (id IN (SELECT id FROM saved)) IS TRUE
+), planned AS (
+    INSERT INTO sagaflow.plans (id, plan)
+    SELECT DISTINCT ON (plan_id) plan_id, plan FROM given WHERE plan_id IS NOT NULL ORDER BY plan_id
+    ON CONFLICT DO NOTHING
 ), owing AS (
     -- `owed` is a JSON array of message bodies. A run's rows get their ids in the order of that array.
     INSERT INTO sagaflow.outbox (namespace, saga, run_id, taken_until, body)

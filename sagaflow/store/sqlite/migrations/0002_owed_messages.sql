@@ -31,3 +31,8 @@ CREATE TABLE sagaflow_backlogs (
     backlog   text NOT NULL,
     PRIMARY KEY (namespace, queue)
 );
+
+CREATE TABLE sagaflow_plans (
+    id   text PRIMARY KEY,
+    plan text NOT NULL
+);

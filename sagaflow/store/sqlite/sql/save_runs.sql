@@ -9,7 +9,8 @@ ON CONFLICT (id, namespace) DO UPDATE
         awaiting = $16, head = $19, written_at = $20
     WHERE revision = $8 - 1 AND uid = $3
 RETURNING id, NULL;
-INSERT INTO sagaflow_journal (uid, revision, written_at, entry) SELECT $3, $8, $20, $23 WHERE $23 IS NOT NULL;
+INSERT INTO sagaflow_journal (uid, revision, written_at, entry) SELECT $3, $8, $20, $25 WHERE $25 IS NOT NULL;
+INSERT OR IGNORE INTO sagaflow_plans (id, plan) SELECT $23, $24 WHERE $23 IS NOT NULL;
 
 INSERT INTO sagaflow_outbox (namespace, saga, run_id, taken_until, body)
 SELECT $1, $4, $2, $18, value FROM json_each($17) ORDER BY key

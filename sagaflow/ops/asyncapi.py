@@ -1,37 +1,25 @@
-"""Describes the wire format for other languages: JSON Schemas of the envelopes, and AsyncAPI for an app's steps."""
+"""Describes an app's steps for other languages, as an AsyncAPI document."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import core_schema
 
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.step import Step
-from sagaflow.core.protocol.messages import WIRE_VERSION, Answer, Command, Event, Reply, Start
-from sagaflow.core.protocol.state import Hop
+from sagaflow.core.protocol.messages import WIRE_VERSION, Command, Reply
 from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.core.values.schema import written_key
+from sagaflow.ops.envelope_schemas import Document, definitions
 from sagaflow.transport.declaring import arguments
 from sagaflow.transport.topology import Route, Topology
 
-Document: TypeAlias = dict[str, Any]
-
-_PUBLIC = (Command, Reply, Start, Answer, Event)
 _BINDING_VERSION = "0.3.0"
+_OURS = "#/components/schemas/sagaflow."
 
 
 class _Generator(GenerateJsonSchema):
-    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> Document:
-        if schema["cls"] is Hop:
-            return {"type": "object", "description": "The state of a choreographed run. Only sagaflow reads it."}
-        described = super().dataclass_schema(schema)
-        # The `type` field has a default in Python, but a message cannot be decoded without it.
-        if schema["cls"] in _PUBLIC:
-            described["required"] = ["type", *described["required"]]
-        return described
-
     def _get_alias_name(self, field: Any, name: str) -> str:
         return written_key(name, field)  # A payload is written under this key, and is also read from it.
 
@@ -55,16 +43,6 @@ def _describe(models: Mapping[Hashable, Any], home: str) -> tuple[dict[Hashable,
     return {key: schema["items"] for (key, _), schema in lists.items()}, shared.get("$defs", {})
 
 
-def envelope_schemas() -> dict[str, Document]:
-    """Return a self-contained JSON Schema for each public envelope, keyed by the envelope's `type`."""
-    schemas = {}
-    for kind in _PUBLIC:
-        _, shared = _describe({kind: kind}, "#/$defs")
-        own = {"$schema": _Generator.schema_dialect, **shared.pop(kind.__name__)}
-        schemas[kind.__name__.lower()] = own | ({"$defs": shared} if shared else {})
-    return schemas
-
-
 def _steps_of(app: App) -> list[Step[Any, Any]]:
     """Return the steps that the app's sagas call, wherever they are implemented, and those its participants handle."""
     sources = [stage.source for saga in app.all_sagas() for stage in saga.stages.values()]
@@ -77,10 +55,13 @@ def _steps_of(app: App) -> list[Step[Any, Any]]:
 def asyncapi(app: App, title: str, namespace: str) -> Document:
     """Return an AsyncAPI 3 document from the point of view of the participants, which receive commands and reply."""
     topology, steps = Topology(namespace), _steps_of(app)
-    models: dict[Hashable, Any] = {Command: Command, Reply: Reply}
+    models: dict[Hashable, Any] = {}
     for step in steps:
         models |= {(step.contract, "input"): step.input.model, (step.contract, "result"): step.result.model}
     schemas, shared = _describe(models, "#/components/schemas")
+    # The prefix keeps these apart from an app's own models.
+    shared |= {f"sagaflow.{name}": schema for name, schema in definitions([Command, Reply], _OURS).items()}
+    schemas |= {kind: {"$ref": _OURS + kind.__name__} for kind in (Command, Reply)}
     channels: Document = {}
     operations: Document = {}
     for step in steps:

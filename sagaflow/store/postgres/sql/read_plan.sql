@@ -1,0 +1,1 @@
+SELECT plan FROM sagaflow.plans WHERE id = $1

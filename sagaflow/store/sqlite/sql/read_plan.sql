@@ -1,0 +1,1 @@
+SELECT plan FROM sagaflow_plans WHERE id = $1
