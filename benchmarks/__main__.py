@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from benchmarks import contest, lineup, plot, report
-from benchmarks.cases import backlog, features, full, scale, slow
+from benchmarks.cases import backlog, corners, features, full, scale, slow
 from benchmarks.load import IN_FLIGHT, WrongResult
 from benchmarks.peers import install
 from benchmarks.rig import Rig
@@ -23,6 +23,8 @@ CASES = {
     "full": full.full,
     "backlog": backlog.backlog,
     "slow": slow.slow,
+    "corners": corners.corners,
+    "storage": corners.storage,
     "features": features.features,
     "growth": scale.growth,
     "burst": scale.burst,

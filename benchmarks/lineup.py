@@ -19,16 +19,14 @@ CONTESTS = {"empty": "empty", "ledger": "ledger", "batch": "ledger", "alone": "a
 
 
 def sagaflow(app: str, shape: str, saga: str = "order", *, processes: int = 1) -> Contestant:
-    """`processes` is for `sagaflow run`."""
+    """`processes` is the number of `sagaflow run` processes, or else of orchestrators."""
 
     @contextmanager
     def start(rig: Rig) -> Iterator[Command]:
+        roles = ["run"] * processes if shape.startswith(TOGETHER) else ["orchestrator"] * processes + ["worker"]
         with ExitStack() as stack:
-            if shape.startswith(TOGETHER):
-                for _ in range(processes):
-                    stack.enter_context(rig.process("run", app))
-            else:
-                stack.enter_context(rig.serving(app))
+            for role in roles:
+                stack.enter_context(rig.process(role, app))
             yield [sys.executable, "-m", "benchmarks.client", saga]
 
     return Contestant(SAGAFLOW, shape, start, ("postgresql", "rabbitmq"))

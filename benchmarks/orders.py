@@ -39,6 +39,10 @@ def expected_outcome(number: int) -> Outcome:
     return Outcome("compensated" if is_refused(number) else "completed", number)
 
 
-def expected_ledger(orders: int) -> int:
+def bookings(number: int) -> int:
     """A refused order books two actions and two compensations, and any other three actions."""
-    return sum(4 if is_refused(number) else 3 for number in range(orders))
+    return 4 if is_refused(number) else 3
+
+
+def expected_ledger(orders: int) -> int:
+    return sum(map(bookings, range(orders)))

@@ -60,7 +60,6 @@ def features(rig: Rig) -> None:
         _events(rig)
     with rig.serving(f"{APPS}:plain"):
         meter.line("plain def handlers", _orders(workloads.order))
-    _sqlalchemy(rig.another("sqlalchemy"))
     _command_line(rig.another("cli"))
     print(f"  explore, one run: {'; '.join(uvloop.run(_explore(faults)) for faults in (1, 2))}")
 
@@ -114,14 +113,6 @@ def _events(rig: Rig) -> None:
         times.append(f"{count:,} in {time.perf_counter() - began:.2f} s")
     expect("The number of events heard", rig.sql("SELECT count(DISTINCT number) FROM heard"), heard)
     print(f"  events, from a run's start to a subscriber's commit: {'; '.join(times)}")
-
-
-def _sqlalchemy(rig: Rig) -> None:
-    rig.create_ledger()
-    meter = Meter(rig)
-    with rig.serving("benchmarks.cases.sqlalchemy_app:app"):
-        meter.line("the ledger through SQLAlchemy", _orders(workloads.order))
-    rig.check_ledger(next(meter.numbers))
 
 
 def _command_line(rig: Rig) -> None:

@@ -1,18 +1,21 @@
-"""The ledger workload through SQLAlchemy's async sessions."""
+"""The ledger workload through SQLAlchemy's async sessions. Run as a program, it is a client that needs no sagaflow."""
 
 import os
+from contextlib import nullcontext
 
 from sqlalchemy import column, make_url, table, update
 from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
 
-from benchmarks.orders import ROWS, Order
+from benchmarks import load
+from benchmarks.orders import ROWS, Order, Outcome, bookings, expected_outcome
 from benchmarks.workloads import STEPS, Done, order, result_of
 from sagaflow import App, Participant, Step, TxContext
 from sagaflow.process.environment import CONNECTIONS
 from sagaflow.sqlalchemy import sqlalchemy
 
 url = make_url(os.environ["SAGAFLOW_DATABASE_URL"]).set(drivername="postgresql+asyncpg")
-bookkeeper = Participant("bench", db=sqlalchemy(async_sessionmaker(create_async_engine(url, pool_size=CONNECTIONS))))
+sessions = async_sessionmaker(create_async_engine(url, pool_size=CONNECTIONS))
+bookkeeper = Participant("bench", db=sqlalchemy(sessions))
 ledger = table("ledger", column("id"), column("n"))
 
 
@@ -36,3 +39,15 @@ for each in STEPS:
     register(each)
 
 app = App(sagas=[order], participants=[bookkeeper])
+
+
+async def book_directly(placed: Order) -> Outcome:
+    """The transactions of one order, and nothing else."""
+    for _ in range(bookings(placed.number)):
+        async with sessions.begin() as session:
+            await book(placed, session)
+    return expected_outcome(placed.number)
+
+
+if __name__ == "__main__":
+    load.serve(nullcontext(book_directly))
