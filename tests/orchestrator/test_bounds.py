@@ -29,7 +29,7 @@ def test_short_runs_do_not_push_out_a_long_one_and_none_stays_for_ever():
 
 
 async def test_burst_of_queries_about_a_large_run_gets_only_as_many_answers_as_fit(site, monkeypatch):
-    monkeypatch.setattr(pipeline, "ANSWER_BYTES", 1_000_000)
+    monkeypatch.setattr(pipeline, "ANSWER_BYTES", 500_000)
     order, tap = saga(steps=[A]), Tap()
     await site.run(order, prepare=tap)
     handle = await site.client.start(order, Order(text="x" * 100_000))
@@ -41,4 +41,4 @@ async def test_burst_of_queries_about_a_large_run_gets_only_as_many_answers_as_f
 
     await until(answers)
     assert (await handle.status()).status == "running"
-    assert len(answers()) <= 10
+    assert len(answers()) <= 5

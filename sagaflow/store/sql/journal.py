@@ -155,19 +155,20 @@ def expand(stored: Iterable[StoredEntry], origin: Origin | None, plans: Mapping[
     """`origin` is the run's as earlier entries left it. Short entries with no origin before them are left out."""
     entries = []
     for one in stored:
-        entry = (one.rest or Entry()) if isinstance(one, _Short) else one
-        if isinstance(one, _Short) and one.origin:
-            entry.origin = replace(Origin(*astuple(one.origin)), plan=plans[one.origin.plan])
-        origin = entry.origin or origin
-        if isinstance(one, _Short):
-            if origin is None:
-                continue
-            _fill(entry, one, origin)
-        entries.append(entry)
+        if isinstance(one, Entry):
+            origin = one.origin or origin
+            entries.append(one)
+            continue
+        if one.origin:
+            origin = replace(Origin(*astuple(one.origin)), plan=plans[one.origin.plan])
+        if origin:
+            entries.append(_entry(one, origin))
     return entries
 
 
-def _fill(entry: Entry, short: _Short, origin: Origin) -> None:
+def _entry(short: _Short, origin: Origin) -> Entry:
+    entry = short.rest or Entry()
+    entry.origin = origin if short.origin else None
     calls = []
     for line in short.lines:
         if isinstance(line, str):
@@ -183,3 +184,4 @@ def _fill(entry: Entry, short: _Short, origin: Origin) -> None:
         entry.inputs = dict.fromkeys(names, origin.input) | entry.inputs
         if origin.input_meta is not None:
             entry.metas = dict.fromkeys(names, origin.input_meta) | (entry.metas or {})
+    return entry

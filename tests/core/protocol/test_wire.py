@@ -67,7 +67,7 @@ def test_unknown_fields_are_ignored():
 
 UNREADABLE = {
     "empty": (b"", "truncated"),
-    "not UTF-8": (b'{"type":"\xff"}', "not a valid envelope"),
+    "not UTF-8": (b'{"type":"\xff"}', "not a valid envelope: Invalid UTF-8"),
     "not an object": (b"42", "not a valid envelope"),
     "unknown type": (b'{"type":"gossip"}', "gossip"),
     "missing field": (b'{"type":"start"}', "missing required field `saga`"),
@@ -75,7 +75,7 @@ UNREADABLE = {
     "round 0": (changed(round=0), "round"),
     "NUL in an id": (changed(id="a\x00"), "id"),
     "newline after a name": (changed(saga="order\n"), "saga"),
-    "surrogate": (changed(input="\ud800"), "not a valid envelope"),
+    "surrogate": (changed(input="\ud800"), "not a valid envelope: Input data was truncated"),
     "infinity": (changed(input=[float("inf")]), "JSON is malformed"),
     "deadline is not a number": (changed(deadline="nan"), "deadline"),
     "no attempts": (changed(retry={"attempts": 0, "delay": 1, "backoff": 1, "max_delay": 1}), "attempts"),

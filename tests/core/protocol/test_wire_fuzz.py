@@ -1,6 +1,7 @@
 """Whatever a body holds, it is refused with a reason, or is safe for everything that reads envelopes."""
 
 import json
+import re
 import time
 from functools import partial
 from typing import get_args
@@ -197,7 +198,8 @@ def test_hop_with_any_one_odd_value_is_refused_or_is_safe_to_apply(kind):
 @given(st.lists(mutants() | st.sampled_from(BODIES), min_size=1, max_size=3), st.sampled_from([0, wire.PACK_BYTES]))
 def test_envelope_reads_the_same_alone_and_in_a_pack_of_any_size(bodies, padding):
     def read(results):
-        return ["unreadable" if isinstance(result, wire.Unreadable) else result for result in results]
+        """A bad pack's parts are written again, so the position of a fault may differ."""
+        return [re.sub(r"byte \d+", "", one.reason) if isinstance(one, wire.Unreadable) else one for one in results]
 
     alone = [result for body in bodies for result in wire.decode(body)]
     assert read(wire.decode(b"[" + b",".join(bodies) + b" " * padding + b"]")) == read(alone)
