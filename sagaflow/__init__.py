@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sagaflow.core.definition.context import BatchContext, Context, TxContext
     from sagaflow.core.definition.events import RunAbandoned, RunCompensated, RunCompleted, RunStopped
     from sagaflow.core.definition.participant import Participant
-    from sagaflow.core.definition.run_view import Run, RunData
+    from sagaflow.core.definition.run_view import Page, Run, RunData
     from sagaflow.core.definition.saga import Saga
     from sagaflow.core.definition.step import Signal, Step
     from sagaflow.core.protocol.errors import (
@@ -46,6 +46,7 @@ __all__ = [
     "Handle",
     "InvalidInput",
     "NotFound",
+    "Page",
     "Participant",
     "Reason",
     "Refused",

@@ -1,30 +1,27 @@
 """The client's handle to one run, with which a caller waits for the run, queries it and acts on it."""
 
 import asyncio
-import getpass
-import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from functools import lru_cache, partial
-from typing import Any, Generic, cast
+from functools import partial
+from typing import Any, Generic, cast, overload
 
-from msgspec.structs import replace
-from pydantic import BaseModel
 from typing_extensions import TypeVar
 
+from sagaflow.client.arguments import ANY_JSON, action, signal_action
 from sagaflow.client.rpc import PendingRequest, RpcClient
 from sagaflow.core.definition.run_view import Run
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.step import Signal
 from sagaflow.core.protocol.errors import InvalidInput, NotFound, Refused, WaitTimeout
-from sagaflow.core.protocol.limits import Duration, check_name, clip, seconds
-from sagaflow.core.protocol.messages import Start, Verb
-from sagaflow.core.protocol.payload import NO_META, Encoded
+from sagaflow.core.protocol.limits import Duration, check_name, seconds
+from sagaflow.core.protocol.messages import Action, Start, Verb
 from sagaflow.core.protocol.report import Report
-from sagaflow.core.protocol.status import FINAL
+from sagaflow.core.protocol.status import AT_REST, FINAL
 from sagaflow.core.values.codec import Codec
-from sagaflow.core.values.intake import from_model
+from sagaflow.process.environment import fresh_id
+from sagaflow.store import caller_outbox
 
 In = TypeVar("In")
 Value = TypeVar("Value")
@@ -37,8 +34,10 @@ RECORD_LAG = 2.0
 
 After this time, the run is assumed not to exist.
 """
-
-_ANY_JSON: Codec[Any] = Codec(Any, "The input")
+RELAY_LAG = 1.0
+"""The same for any run, since its start may be in the outbox of a database that the orchestrators cannot see."""
+FIRST_PAUSE, LONGEST_PAUSE = 0.04, 0.25
+"""Between tries at a run that is not found."""
 
 
 class Handle(Generic[In, Output]):
@@ -47,8 +46,8 @@ class Handle(Generic[In, Output]):
             raise InvalidInput(f"{saga!r} is not a saga. Pass the Saga, or its name.")
         self.id = id
         self.saga = check_name("saga", saga) if isinstance(saga, str) else saga.name
-        self._codec: Codec[In] = _ANY_JSON if isinstance(saga, str) else saga.input
-        self._output: Codec[Output] = _ANY_JSON if isinstance(saga, str) else saga.result
+        self._codec: Codec[In] = ANY_JSON if isinstance(saga, str) else saga.input
+        self._output: Codec[Output] = ANY_JSON if isinstance(saga, str) else saga.result
         self._by_name = isinstance(saga, str)
         self._may_be_choreographed = not isinstance(saga, str) and bool(saga.plan.choreographed)
         self._rpc = rpc
@@ -91,39 +90,66 @@ class Handle(Generic[In, Output]):
         elif start_report and self._is_choreographed and not await self._has_record(limit):
             report = start_report  # Only an orchestrator can resume the run, and none has a record of it.
         else:
-            report = await self._once_recorded(partial(self._watch, limit), limit, "query", wait=True)
+            report = await self._once_recorded(partial(self._wait_for_rest, limit), limit, "query", wait=True)
         if report:
-            return Run(report, self._codec, self._output)
+            return self._view(report)
         what = "has not ended or stopped" if self.recorded else f"has not been recorded by {self._recorder}"
         raise WaitTimeout(f'Run "{self.id}" {what} after {limit:g} s. It is not affected: wait again, or look at it.')
 
     async def _has_record(self, limit: float | None) -> bool:
         pending = await self._prepare("query")
         with suppress(NotFound):
-            return await self._watch(RECORD_LAG if limit is None else min(limit, RECORD_LAG), pending) is not None
+            return (
+                await self._wait_for_rest(RECORD_LAG if limit is None else min(limit, RECORD_LAG), pending) is not None
+            )
         return False
 
-    async def _watch(self, limit: float | None, pending: PendingRequest) -> Report | None:
+    async def _wait_for_rest(self, limit: float | None, pending: PendingRequest) -> Report | None:
         pending.ask_again = True
         return await self._rpc.report(pending, limit)
 
     async def status(self, timeout: Duration = ANSWER_TIMEOUT) -> Run[In, Output]:
         """Return the run's current state, as an orchestrator has recorded it."""
+        return self._view(await self._status(timeout))
+
+    async def _status(self, timeout: Duration) -> Report:
         if (report := self._start_report) and report.status in FINAL and self._is_choreographed:
-            # Use the final report, because the orchestrator's record of a choreographed run may be late or missing.
-            return Run(report, self._codec, self._output)
+            return report  # The orchestrator's record of a choreographed run may be late or missing.
         return await self._ask(timeout, "query")
 
+    async def watch(self, timeout: Duration = ANSWER_TIMEOUT) -> AsyncIterator[Run[In, Output]]:
+        """Yield the run as it is now, and then whenever it has changed, until it is final or stopped.
+
+        It looks at least twice a second, so changes that come close together are seen as one. `timeout` is for
+        each look.
+        """
+        last, looks = None, 0
+        while last is None or last.status not in AT_REST:
+            if (report := await self._status(timeout)) != last:
+                yield self._view(report)
+                last, looks = report, 0
+            else:
+                await self._rpc.pause(looks := looks + 1)
+
+    @overload
     async def cancel(
         self, why: str | None = None, *, by: str | None = None, timeout: Duration = ANSWER_TIMEOUT
-    ) -> Run[In, Output]:
+    ) -> Run[In, Output]: ...
+    @overload
+    async def cancel(self, why: str | None = None, *, by: str | None = None, tx: object) -> None: ...
+    async def cancel(
+        self, why: str | None = None, *, by: str | None = None, timeout: Duration = ANSWER_TIMEOUT, tx: object = None
+    ) -> Run[In, Output] | None:
         """Request a rollback and return the run's state just after the request. Call `wait` for the final outcome.
 
         A run that has passed its pivot (an irreversible step), or has completed, is not changed. Its `cancel`
         attribute is then "refused".
-        """
-        return await self.act(Verb.CANCEL, why=why, by=by, timeout=timeout)
 
+        tx: the caller's own transaction. The request is only written there, and nothing is returned.
+        """
+        return await self._send(action(Verb.CANCEL, why=why, by=by), timeout, tx)
+
+    @overload
     async def signal(
         self,
         signal: Signal[Value] | str,
@@ -131,16 +157,44 @@ class Handle(Generic[In, Output]):
         *,
         by: str | None = None,
         timeout: Duration = ANSWER_TIMEOUT,
-    ) -> Run[In, Output]:
+    ) -> Run[In, Output]: ...
+    @overload
+    async def signal(
+        self, signal: Signal[Value] | str, value: Value | None = None, *, by: str | None = None, tx: object
+    ) -> None: ...
+    async def signal(
+        self,
+        signal: Signal[Value] | str,
+        value: Value | None = None,
+        *,
+        by: str | None = None,
+        timeout: Duration = ANSWER_TIMEOUT,
+        tx: object = None,
+    ) -> Run[In, Output] | None:
         """Send a signal that the run is waiting for, or will wait for later.
 
         If the same signal is sent twice, the first value is used. Raises `Refused` if the signal comes too late.
+
+        tx: the caller's own transaction. The signal is only written there, and nothing is returned.
         """
-        if isinstance(signal, str):
-            name, encoded = signal, encode_untyped(value)
-        else:
-            name, encoded = signal.name, from_model(signal.result.encode(cast(Value, value)))
-        return await self.act(Verb.SIGNAL, step=name, result=encoded, by=by, timeout=timeout)
+        return await self._send(signal_action(signal, value, by=by), timeout, tx)
+
+    async def _send(self, fields: dict[str, Any], timeout: Duration, tx: object) -> Run[In, Output] | None:
+        if tx is None:
+            return self._view(await self._ask(timeout, "action", **fields))
+        await caller_outbox.insert(tx, self._rpc.namespace, self._for_outbox(fields))
+        return None
+
+    def _for_outbox(self, fields: dict[str, Any]) -> Action:
+        # Processes that were forked from one have the same client, so its own names for requests would repeat.
+        own = {"client": None, "request": fresh_id(), "committed": True}
+        pending = self._rpc.prepare("action", saga=self.saga, id=self.id, **own, **fields)
+        if self._start_report:
+            self._start = None  # Its answer may describe a stop that this action ends.
+        return cast(Action, pending.message)
+
+    def _view(self, report: Report) -> Run[In, Output]:
+        return Run(report, self._codec, self._output)
 
     async def act(
         self,
@@ -162,89 +216,59 @@ class Handle(Generic[In, Output]):
         it. Resolve also requires `done`, the step's `result` if `done` is True, and `step` if the outcomes of
         several steps are unknown.
         """
-        _check_arguments(verb, step=step, done=done, result=result)
-        data, meta = encode_untyped(result) if isinstance(result, Encoded | BaseModel | None) else by_hand(result)
-        fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": data, "result_meta": meta}
-        return await self._ask(timeout, "action", **fields, why=why and clip(why), by=by or whoami())
+        fields = action(verb, stop=stop, step=step, done=done, result=result, why=why, by=by)
+        return self._view(await self._ask(timeout, "action", **fields))
 
-    async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Run[In, Output]:
+    async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Report:
         limit = seconds("The timeout", timeout)
         if start := self._start:
             # Wait for the answer to the start first, because the id may turn out to belong to a different run.
-            await self._rpc.wait(start, lambda: start.is_answered, limit)
+            async with self._rpc.patience(None, f'{kind} of run "{self.id}"'):
+                await self._rpc.wait(start, lambda: start.is_answered, limit)
             if not start.is_answered:
                 raise WaitTimeout(
                     f'Run "{self.id}" has not been recorded by {self._recorder} after {limit:g} s, so this {kind} '
                     f'was not sent. Check that one is running for saga "{self.saga}".'
                 )
-        report = await self._once_recorded(partial(self._rpc.ask, timeout=limit), limit, kind, **fields)
+        answer = await self._once_recorded(partial(self._rpc.ask, timeout=limit), limit, kind, **fields)
         if kind == "action":
             self._start = None  # Discard the start's answer, which may describe a stop that this action has ended.
-        return Run(report, self._codec, self._output)
+        assert answer.run
+        return answer.run
 
     async def _once_recorded(
         self, ask: Callable[[PendingRequest], Awaitable[T]], limit: float | None, kind: str, **fields: Any
     ) -> T:
         """Send a request, and repeat it for a limited time while the orchestrator's record is missing or behind.
 
-        The orchestrator records a choreographed run after the participants have acted, so the caller can know more
-        about the run than the orchestrator does.
+        The caller can know more about the run than the orchestrator does. That records a choreographed run after the
+        participants have acted, and a start that was committed with `tx=` after it has been relayed.
         """
         began, limit = time.monotonic(), ANSWER_TIMEOUT if limit is None else limit
+        tries, paused = 0, 0.0
         while True:
-            pending = await self._prepare(kind, **fields)
+            pending = await self._prepare(kind, again=bool(tries) or None, **fields)
             try:
                 return await ask(pending)
             except (NotFound, Refused):
-                error = pending.answer and pending.answer.error
-                lag = limit if self._start else min(limit, RECORD_LAG) * self._may_be_choreographed
-                if time.monotonic() - began >= {"behind": limit, "not_found": lag}.get(error or "", 0):
+                error, tries = pending.answer and pending.answer.error, tries + 1
+                if error not in ("behind", "not_found"):
                     raise
-                await asyncio.sleep(0.02)
+                # Only pauses count toward the lag, since a try may have waited for the start to leave the outbox.
+                lag = RECORD_LAG if self._may_be_choreographed else RELAY_LAG
+                is_absent = error == "not_found" and not self._start and paused >= lag
+                # The second try shows that the start is not in the outbox. If it was, the third is queued behind it.
+                if tries >= 3 and (is_absent or time.monotonic() - began >= limit):
+                    raise
+                await asyncio.sleep(pause := min(FIRST_PAUSE + paused, LONGEST_PAUSE))
+                paused += pause
 
     async def _prepare(self, kind: str, **fields: Any) -> PendingRequest:
         pending = self._rpc.prepare(kind, saga=self.saga, id=self.id, **fields)
         if self._by_name:
-            self._may_be_choreographed = await self._rpc.check_saga(self.saga)
+            async with self._rpc.patience(None, f'{kind} of run "{self.id}"'):
+                self._may_be_choreographed = await self._rpc.check_saga(self.saga)
         return pending
 
     def __repr__(self) -> str:
         return f"Handle({self.saga!r}, {self.id!r})"
-
-
-_ARGUMENTS = {Verb.RESOLVE: ("step", "done", "result"), Verb.SIGNAL: ("step", "result")}
-
-
-def _check_arguments(verb: Verb | str, **arguments: object) -> None:
-    if verb not in list(Verb):
-        raise InvalidInput(f"{verb!r:.100} is not an action. Use one of: {', '.join(Verb)}.")
-    for name, value in arguments.items():
-        if value is not None and name not in _ARGUMENTS.get(Verb(verb), ()):
-            raise InvalidInput(
-                f'"{verb}" takes no {name}, so nothing would use it. To say how a step ended, resolve it.'
-            )
-
-
-def encode_untyped(value: object) -> Encoded:
-    """Encode a value that has no declared model. It must be JSON data or an instance of a pydantic model."""
-    if isinstance(value, Encoded):
-        return value
-    return (_codec_for(type(value)) if isinstance(value, BaseModel) else _ANY_JSON).encode(value)
-
-
-@lru_cache(256)
-def _codec_for(model: type[BaseModel]) -> Codec[Any]:
-    return Codec(model, "The value")
-
-
-def by_hand(value: object, *, ignored: list[str] | None = None) -> Encoded:
-    """Encode what a person typed. It is refused if it has a field that nothing uses, other than those in `ignored`."""
-    data, meta = _ANY_JSON.encode(value)
-    return Encoded(data, replace(meta or NO_META, made_by="person", ignored=ignored))
-
-
-def whoami() -> str:
-    user = "unknown"
-    with suppress(KeyError, OSError):  # A container's user may have no name.
-        user = getpass.getuser()
-    return f"{user}@{socket.gethostname()}"

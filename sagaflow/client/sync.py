@@ -1,23 +1,25 @@
 """The client for synchronous code. It runs the async client on a background thread and adds no logic of its own."""
 
 import asyncio
+import builtins
 import os
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Generic, Self
+from typing import Any, Generic, Self, overload
 
 from typing_extensions import TypeVar
 
+from sagaflow.client.arguments import action, signal_action
 from sagaflow.client.client import Client
-from sagaflow.client.handle import Handle
-from sagaflow.core.definition.run_view import Run
+from sagaflow.client.handle import ANSWER_TIMEOUT, Handle
+from sagaflow.core.definition.run_view import Page, Run
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.step import Signal
-from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import Duration
 from sagaflow.core.protocol.messages import Verb
 from sagaflow.settings import Settings
+from sagaflow.store import caller_outbox
 
 T = TypeVar("T")
 In = TypeVar("In")
@@ -29,8 +31,7 @@ class _ClientThread:
 
     def __init__(self, client: Client) -> None:
         self.client = client
-        self.is_open = False
-        self._opening = asyncio.Lock()
+        client._rpc.opens_itself = True
         self._closed = asyncio.Event()
         loop: Future[asyncio.AbstractEventLoop] = Future()
         self._thread = threading.Thread(
@@ -46,11 +47,6 @@ class _ClientThread:
 
     def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
         async def run() -> T:
-            if not self.is_open:
-                async with self._opening:
-                    if not self.is_open:
-                        await self.client.__aenter__()
-                        self.is_open = True
             return await work(self.client)
 
         future = asyncio.run_coroutine_threadsafe(run(), self._loop)
@@ -110,16 +106,17 @@ class SyncClient:
         labels: Mapping[str, str] | None = None,
         context: Mapping[str, str] | None = None,
         tx: Any = None,
+        timeout: Duration | None = None,
     ) -> "SyncHandle[In, Output]":
         """The blocking form of `Client.start`. With `tx`, it writes on the calling thread and needs no broker."""
         client_thread = self._client_thread()
         if tx is None:
-            handle = client_thread.call(lambda client: client.start(saga, input, id=id, labels=labels, context=context))
+            handle = client_thread.call(
+                lambda client: client.start(saga, input, id=id, labels=labels, context=context, timeout=timeout)
+            )
         else:
-            handle, insertion = client_thread.client._start_in(tx, saga, input, id, labels, context)
-            if insertion:
-                insertion.close()
-                raise InvalidInput(f"tx= is a {type(tx).__name__}, which is async. Use Client with it.")
+            handle, start = client_thread.client._for_outbox(saga, input, id, labels, context)
+            caller_outbox.insert_blocking(tx, self._settings.namespace, start)
         return SyncHandle(self, client_thread, saga, handle)
 
     def start_many(
@@ -130,7 +127,7 @@ class SyncClient:
         id: Callable[[In], str] | None = None,
         labels: Mapping[str, str] | None = None,
         context: Mapping[str, str] | None = None,
-    ) -> "list[SyncHandle[In, Output]]":
+    ) -> "builtins.list[SyncHandle[In, Output]]":
         # Read the inputs on the calling thread, because an ORM's iterator may not be used from another.
         client_thread, given = self._client_thread(), list(inputs)
         handles = client_thread.call(
@@ -141,6 +138,9 @@ class SyncClient:
     def handle(self, saga: Saga[In, Output] | str, id: str) -> "SyncHandle[In, Output]":
         client_thread = self._client_thread()
         return SyncHandle(self, client_thread, saga, client_thread.client.handle(saga, id))
+
+    def list(self, saga: Saga[In, Output] | str, **options: Any) -> Page[In, Output]:
+        return self._client_thread().call(lambda client: client.list(saga, **options))
 
 
 class SyncHandle(Generic[In, Output]):
@@ -157,11 +157,14 @@ class SyncHandle(Generic[In, Output]):
     def recorded(self) -> bool:
         return self._handle.recorded
 
-    def _call(self, work: Callable[[Handle[In, Output]], Awaitable[T]]) -> T:
-        # This handle was created before a fork, so bind it to this process's client.
+    def _bind(self) -> None:
+        """A handle that was created before a fork needs this process's client."""
         if (client_thread := self._client._client_thread()) is not self._client_thread:
             self._client_thread, self._handle = client_thread, client_thread.client.handle(self._saga, self.id)
-        return client_thread.call(lambda _: work(self._handle))
+
+    def _call(self, work: Callable[[Handle[In, Output]], Awaitable[T]]) -> T:
+        self._bind()
+        return self._client_thread.call(lambda _: work(self._handle))
 
     def wait(self, timeout: Duration | None = None) -> Run[In, Output]:
         return self._call(lambda handle: handle.wait(timeout))
@@ -169,11 +172,40 @@ class SyncHandle(Generic[In, Output]):
     def status(self, **options: Any) -> Run[In, Output]:
         return self._call(lambda handle: handle.status(**options))
 
-    def cancel(self, why: str | None = None, **options: Any) -> Run[In, Output]:
-        return self._call(lambda handle: handle.cancel(why, **options))
+    def watch(self, **options: Any) -> Iterator[Run[In, Output]]:
+        async def begin(handle: Handle[In, Output]) -> AsyncIterator[Run[In, Output]]:
+            return handle.watch(**options)
 
-    def signal(self, signal: Signal[T] | str, value: T | None = None, **options: Any) -> Run[In, Output]:
-        return self._call(lambda handle: handle.signal(signal, value, **options))
+        changes = self._call(begin)
+        while run := self._call(lambda _: anext(changes, None)):
+            yield run
+
+    @overload
+    def cancel(self, why: str | None = None, *, by: str | None = None, timeout: Duration = ...) -> Run[In, Output]: ...
+    @overload
+    def cancel(self, why: str | None = None, *, by: str | None = None, tx: object) -> None: ...
+    def cancel(self, why: str | None = None, *, by: str | None = None, **options: Any) -> Run[In, Output] | None:
+        return self._send(action(Verb.CANCEL, why=why, by=by), **options)
+
+    @overload
+    def signal(
+        self, signal: Signal[T] | str, value: T | None = None, *, by: str | None = None, timeout: Duration = ...
+    ) -> Run[In, Output]: ...
+    @overload
+    def signal(self, signal: Signal[T] | str, value: T | None = None, *, by: str | None = None, tx: object) -> None: ...
+    def signal(
+        self, signal: Signal[T] | str, value: T | None = None, *, by: str | None = None, **options: Any
+    ) -> Run[In, Output] | None:
+        return self._send(signal_action(signal, value, by=by), **options)
+
+    def _send(
+        self, fields: dict[str, Any], *, timeout: Duration = ANSWER_TIMEOUT, tx: object = None
+    ) -> Run[In, Output] | None:
+        if tx is None:
+            return self._call(lambda handle: handle._send(fields, timeout, None))
+        self._bind()
+        caller_outbox.insert_blocking(tx, self._handle._rpc.namespace, self._handle._for_outbox(fields))
+        return None
 
     def act(self, verb: Verb | str, **options: Any) -> Run[In, Output]:
         return self._call(lambda handle: handle.act(verb, **options))

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from sagaflow.client.handle import whoami
+from sagaflow.client.arguments import whoami
 from sagaflow.core.protocol.errors import ConfigurationError
 
 USERS_VARIABLE = "SAGAFLOW_DASHBOARD_USERS"

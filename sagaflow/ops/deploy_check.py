@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.stored_values import find_misfits, may_undo
 from sagaflow.core.definition.versions import MisfitRuns, Version, compare
-from sagaflow.core.engine.outgoing import child_of
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.state import RunState
 from sagaflow.core.protocol.status import FINAL, Direction
@@ -47,7 +46,7 @@ async def _with_done_children(store: RunStore, ids: list[str]) -> AsyncIterator[
 
 def _undoable_children(run: RunState) -> list[str]:
     return [
-        child_of(run, run.calls[name, Direction.DO])
+        run.child_id(name)
         for step in run.origin.plan.steps
         if step.kind is Kind.CHILD and may_undo(run, step)
         for name in run.names(step)

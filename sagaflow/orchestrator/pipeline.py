@@ -15,11 +15,23 @@ from sagaflow.core.definition.app import App
 from sagaflow.core.engine.backlog import Tail
 from sagaflow.core.engine.rules import Grant, Message, RunInput, Wake
 from sagaflow.core.protocol.evidence import Evidence
-from sagaflow.core.protocol.messages import Answer, ChildCommand, ChildReport, Command, Envelope, Marker, Reply, Start
+from sagaflow.core.protocol.messages import (
+    Answer,
+    ChildCommand,
+    ChildReport,
+    Command,
+    Envelope,
+    Marker,
+    Query,
+    Reply,
+    Start,
+)
 from sagaflow.orchestrator.backlogs import SharedBacklogs
+from sagaflow.orchestrator.early_requests import EarlyRequests, may_be_early
 from sagaflow.orchestrator.lane import LEAST_MESSAGE_BYTES, Addressed, Interrupted, Lane, Submission
 from sagaflow.orchestrator.processor import Applied, Eras, RunProcessor
 from sagaflow.orchestrator.relay import Relay
+from sagaflow.orchestrator.searches import Searches
 from sagaflow.orchestrator.shortcut import JointCommit
 from sagaflow.process.environment import Resources
 from sagaflow.process.refusals import Refusals
@@ -45,6 +57,8 @@ class Pipeline:
         self._resources = resources
         self._publisher = publisher
         self._tasks = tasks
+        self._early = EarlyRequests(app, resources)
+        self._searches = Searches(resources, publisher, tasks)
         self._backlogs = SharedBacklogs(resources)
         self._processor = RunProcessor(app, resources, self._backlogs.known)
         self._store = resources.database.runs(resources.namespace)
@@ -67,15 +81,28 @@ class Pipeline:
 
     async def receive(self, messages: Sequence[Message]) -> None:
         """Apply the messages of one delivery, which are all for one saga. When it returns, they can be acked."""
-        inputs: list[Addressed] = [(m.id, m) for m in messages if not (isinstance(m, Start) and m.told)]
-        if len(inputs) < len(messages):
-            await self.refusals.take_receipts([m for m in messages if isinstance(m, Start) and m.told])
-            if not inputs:
-                return
+        if not (messages := await self._for_the_rules(messages)):
+            return
+        inputs: list[Addressed] = [(message.id, message) for message in messages]
         submission = self._submit(messages[0].saga, inputs)
         await submission.applied
         for publish in submission.before_ack:
             await publish
+
+    async def _for_the_rules(self, messages: Sequence[Message]) -> list[Message]:
+        """Deal with receipts, searches and requests that have come before their run. Return the rest."""
+        rest: list[Message] = []
+        receipts: list[Start] = []
+        for message in messages:
+            if isinstance(message, Start) and message.told:
+                receipts.append(message)
+            elif isinstance(message, Query) and message.search:
+                self._searches.take(message, message.search)
+            else:
+                rest.append(message)
+        if receipts:
+            await self.refusals.take_receipts(receipts)
+        return await self._early.hold_back(rest) if any(map(may_be_early, rest)) else rest
 
     async def take_reply(self, reply: Reply, pending: PendingOutcome | None = None) -> None:
         """From the worker in this process. If the era has changed, the run is going to repeat its command."""

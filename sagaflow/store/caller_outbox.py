@@ -1,51 +1,62 @@
-"""Writing a start to the outbox through the caller's own connection, inside the caller's transaction."""
+"""Writing a start or an action to the outbox through the caller's own connection, inside the caller's transaction."""
 
 import inspect
+import re
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
+from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.errors import ConfigurationError, InvalidInput
+from sagaflow.core.protocol.messages import Action, Start
 from sagaflow.store.sqlite.queries import Queries
 
-
-def insert(tx: Any, namespace: str, saga: str, body: str) -> Coroutine[Any, Any, None] | None:
-    """Add a row through whichever kind of connection the caller has. An async one's result is to be awaited."""
-    with explained():
-        result = _execute(tx, namespace, saga, body)
-    return cast("Coroutine[Any, Any, None]", result) if inspect.isawaitable(result) else None
+_COLUMNS = ("namespace", "saga", "about", "body")
+_NOT_MIGRATED = re.compile(r'("sagaflow.outbox"|"about" of relation "outbox") does not exist')
 
 
-def _execute(tx: Any, namespace: str, saga: str, body: str) -> Any:
-    values = (namespace, saga, body)
+async def insert(tx: Any, namespace: str, message: Start | Action) -> None:
+    """Add a row through whichever kind of connection the caller has."""
+    with _explained():
+        if inspect.isawaitable(result := _execute(tx, namespace, message)):
+            await result
+
+
+def insert_blocking(tx: Any, namespace: str, message: Start | Action) -> None:
+    with _explained():
+        if isinstance(result := _execute(tx, namespace, message), Coroutine):
+            result.close()
+            raise InvalidInput(f"tx= is a {type(tx).__name__}, which is async. Use Client with it.")
+
+
+def _execute(tx: Any, namespace: str, message: Start | Action) -> Any:
+    values = (namespace, message.saga, message.id, wire.encode(message).decode())
     table = "sagaflow_outbox" if isinstance(tx, Queries) else "sagaflow.outbox"
-    query = f"INSERT INTO {table} (namespace, saga, body) VALUES ({{}}, {{}}, {{}})"
+    query = f"INSERT INTO {table} ({', '.join(_COLUMNS)}) VALUES ({{}})"
     if hasattr(tx, "fetchval") and hasattr(tx, "transaction"):  # asyncpg, or ctx.tx
         if hasattr(tx, "is_in_transaction") and not tx.is_in_transaction():
-            raise InvalidInput("tx= is not in a transaction. Call start inside `async with connection.transaction():`.")
-        result = tx.execute(query.format("$1", "$2", "$3"), *values)
-    elif "sqlalchemy" in sys.modules and hasattr(tx, "begin_nested"):
-        statement = sys.modules["sqlalchemy"].text(query.format(":namespace", ":saga", ":body"))
-        result = tx.execute(statement, {"namespace": namespace, "saga": saga, "body": body})
-    elif hasattr(tx, "cursor") and hasattr(tx, "commit") and not inspect.iscoroutinefunction(tx.commit):
+            raise InvalidInput("tx= is not in a transaction. Use it inside `async with connection.transaction():`.")
+        return tx.execute(query.format("$1, $2, $3, $4"), *values)
+    if "sqlalchemy" in sys.modules and hasattr(tx, "begin_nested"):
+        statement = sys.modules["sqlalchemy"].text(query.format(", ".join(f":{name}" for name in _COLUMNS)))
+        return tx.execute(statement, dict(zip(_COLUMNS, values, strict=True)))
+    if hasattr(tx, "cursor") and hasattr(tx, "commit") and not inspect.iscoroutinefunction(tx.commit):
         with tx.cursor() as cursor:  # psycopg, or Django
-            result = cursor.execute(query.format("%s", "%s", "%s"), values)
-    else:
-        raise InvalidInput(
-            f"tx= is a {type(tx).__name__}. Give an asyncpg, psycopg or Django connection, "
-            "or a SQLAlchemy session or connection."
-        )
-    return result
+            return cursor.execute(query.format("%s, %s, %s, %s"), values)
+    raise InvalidInput(
+        f"tx= is a {type(tx).__name__}. Give an asyncpg, psycopg or Django connection, "
+        "or a SQLAlchemy session or connection."
+    )
 
 
 @contextmanager
-def explained() -> Iterator[None]:
+def _explained() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if '"sagaflow.outbox" does not exist' in str(error):
+        if _NOT_MIGRATED.search(str(error)):
             raise ConfigurationError(
-                "The transaction's database has no sagaflow tables. Run `sagaflow migrate` on it."
+                "The transaction's database has no sagaflow tables, or old ones. Run `sagaflow migrate` on it."
             ) from None
         raise

@@ -23,8 +23,17 @@ class OutboxStore(Protocol):
     async def take(self, sagas: Sequence[str] | None, now: float, limit: int, max_bytes: int) -> list[tuple[int, str]]:
         """Reserve rows that nobody else has reserved, and return the id and body of each.
 
-        They end at `limit` or just past `max_bytes`. With no sagas named, they are callers' starts of any saga.
+        They end at `limit` or just past `max_bytes`. With no sagas named, they are callers' rows for any saga.
         """
+
+    async def about(self, ids: Sequence[str], limit: int, max_bytes: int) -> dict[str, list[tuple[int, str]]]:
+        """The rows that callers have written about these runs, reserved or not, by run and in order.
+
+        They end as those of `take` do, so some runs may be left out, and the last may lack some rows.
+        """
+
+    async def unrecorded(self, ids: Sequence[str]) -> dict[str, bool]:
+        """For each of these ids that has no run, whether a caller's row about it is waiting."""
 
     async def hold(self, rows: Sequence[Held]) -> None: ...
 

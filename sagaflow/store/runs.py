@@ -83,6 +83,8 @@ class Filter:
     """Both are in seconds before the database's present time."""
     live: bool = False
     """Only runs that have not ended."""
+    after: str | None = None
+    """Only runs that come after the one with this id, in a list that has the newest first."""
 
     def at(self, now: float) -> "Filter":
         """The same filter, with its ages turned into times."""

@@ -141,6 +141,13 @@ class _HarnessRpcClient(RpcClient):
             raise NotFound(f'The app has no version {message.version} of saga "{message.saga}". Add it.')
         self._harness._broker.accept(pending.message)
 
+    async def pause(self, looks: int) -> None:
+        """Skip to the next moment at which something happens."""
+        if looks > MOST_WAKES:
+            raise WaitTimeout(f"The run has not changed by {self._harness.now}, and waiting will not change that.")
+        cluster, since = self._harness._cluster, self._harness._cluster.now
+        await self._harness._drive(lambda: cluster.now > since, None)
+
     async def send_receipt(self, receipt: Start) -> None:
         self._harness._broker.accept(receipt)
 

@@ -43,6 +43,10 @@ class Transport(Protocol):
     def is_consuming(self) -> bool:
         """Whether every consumer is receiving."""
 
+    @property
+    def why_down(self) -> str | None:
+        """Why the last try to connect failed, if it did."""
+
     async def depth(self, queue: str) -> Depth | None:
         """None if the queue has not been declared."""
 

@@ -91,6 +91,10 @@ class Local:
             await self._database.close()
 
     @property
+    def why_down(self) -> None:
+        """There is no server to be down."""
+
+    @property
     def is_consuming(self) -> bool:
         return self._pump is not None and not self._is_failing
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aio_pika.exceptions import ChannelPreconditionFailed
 
-from sagaflow.client import rpc
+from sagaflow.client import broker_rpc
 from sagaflow.core.inbox import commands
 from sagaflow.core.protocol.messages import Pace
 from sagaflow.transport import declaring
@@ -32,7 +32,7 @@ async def test_replay_publishes_the_stored_hop_though_the_builder_has_changed(si
 
 
 async def test_waiting_client_recovers_a_lost_hop_with_no_orchestrator(site, monkeypatch):
-    monkeypatch.setattr(rpc, "FIRST_REMINDER", 0.2)
+    monkeypatch.setattr(broker_rpc, "FIRST_REMINDER", 0.2)
     shop, order = Shop(), saga()
     tap = Tap(lambda envelope: runs_step(B)(envelope) and not tap.lost)
     await site.run(order, shop, orchestrates=False, prepare=tap)

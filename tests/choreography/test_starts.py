@@ -6,8 +6,8 @@ import pytest
 from pydantic import BaseModel
 
 from sagaflow import Conflict, InvalidInput, Saga
+from sagaflow.client import broker_rpc
 from sagaflow.client import handle as handles
-from sagaflow.client import rpc
 from sagaflow.core.protocol.messages import Start
 from sagaflow.process import triggers
 from tests.choreography.support import Tap, deliver, is_chained_reply, recorded
@@ -35,7 +35,7 @@ async def test_repeated_start_is_the_same_run_and_gets_the_outcome(site, fails, 
     ]:
         runs.append(await (await client.start(definition, input, id="o-1")).wait(20))
     # A chain carries one client's address, so one that joins it on the way hears when it asks again.
-    monkeypatch.setattr(rpc, "FIRST_REMINDER", 0.1)
+    monkeypatch.setattr(broker_rpc, "FIRST_REMINDER", 0.1)
     runs.append(await meanwhile.wait(20))
     assert [(run.status, run.steps) for run in runs] == [("compensated" if fails else "completed", runs[0].steps)] * 5
     assert shop.calls == (["a", "b", "c", "-b", "-a"] if fails else ["a", "b", "c"])

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 from aiormq import Channel
 
-from sagaflow.client import rpc
+from sagaflow.client import broker_rpc
 from sagaflow.core.protocol.messages import Answer
 from sagaflow.servers import Servers
 from tests.site import A, Order, Shop, Site, saga, until
@@ -42,7 +42,7 @@ async def test_client_notices_that_its_answers_no_longer_reach_it(site):
 
 
 async def test_answer_that_is_lost_after_many_reconnections_is_soon_asked_for_again(site, monkeypatch):
-    monkeypatch.setattr(rpc, "FIRST_REMINDER", 0.2)
+    monkeypatch.setattr(broker_rpc, "FIRST_REMINDER", 0.2)
     shop, order, client, lost = Shop(), saga(), site.client._rpc, []
     gate = shop.hold("c")
     await site.run(order, shop)

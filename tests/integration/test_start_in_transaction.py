@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 from sagaflow import Client, ConfigurationError, Conflict, InvalidInput, SyncClient, WaitTimeout
-from sagaflow.client import rpc
+from sagaflow.client import broker_rpc
 from tests.conftest import execute
 from tests.processes import ROOT, wait_for
 from tests.site import A, B, Order, Shop, saga, until
@@ -22,7 +22,7 @@ from tests.site import A, B, Order, Shop, saga, until
 @pytest.mark.both_modes
 @pytest.mark.parametrize("kind", ["asyncpg", "AsyncSession", "Session", "psycopg"])
 async def test_run_starts_if_and_only_if_the_transaction_commits(site, sessions_for, kind, monkeypatch):
-    monkeypatch.setattr(rpc, "FIRST_REMINDER", 0.02)  # Reminders must not start what was rolled back.
+    monkeypatch.setattr(broker_rpc, "FIRST_REMINDER", 0.02)  # Reminders must not start what was rolled back.
     shop, order, url = Shop(), saga(steps=[A]), site.settings.database_url
     await site.run(order, shop)
 

@@ -1,5 +1,6 @@
 """The operator's commands, against real processes."""
 
+import asyncio
 import json
 import re
 import signal
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from sagaflow.client.broker_rpc import BrokerRpcClient
 from tests.cli.support import APP, Deployment, assert_refusal, with_login
 from tests.conftest import execute
 from tests.processes import wait_for
@@ -57,7 +59,11 @@ def test_queues_doctor_and_dead_letters_name_each_fault_and_its_fix(own, monkeyp
     assert json.loads(watcher.stdout.split("\n")[0])["dead_letters"] == 0
 
     # This caller does not wait for the answer, so its refused start is kept at once.
-    monkeypatch.setattr("sagaflow.client.rpc.RpcClient.start", lambda rpc, start, timeout: rpc.send(start))
+    monkeypatch.setattr("sagaflow.client.rpc.RpcClient.wait_for_record", lambda *_: asyncio.sleep(0))
+    send = BrokerRpcClient.send
+    monkeypatch.setattr(
+        BrokerRpcClient, "send", lambda rpc, one: setattr(one.message, "awaited", None) or send(rpc, one)
+    )
     assert own.cli("start", "b", "--input", '{"n": "hunter2"}').code == 0
     (letter,) = wait_for(lambda: own.cli("dead-letters", "--json").json())
     assert "does not fit Script" in letter["reason"] and letter["queue"].endswith(".requests.b")

@@ -123,7 +123,7 @@ async def _clear(
     yes: bool,
     as_json: bool,
 ) -> None:
-    from sagaflow.client.handle import whoami
+    from sagaflow.client.arguments import whoami
     from sagaflow.core.protocol.errors import NotFound
     from sagaflow.ops import dead_letters
     from sagaflow.ops.runs import counted

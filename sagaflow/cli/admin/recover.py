@@ -63,7 +63,7 @@ async def recover(
       sagaflow recover --yes
     """
     from sagaflow.cli.common import output
-    from sagaflow.client.handle import whoami
+    from sagaflow.client.arguments import whoami
     from sagaflow.core.protocol.evidence import REWOUND
     from sagaflow.ops import recovery
     from sagaflow.ops.runs import counted

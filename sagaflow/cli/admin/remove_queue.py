@@ -44,7 +44,7 @@ async def remove_queue(
     """
     from sagaflow.cli.common import output
     from sagaflow.cli.common.app_loader import load_app
-    from sagaflow.client.handle import whoami
+    from sagaflow.client.arguments import whoami
     from sagaflow.ops.unused_queues import check_removable, remove
 
     app, names = load_app(target), list(dict.fromkeys(queues))

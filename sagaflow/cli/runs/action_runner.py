@@ -49,7 +49,7 @@ async def _act_on_many(
 ) -> Exit:
     from sagaflow.cli.common import output
     from sagaflow.cli.common.progress import progress_bar
-    from sagaflow.client.handle import whoami
+    from sagaflow.client.arguments import whoami
     from sagaflow.core.protocol.messages import Verb
     from sagaflow.ops import bulk
     from sagaflow.ops.runs import counted

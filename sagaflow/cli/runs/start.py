@@ -72,7 +72,7 @@ async def start(
       sagaflow start pay_out --from payouts.jsonl --id-prefix 2027-01-
     """
     from sagaflow.cli.common import output
-    from sagaflow.client.handle import by_hand
+    from sagaflow.client.arguments import by_hand
 
     wait = wait or timeout is not None
     has_input = click.get_current_context().get_parameter_source("input") is not click.core.ParameterSource.DEFAULT

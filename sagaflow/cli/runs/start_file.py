@@ -18,7 +18,7 @@ from sagaflow.cli.common import output
 from sagaflow.cli.common.connection import ConnectionOptions
 from sagaflow.cli.common.exits import tell
 from sagaflow.cli.common.json_argument import parse_json
-from sagaflow.client.handle import by_hand
+from sagaflow.client.arguments import by_hand
 from sagaflow.concurrency.tasks import at_most
 from sagaflow.core.protocol.errors import Conflict, InvalidInput
 from sagaflow.core.protocol.limits import MAX_MESSAGE

@@ -124,6 +124,8 @@ class Run(RunData[In], Generic[In, Output]):
         """Warnings about late replies that contradict an outcome that the run acted on. An operator should check each.
         """
         self.stops = report.stops
+        self.children = report.children or {}
+        """The id of each child run that has been started, by step. Those of an `each` are under "step[0]" and so on."""
 
     @property
     def output(self) -> Output:
@@ -137,3 +139,10 @@ class Run(RunData[In], Generic[In, Output]):
         why = f", reason={self.reason}" if self.reason else ""
         failure = f", failure={self.failure}" if self.failure else ""
         return f"Run({self.id!r}, saga={self.saga!r}, status={self.status}{why}{failure})"
+
+
+class Page(list[Run[In, Output]], Generic[In, Output]):
+    """Some of the runs that a search has found."""
+
+    next: str | None = None
+    """Pass it as `after=` to get the next page. None on the last."""

@@ -2,7 +2,7 @@
 
 from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.head import Head
-from sagaflow.core.protocol.keys import child_id, idempotency_key, record_key
+from sagaflow.core.protocol.keys import idempotency_key, record_key
 from sagaflow.core.protocol.messages import ChildCommand, ChildReport, Command, Envelope, Event
 from sagaflow.core.protocol.plan import PlannedStep
 from sagaflow.core.protocol.secrets import mask, secrets_in
@@ -59,17 +59,12 @@ def _first_cause(run: RunState) -> Failure | None:
     return run.head.cause and (run.head.parent_failure or run.head.cause)
 
 
-def child_of(run: RunState, call: StepCall) -> str:
-    """The id of the child run that carries out this call."""
-    return child_id(run.origin.id, run.origin.uid, call.step, run.calls[call.step, Direction.DO].failed_round)
-
-
 def child_command(run: RunState, step: PlannedStep, call: StepCall, *, settle: bool) -> ChildCommand:
     origin, input = run.origin, run.input_of(call.step)
     caller = Evidence(origin.saga, origin.id, origin.uid, call.step, call.direction, call.round, call.failed_round)
     return ChildCommand(
         saga=step.contract,
-        id=child_of(run, call),
+        id=run.child_id(call.step),
         parent=Parent(origin.saga, origin.id, origin.uid, call.step),
         version=step.version or 1,
         direction=call.direction,

@@ -167,17 +167,21 @@ def _finish(transition: Transition, result: TransitionResult, era: float | None)
 def refuse(result: TransitionResult, input: RunInput, error: SagaflowError, mode: Mode) -> None:
     """Tell the caller. Keep a message that carries data, unless its caller is known to have been told.
 
-    Other actions are not kept. They are refused because the run has moved on, and its history shows that.
+    An action from a caller's transaction is kept too, since nobody can be told. Other actions are refused because
+    the run has moved on, and its history shows that.
     """
     is_signal = isinstance(input, Action) and input.verb is Verb.SIGNAL
-    is_kept = is_signal or isinstance(input, Reply) or (isinstance(input, Start) and not input.probe)
+    is_committed = isinstance(input, Action) and input.committed
+    is_kept = is_signal or is_committed or isinstance(input, Reply) or (isinstance(input, Start) and not input.probe)
     if isinstance(input, Start | Query | Action) and input.client:
         answer = Answer(client=input.client, request=input.request, error=_ERRORS[type(error)], message=str(error))
         if is_kept and input.awaited and not isinstance(input, Query):
             answer.receipt = mode.receipt_queue
             return result.refusals.append(Refusal(input, answer))
         result.messages.append(answer)
-        is_kept &= isinstance(input, Start)  # A client that sends no receipts still waits for a signal's answer.
+        is_kept = is_kept and isinstance(
+            input, Start
+        )  # A client that sends no receipts still waits for a signal's answer.
     if is_kept and isinstance(input, Reply | Start | Action):
         result.rejected.append((input, str(error)))
 

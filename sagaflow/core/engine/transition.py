@@ -95,7 +95,7 @@ class Transition:
         return RunData(origin.id, self.saga.input, input, lambda name: calls.get((name, Direction.DO)), provenance)
 
     def child_of(self, call: StepCall) -> str:
-        return outgoing.child_of(self.run, call)
+        return self.run.child_id(call.step)
 
     # Recording
 

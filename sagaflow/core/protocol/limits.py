@@ -22,6 +22,7 @@ MAX_CONCURRENCY = 256
 MAX_LOCKS = 100
 MAX_EVENTS = 100
 MAX_BATCH = 1000
+MAX_PAGE = 500
 MAX_SECONDS = 100 * 365 * 86400.0
 CLOCK_TOLERANCE = 2.0
 """A time that is further in the future than this shows that the clock which gave it is ahead."""

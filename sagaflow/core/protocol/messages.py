@@ -9,6 +9,7 @@ from msgspec import field
 from sagaflow.core.protocol.evidence import Evidence, Findings, Inquiry
 from sagaflow.core.protocol.keys import record_key
 from sagaflow.core.protocol.limits import (
+    MAX_PAGE,
     Contract,
     Count,
     Labels,
@@ -217,6 +218,8 @@ class _Request(_AboutRun, kw_only=True):
     request: Name = "0"
     awaited: bool | None = None
     """The caller is waiting for the answer, and sends a receipt if it gets a refusal."""
+    again: bool | None = None
+    """Its run was not found before. If the run's start is still in the outbox, this request waits for it."""
 
 
 class Start(_Request, kw_only=True, tag="start"):
@@ -240,12 +243,24 @@ class Start(_Request, kw_only=True, tag="start"):
     context: Labels | None = None
 
 
+class Search(Struct):
+    """The saga's runs that meet every condition that is given, newest first."""
+
+    limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_PAGE)]
+    status: Status | None = None
+    labels: Labels | None = None
+    after: Line | None = None
+    """The id of the last run of the page before."""
+
+
 class Query(_Request, kw_only=True, tag="query"):
     """Client to orchestrator: report on a run, now or (`wait`) once it is final or stopped."""
 
     wait: bool = False
     chained: bool | None = None
     """A first participant asks on behalf of a client that has repeated its start."""
+    search: Search | None = None
+    """Report on these runs, and not on the one that `id` names."""
 
 
 class Verb(StrEnum):
@@ -271,17 +286,27 @@ class Action(_Request, kw_only=True, tag="action"):
     """With `resolve`: whether the step happened."""
     result: Payload = None
     result_meta: Meta | None = None
+    committed: bool | None = None
+    """It comes from its caller's transaction. So it waits a while for its run, and is a dead letter if refused."""
+    deferrals: Count = 0
+    """How often it has waited for its run."""
+    then: "list[Action] | None" = None
+    """Later actions on the same run. They travel with it, so that no orchestrator can take them in another order."""
 
 
 class Answer(_Envelope, kw_only=True, tag="answer"):
-    """Orchestrator to client. With neither `run` nor `error`, it says that a start is recorded."""
+    """Orchestrator to client. With no `run`, `runs` or `error`, it says that a start is recorded."""
 
     client: Name
     request: Name
     run: Report | None = None
+    runs: list[Report] | None = None
+    """What a search found."""
+    next: Line | None = None
+    """With `runs`: the `after` of the next page, if there is one."""
     existed: bool | None = None
     """The start was a repeat."""
-    error: Literal["conflict", "invalid", "not_found", "refused", "behind"] | None = None
+    error: Literal["conflict", "invalid", "not_found", "refused", "behind", "unavailable"] | None = None
     message: str | None = None
     receipt: Literal["requests", "starts"] | None = None
     """With `error`: the queue for the caller's receipt. If none comes, the request becomes a dead letter."""

@@ -60,6 +60,8 @@ class Report(Struct):
     """True if the results are left out, because together they are too large for one message."""
     input_meta: Meta | None = None
     output_meta: Meta | None = None
+    children: dict[str, str] | None = None
+    """The id of each child run that has been started, by step."""
 
 
 def report(run: RunState) -> Report:
@@ -81,7 +83,14 @@ def report(run: RunState) -> Report:
         run.output.data,
         input_meta=origin.input_meta,
         output_meta=run.output.meta,
+        children=_children(run) or None,
     )
+
+
+def _children(run: RunState) -> dict[str, str]:
+    names = (name for step in run.origin.plan.steps if step.kind is Kind.CHILD for name in run.names(step))
+    calls = (run.calls.get((name, Direction.DO)) for name in names)
+    return {call.step: run.child_id(call.step) for call in calls if call and call.outcome is not Outcome.SKIPPED}
 
 
 def failed_in_doubt(run: RunState) -> set[str]:

@@ -12,6 +12,7 @@ import msgspec
 
 from sagaflow.core.protocol.evidence import Evidence
 from sagaflow.core.protocol.head import Head
+from sagaflow.core.protocol.keys import child_id
 from sagaflow.core.protocol.limits import Count, Labels, Line, Name, Ordinal, Time, Trace
 from sagaflow.core.protocol.payload import Encoded, Json, Meta
 from sagaflow.core.protocol.plan import Plan, PlannedStep
@@ -202,6 +203,10 @@ class RunState:
     @property
     def output(self) -> Encoded:
         return Encoded(self.inputs.get(OUTPUT), self.metas.get(OUTPUT))
+
+    def child_id(self, name: str) -> str:
+        """The id of the child run that carries out this step."""
+        return child_id(self.origin.id, self.origin.uid, name, self.calls[name, Direction.DO].failed_round)
 
     def is_done(self, name: str, direction: Direction = Direction.DO) -> bool:
         call = self.calls.get((name, direction))

@@ -7,7 +7,7 @@ from typing import get_args, get_type_hints
 
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_NESTING, NAME, PARTICIPANT
-from sagaflow.core.protocol.messages import Answer, Command, Envelope, Reply
+from sagaflow.core.protocol.messages import Action, Answer, Command, Envelope, Reply
 from sagaflow.core.protocol.payload import Json, Payload, check_json
 from sagaflow.core.protocol.plan import Kind, PlannedStep
 from sagaflow.core.protocol.state import Hop
@@ -33,8 +33,13 @@ def check(envelopes: Sequence[Envelope]) -> None:
                 payloads += _check_hop(envelope, envelope.hop)
             if type(envelope) is Command and envelope.event:
                 payloads.append(envelope.event.data)
-        elif isinstance(envelope, Answer) and (run := envelope.run):
-            payloads += (run.input, run.output, *(step.result for step in run.steps))
+        elif isinstance(envelope, Answer):
+            for run in [envelope.run] if envelope.run else envelope.runs or ():
+                payloads += (run.input, run.output, *(step.result for step in run.steps))
+        elif isinstance(envelope, Action) and envelope.then:
+            if any(later.then or (later.saga, later.id) != (envelope.saga, envelope.id) for later in envelope.then):
+                raise InvalidInput("`then` must be a plain list of actions on the same run")
+            payloads += [later.result for later in envelope.then]
     if not _are_shallow(payloads):
         for payload in payloads:
             check_json(payload)

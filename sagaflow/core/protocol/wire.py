@@ -15,6 +15,7 @@ from sagaflow.core.protocol import validation
 from sagaflow.core.protocol.errors import InvalidInput
 from sagaflow.core.protocol.limits import MAX_MESSAGE, MAX_NESTING
 from sagaflow.core.protocol.messages import WIRE_VERSION, Answer, Envelope
+from sagaflow.core.protocol.report import Report
 from sagaflow.core.protocol.structs import UNREADABLE, to_json
 
 PACK_SIZE = 64
@@ -36,10 +37,14 @@ class Unreadable:
 
 def encode(envelope: Envelope) -> bytes:
     body = to_json(envelope)
-    if len(body) > MAX_MESSAGE and isinstance(envelope, Answer) and envelope.run and not envelope.run.trimmed:
-        steps = [replace(step, result=None, result_meta=None) for step in envelope.run.steps]
-        return encode(replace(envelope, run=replace(envelope.run, steps=steps, trimmed=True)))
+    if len(body) > MAX_MESSAGE and isinstance(envelope, Answer):
+        run, runs = envelope.run and _trimmed(envelope.run), envelope.runs and list(map(_trimmed, envelope.runs))
+        return to_json(replace(envelope, run=run, runs=runs))
     return body
+
+
+def _trimmed(run: Report) -> Report:
+    return replace(run, steps=[replace(step, result=None, result_meta=None) for step in run.steps], trimmed=True)
 
 
 def split_into_packs(bodies: Iterable[bytes]) -> Iterator[list[bytes]]:

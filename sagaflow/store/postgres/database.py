@@ -29,6 +29,7 @@ KEEP_IDLE_FOR = 5.0
 """A pool closes a connection that it has not needed for this long, to leave room on the server."""
 _PLAN_ONCE = {"plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "jit": "off"}
 """Planning costs more than these queries do. A plan that is made while a table is empty must still use its index."""
+_PLAN_AFRESH = "BEGIN; SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_seqscan = on"
 _READ_COMMITTED = {"default_transaction_isolation": "read committed"}
 """sagaflow's own statements rely on a compare-and-set that loses. At a higher level, it would raise."""
 
@@ -101,6 +102,10 @@ class Postgres(SqlStores):
 
     async def fetch(self, name: str, *args: Any) -> Sequence[Row]:
         async with self._own_statements() as statements:
+            return await statements.fetch(name, *args)
+
+    async def search(self, name: str, *args: Any) -> Sequence[Row]:
+        async with self._own_statements(_PLAN_AFRESH if self._prepare else None) as statements:
             return await statements.fetch(name, *args)
 
     def eras(self, namespace: str) -> PostgresEraStore:

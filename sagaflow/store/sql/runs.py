@@ -173,7 +173,13 @@ class SqlRunStore:
         labels = to_json(wanted.labels).decode() if wanted.labels else None
         conditions = (wanted.saga, wanted.status, wanted.reason, wanted.step, labels)
         more = (limit, wanted.started_before, wanted.started_after, wanted.live)
-        return [id for (id,) in await self._statements.fetch("list_runs", self._namespace, *conditions, *more)]
+        place = (wanted.after, await self._started_at(wanted.after) if wanted.after else None)
+        return [id for (id,) in await self._statements.search("list_runs", self._namespace, *conditions, *more, *place)]
+
+    async def _started_at(self, id: str) -> float:
+        if not (rows := await self._statements.fetch("read_run_columns", self._namespace, id)):
+            raise NotFound(f'There is no run "{id}" to list after. If it has been pruned, begin at the first page.')
+        return float(rows[0][3])
 
 
 def _parsed(parse: Callable[[str], T], text: str) -> T | None:

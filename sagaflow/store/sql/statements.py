@@ -22,6 +22,10 @@ class SerialStatements(Statements, Protocol):
     joins_writes: bool
     """Whether it has with_records.sql, which spares a transaction's round trips."""
 
+    async def search(self, name: str, *args: Any) -> Sequence[Row]:
+        """Like `fetch`, for a query whose best plan depends on its arguments."""
+        return await self.fetch(name, *args)
+
     def serial(self) -> AbstractAsyncContextManager[Statements]:
         """A transaction for the lock table. They run one at a time, and each commits when its block ends."""
 

@@ -54,6 +54,10 @@ class RabbitMQ:
     def is_consuming(self) -> bool:
         return all(consumer.is_consuming for consumer in self._consumers)
 
+    @property
+    def why_down(self) -> str | None:
+        return max(self._out, self._in, key=lambda link: link.tried_at).problem
+
     async def open(self) -> None:
         await self._out.connect()
 

@@ -5,6 +5,7 @@ channel. This module therefore uses plain connections, and each user of a link r
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count, islice
@@ -39,6 +40,9 @@ class Link:
         self._connection: AbstractConnection | None = None
         self._lock = asyncio.Lock()
         self._channel_counter = count()
+        self.problem: str | None = None
+        """Why the last try to connect failed, if it did."""
+        self.tried_at = 0.0
 
     def sibling(self) -> "Link":
         """Another connection to the same broker."""
@@ -76,11 +80,14 @@ class Link:
                     problems.append(f"{address(self._urls[0])} ({_describe_error(error)})")
                     self._urls.append(self._urls.pop(0))
                 else:
+                    self.problem, self.tried_at = None, time.monotonic()
                     return self._connection
-            raise Unavailable(
+            self.tried_at = time.monotonic()
+            self.problem = (
                 f"Cannot connect to the broker at {' or '.join(problems)}. "
                 "Check that it is running and that the URL is right."
             )
+            raise Unavailable(self.problem)
 
     async def insist(self, request: Callable[[], Awaitable[T]]) -> T:
         """Send the request, and repeat it with a longer timeout each time that it times out.

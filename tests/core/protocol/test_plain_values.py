@@ -6,7 +6,7 @@ import pytest
 from msgspec.json import decode
 
 from sagaflow import Retry
-from sagaflow.client.rpc import BrokerRpcClient
+from sagaflow.client.broker_rpc import BrokerRpcClient
 from sagaflow.core.protocol import wire
 from sagaflow.core.protocol.plan import RetryPolicy
 from sagaflow.core.protocol.structs import to_json

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, FutureDatetime, SecretStr
 from typing_extensions import TypedDict
 
 from sagaflow import App, Failed, InvalidInput, Participant, Saga, Signal, Step
-from sagaflow.client.handle import by_hand
+from sagaflow.client.arguments import by_hand
 from sagaflow.core.protocol.messages import Answer
 from sagaflow.core.values.codec import Codec
 from sagaflow.core.values.intake import from_model

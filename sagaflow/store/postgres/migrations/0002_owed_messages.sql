@@ -3,6 +3,9 @@ ALTER TABLE sagaflow.migrations ADD COLUMN extended_to integer;
 
 -- The outbox also holds the messages that a change of a run owes. A caller's start has no run_id.
 ALTER TABLE sagaflow.outbox ADD COLUMN run_id text COLLATE "C";
+-- A caller's row names the run that it starts or acts on here.
+ALTER TABLE sagaflow.outbox ADD COLUMN about text COLLATE "C";
+CREATE INDEX outbox_about ON sagaflow.outbox (about) WHERE about IS NOT NULL;
 CREATE INDEX outbox_due ON sagaflow.outbox (taken_until, id);
 
 -- Each namespace has its own inbox records, since two can be sent events with the same id. On a large inbox, an

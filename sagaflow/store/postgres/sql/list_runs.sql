@@ -9,5 +9,6 @@ WHERE namespace = $1
     AND ($8::float8 IS NULL OR started_at < $8)
     AND ($9::float8 IS NULL OR started_at > $9)
     AND (NOT $10 OR ended_at IS NULL)
+    AND ($11::text IS NULL OR (started_at <= $12::float8 AND (started_at < $12 OR id > $11)))
 ORDER BY started_at DESC, id
 LIMIT $7

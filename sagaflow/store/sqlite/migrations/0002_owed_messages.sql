@@ -1,5 +1,7 @@
 -- The same changes as on PostgreSQL, whose script explains them.
 ALTER TABLE sagaflow_outbox ADD COLUMN run_id text;
+ALTER TABLE sagaflow_outbox ADD COLUMN about text;
+CREATE INDEX sagaflow_outbox_about ON sagaflow_outbox (about) WHERE about IS NOT NULL;
 CREATE INDEX sagaflow_outbox_due ON sagaflow_outbox (taken_until, id);
 
 ALTER TABLE sagaflow_runs ADD COLUMN written_at real;

@@ -10,5 +10,6 @@ WHERE namespace = $1
     AND ($8 IS NULL OR started_at < $8)
     AND ($9 IS NULL OR started_at > $9)
     AND (NOT $10 OR ended_at IS NULL)
+    AND ($11 IS NULL OR (started_at <= $12 AND (started_at < $12 OR id > $11)))
 ORDER BY started_at DESC, id
 LIMIT $7
