@@ -95,7 +95,7 @@ async def test_actions_from_forked_copies_of_one_client_are_not_taken_for_repeat
 @pytest.mark.both_modes
 async def test_cancel_waits_for_a_run_that_is_started_later(site):
     shop, order = Shop(), saga()
-    shop.hold("a")
+    gate = shop.hold("a")
     await site.run(order, shop)
     async with transaction(site) as tx:
         await site.client.handle(order, "late").cancel("too soon", tx=tx)
@@ -110,8 +110,10 @@ async def test_cancel_waits_for_a_run_that_is_started_later(site):
         return (await handle.status()).cancel
 
     await until(is_asked)
-    # A choreography's participants may outrun the cancel once they move on, so the run's ending is not fixed.
     assert [note.text for note in await site.history("late") if note.event == "cancel"] == ["too soon"]
+    gate.set()
+    if not order.plan.choreographed:  # A choreography's participants may outrun the cancel.
+        assert (await handle.wait(20)).status == "compensated"
 
 
 @pytest.mark.embedded_too
