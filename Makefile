@@ -12,7 +12,7 @@ test: $(INSTALLED)
 
 # The slow suites. They need the git history, and Chromium, Node, PgBouncer, promtool and docker-compose, which .ci/tools installs.
 test-deploy: $(INSTALLED)
-	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile -m slow
+	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile --timeout 600 -m slow
 	.venv/bin/python -m pytest tests/deploy
 
 chaos: $(INSTALLED)

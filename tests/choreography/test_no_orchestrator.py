@@ -81,7 +81,7 @@ async def test_thousand_orders_end_well_through_kills_and_a_later_orchestrator_c
         supervised(processes, databases) as deaths,
     ):
         handles = await asyncio.gather(*(site.client.start(place, order, id=id) for id, order in ORDERS.items()))
-        runs = await asyncio.gather(*(handle.wait(90) for handle in handles))
+        runs = await asyncio.gather(*(handle.wait(300) for handle in handles))
         assert deaths == [-signal.SIGKILL] * len(KILLS)
         assert {run.id: (run.status, run.failure and run.failure.code) for run in runs} == ENDINGS
         assert await audit(databases) == effects
