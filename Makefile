@@ -10,9 +10,9 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile -m "not slow"
 
-# The slow suites. They need the git history, and Chromium, Node, PgBouncer, promtool and docker-compose, which .ci/tools installs.
+# The slow suites. They need the git history, and Chromium, Node, MariaDB, PgBouncer, promtool and docker-compose, which .ci/tools installs.
 test-deploy: $(INSTALLED)
-	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile --timeout 600 -m slow
+	.venv/bin/python -m pytest --numprocesses 3 --dist loadfile -m slow
 	.venv/bin/python -m pytest tests/deploy
 
 chaos: $(INSTALLED)

@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from copy import copy
+from dataclasses import replace
 
 from sagaflow.client.client import Client
 from sagaflow.concurrency.tasks import Tasks
 from sagaflow.core.definition.app import App
+from sagaflow.core.definition.participant import Participant
 from sagaflow.logs import get_logger
 from sagaflow.orchestrator.orchestrator import Orchestrator
 from sagaflow.orchestrator.relay import StandaloneRelay
@@ -16,6 +19,7 @@ from sagaflow.process.environment import CONCURRENCY, CONNECTIONS, Environment
 from sagaflow.process.role import ProcessRole
 from sagaflow.settings import Settings
 from sagaflow.transport.local import Local
+from sagaflow.worker.startup import adapter_of
 from sagaflow.worker.worker import Worker
 
 GRACE = 25.0
@@ -38,25 +42,27 @@ async def serve(
 
     Unless `together` is False, sagas reach the participants in this process with no broker: see `process.shortcut`.
     """
-    if works := participants and bool(app.participants):
+    if participants and app.participants:
         app.check()
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(environment.database.close)
-        await environment.database.open(migrate=environment.migrate)
-        stack.push_async_callback((duties := Tasks()).cancel)
-        await _keep_time(environment, duties)
+        await _open_database(stack, environment)
+        here, elsewhere = await _by_database(app, environment) if participants else ([], [])
+        for other, _ in elsewhere:
+            await _open_database(stack, other)
         # The roles are made only now, because they may read the clock.
         roles: list[ProcessRole] = []
         if sagas and app.sagas:
             roles.append(orchestrator := Orchestrator(app, environment))
-            if works and together:
+            if here and together:
                 # The worker comes first, so that its participants are open before it is given a command.
-                roles.insert(0, worker := Worker(app, environment, orchestrator.work))
+                roles.insert(0, worker := Worker(_with_only(app, here), environment, orchestrator.work))
                 orchestrator.pipeline.connect(worker.shortcut_to(orchestrator.pipeline))
-        if relay:
+        if relay or environment.service_url:
             roles.append(StandaloneRelay(environment))
-        if works and not (together and sagas and app.sagas):
-            roles.append(Worker(app, environment))
+        if here and not (together and sagas and app.sagas):
+            roles.append(Worker(_with_only(app, here), environment))
+        for other, theirs in elsewhere:
+            roles += (Worker(_with_only(app, theirs), other), StandaloneRelay(other))
         stack.push_async_callback(environment.transport.close)
         await environment.transport.open()
         # Every queue is bound before anything is consumed, so that no event is published ahead of its subscriber.
@@ -73,8 +79,35 @@ async def serve(
             get_logger().warning("work is still running after the grace period; another process will take it up")
 
 
-async def _keep_time(environment: Environment, duties: Tasks) -> None:
-    """Follow the database's clock, and mend what a clock that was ahead has left in the database."""
+async def _by_database(
+    app: App, environment: Environment
+) -> tuple[list[Participant], list[tuple[Environment, list[Participant]]]]:
+    """The participants whose inbox is in this database. Then the others, with an environment for each database."""
+    here: list[Participant] = []
+    elsewhere: dict[str, tuple[Environment, list[Participant]]] = {}
+    for participant in app.participants.values():
+        adapter = adapter_of(participant)
+        if adapter is None or adapter.url == environment.service_url or await adapter.is_on(environment.database):
+            here.append(participant)
+            continue
+        if adapter.url not in elsewhere:
+            database = adapter.database(environment.connections)
+            elsewhere[adapter.url] = replace(environment, database=database, service_url=adapter.url), []
+        elsewhere[adapter.url][1].append(participant)
+    return here, list(elsewhere.values())
+
+
+def _with_only(app: App, participants: list[Participant]) -> App:
+    part = copy(app)
+    part.participants = {participant.name: participant for participant in participants}
+    return part
+
+
+async def _open_database(stack: AsyncExitStack, environment: Environment) -> None:
+    """Then follow its clock, and mend what a clock that was ahead has left in it."""
+    stack.push_async_callback(environment.database.close)
+    await environment.database.open(migrate=environment.migrate)
+    stack.push_async_callback((duties := Tasks()).cancel)
     admin = environment.database.admin(environment.namespace)
     await environment.database_clock.start()
     await admin.bring_back_times()  # Before any command is compared with the watermark.

@@ -1,8 +1,9 @@
 """Connection settings, taken from arguments or else from SAGAFLOW_* environment variables."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, ClassVar
 from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -29,6 +30,9 @@ class Settings(BaseSettings):
     retention: str = "90d"
     migrate: str = "yes"
 
+    from_framework: ClassVar[Callable[[], Mapping[str, str]]] = dict
+    """A web framework's own settings, which count where no argument or variable does."""
+
     @classmethod
     def load(
         cls,
@@ -37,9 +41,12 @@ class Settings(BaseSettings):
         namespace: str | None = None,
     ) -> "Settings":
         brokers = broker_url if isinstance(broker_url, str | None) else ",".join(broker_url)
-        given = {"broker_url": brokers, "database_url": database_url, "namespace": namespace}
+        given: dict[str, Any] = {"broker_url": brokers, "database_url": database_url, "namespace": namespace}
         try:
-            settings = cls(**{name: value for name, value in given.items() if value})
+            given = {name: value for name, value in given.items() if value}
+            settings = cls(**given)
+            if missing := {k: v for k, v in cls.from_framework().items() if k not in settings.model_fields_set}:
+                settings = cls(**given, **missing)
         # Do not show pydantic's message, which includes the value and so may include a password.
         except ValidationError as error:
             name = str(error.errors()[0]["loc"][0])

@@ -13,6 +13,7 @@ import pytest
 
 from sagaflow.servers import Servers
 from sagaflow.servers.cache import POSTGRES, RABBITMQ
+from tests import mariadb
 from tests.site_fixtures import mode, no_resends, pytest_generate_tests, quick_resends, short_leases, site, urls
 
 __all__ = ["mode", "no_resends", "pytest_generate_tests", "quick_resends", "short_leases", "site", "urls"]
@@ -42,6 +43,18 @@ def own_servers():
     """A second pair, for tests that stop or kill a server. Such a test starts it again before it ends."""
     with Servers() as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def mariadb_server(tmp_path_factory):
+    """Only slow tests may use it, since `make test` does not install MariaDB."""
+    with mariadb.mariadb(tmp_path_factory.mktemp("maria")) as url:
+        yield url
+
+
+@pytest.fixture
+def mariadb_url(mariadb_server):
+    return mariadb.empty_database(mariadb_server)
 
 
 @pytest.fixture

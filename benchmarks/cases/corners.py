@@ -10,28 +10,35 @@ from benchmarks.lineup import APART, APPS, CHOREOGRAPHED, sagaflow
 from benchmarks.report import verdict
 from benchmarks.rig import Rig
 
-SQLALCHEMY_APP = "benchmarks.cases.sqlalchemy_app"
+ADAPTERS = {"SQLAlchemy": "benchmarks.cases.sqlalchemy_app", "Django": "benchmarks.cases.django_app"}
 STORED_RUNS, RUN_BYTES = 20_000, 3_000
 CHOREOGRAPHED_RATE, ORCHESTRATORS_CPU, ADAPTER_CPU = 0.7, 1.25, 1.2
 
 
 def corners(rig: Rig) -> None:
-    bare = [sys.executable, "-m", SQLALCHEMY_APP]
     field = [
         sagaflow(f"{APPS}:empty", APART),
         sagaflow(f"{APPS}:choreographed", CHOREOGRAPHED, "chained_order"),
         sagaflow(f"{APPS}:empty", "four orchestrators", processes=4),
-        replace(sagaflow(f"{SQLALCHEMY_APP}:app", "ledger through SQLAlchemy"), books=True),
-        Contestant("SQLAlchemy", "the same transactions", lambda _: nullcontext(bare), ("postgresql",), 8, books=True),
+        *(one for adapter in ADAPTERS.items() for one in _with_and_without_sagaflow(*adapter)),
     ]
     results = contest.hold([(each, rig.another(str(number))) for number, each in enumerate(field)], contest.ROUNDS)
     report.show(results)
-    plain, choreographed, four, adapted, transactions = results
+    plain, choreographed, four, *pairs = results
     rate = choreographed.rate / plain.rate
     met = verdict(rate >= CHOREOGRAPHED_RATE)
     print(f"  choreographed: {rate:.2f}x the orchestrated rate; at least {CHOREOGRAPHED_RATE:g}x: {met}")
     _compare_cpu("four orchestrators, against one", four, [plain], ORCHESTRATORS_CPU)
-    _compare_cpu("SQLAlchemy, against empty plus its transactions", adapted, [plain, transactions], ADAPTER_CPU)
+    for library, adapted, bare in zip(ADAPTERS, pairs[::2], pairs[1::2], strict=True):
+        _compare_cpu(f"{library}, against empty plus its transactions", adapted, [plain, bare], ADAPTER_CPU)
+
+
+def _with_and_without_sagaflow(library: str, module: str) -> list[Contestant]:
+    bare = [sys.executable, "-m", module]
+    return [
+        replace(sagaflow(f"{module}:app", f"ledger through {library}"), books=True),
+        Contestant(library, "the same transactions", lambda _: nullcontext(bare), ("postgresql",), 8, books=True),
+    ]
 
 
 def _compare_cpu(what: str, result: Result, parts: list[Result], most: float) -> None:

@@ -69,9 +69,13 @@ def cli() -> None:
     """
 
 
-def main() -> NoReturn:
+def run(arguments: list[str] | None, program: str) -> int:
+    """Return the exit code."""
     try:
-        code = cli.main(prog_name="sagaflow", standalone_mode=False)
+        return int(cli.main(arguments, prog_name=program, standalone_mode=False) or 0)
     except Exception as error:
-        code = explain(error)
-    sys.exit(code)
+        return explain(error)
+
+
+def main() -> NoReturn:
+    sys.exit(run(None, "sagaflow"))

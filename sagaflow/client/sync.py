@@ -5,7 +5,7 @@ import builtins
 import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, Generic, Self, overload
 
 from typing_extensions import TypeVar
@@ -13,9 +13,11 @@ from typing_extensions import TypeVar
 from sagaflow.client.arguments import action, signal_action
 from sagaflow.client.client import Client
 from sagaflow.client.handle import ANSWER_TIMEOUT, Handle
+from sagaflow.concurrency.loop_thread import LoopThread, call_on
 from sagaflow.core.definition.run_view import Page, Run
 from sagaflow.core.definition.saga import Saga
 from sagaflow.core.definition.step import Signal
+from sagaflow.core.protocol.errors import SagaflowError
 from sagaflow.core.protocol.limits import Duration
 from sagaflow.core.protocol.messages import Verb
 from sagaflow.settings import Settings
@@ -27,37 +29,19 @@ Output = TypeVar("Output", default=Any)
 
 
 class _ClientThread:
-    """An async client and the thread that runs its event loop. It works only in the process that created it."""
+    """An async client, and the event loop of the thread that runs it."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, loop: asyncio.AbstractEventLoop) -> None:
         self.client = client
-        client._rpc.opens_itself = True
-        self._closed = asyncio.Event()
-        loop: Future[asyncio.AbstractEventLoop] = Future()
-        self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._run_until_closed(loop)), name="sagaflow-client", daemon=True
-        )
-        self._thread.start()
-        self._loop = loop.result()
-
-    async def _run_until_closed(self, loop: Future[asyncio.AbstractEventLoop]) -> None:
-        loop.set_result(asyncio.get_running_loop())
-        await self._closed.wait()
-        await self.client.__aexit__()
+        self._loop = loop
 
     def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
-        async def run() -> T:
-            return await work(self.client)
-
-        future = asyncio.run_coroutine_threadsafe(run(), self._loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # If Ctrl-C interrupted the wait, this cancels the coroutine too.
-
-    def close(self) -> None:
-        self._loop.call_soon_threadsafe(self._closed.set)
-        self._thread.join()
+        if asyncio._get_running_loop() is self._loop:
+            raise SagaflowError(
+                "A SyncClient was called on the event loop that serves it, which would wait for ever. "
+                "Call the code that uses it in a thread, as with asyncio.to_thread."
+            )
+        return call_on(self._loop, lambda: work(self.client))
 
 
 class SyncClient:
@@ -74,10 +58,11 @@ class SyncClient:
         namespace: str | None = None,
     ) -> None:
         self._settings = Settings.load(broker_url, database_url, namespace)
-        # Both dicts are keyed by process id. A forked child leaves the inherited entries untouched, because closing
+        # These dicts are keyed by process id. A forked child leaves the inherited entries untouched, because closing
         # them would close the parent's connections.
         self._locks: dict[int, threading.Lock] = {}
         self._client_threads: dict[int, _ClientThread] = {}
+        self._own_threads: dict[int, LoopThread] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -86,15 +71,28 @@ class SyncClient:
         self.close()
 
     def close(self) -> None:
-        if client_thread := self._client_threads.pop(os.getpid(), None):
-            client_thread.close()
+        self._client_threads.pop(os.getpid(), None)
+        if thread := self._own_threads.pop(os.getpid(), None):
+            thread.close()
+
+    @contextmanager
+    def _served_by(self, client: Client) -> Iterator[None]:
+        """For the test kit: send every call to this client, on the running loop."""
+        usual, self._client_threads = self._client_threads, {}
+        self._client_threads[os.getpid()] = _ClientThread(client, asyncio.get_running_loop())
+        try:
+            yield
+        finally:
+            self._client_threads = usual
 
     def _client_thread(self) -> _ClientThread:
         pid, settings = os.getpid(), self._settings
         with self._locks.setdefault(pid, threading.Lock()):
             if pid not in self._client_threads:
                 client = Client(settings.broker_url, database_url=settings.database_url, namespace=settings.namespace)
-                self._client_threads[pid] = _ClientThread(client)
+                client._rpc.opens_itself = True
+                thread = self._own_threads[pid] = LoopThread("sagaflow-client", client.__aexit__)
+                self._client_threads[pid] = _ClientThread(client, thread.loop)
             return self._client_threads[pid]
 
     def start(
@@ -116,7 +114,7 @@ class SyncClient:
             )
         else:
             handle, start = client_thread.client._for_outbox(saga, input, id, labels, context)
-            caller_outbox.insert_blocking(tx, self._settings.namespace, start)
+            caller_outbox.insert_blocking(tx, client_thread.client._rpc.namespace, start)
         return SyncHandle(self, client_thread, saga, handle)
 
     def start_many(

@@ -18,6 +18,8 @@ from sagaflow.client.arguments import whoami
 from sagaflow.core.protocol.errors import ConfigurationError
 
 USERS_VARIABLE = "SAGAFLOW_DASHBOARD_USERS"
+HOST_IS_CHECKED = "sagaflow.host_is_checked"
+"""A key of the ASGI scope. Django sets it, having compared the host with ALLOWED_HOSTS."""
 Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 
 HEADERS = {
@@ -85,7 +87,7 @@ class Access:
         host = _host_name(request.headers.get("host", ""))
         # Check the Host header to prevent DNS rebinding, in which another site points its own domain name at this
         # server. An IP address is always allowed, because that attack needs a domain name.
-        if not (host in self.hosts or is_loopback(host) or _address(host)):
+        if not (request.scope.get(HOST_IS_CHECKED) or host in self.hosts or is_loopback(host) or _address(host)):
             raise HTTPException(
                 400, f'The dashboard is not served as "{host}". If that name is yours, allow it with --allow-host.'
             )

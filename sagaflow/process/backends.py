@@ -1,6 +1,7 @@
 """Which store and transport the settings call for. Each is imported only when it is chosen."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sagaflow.core.protocol.errors import ConfigurationError
 from sagaflow.logs import get_logger
@@ -12,14 +13,25 @@ from sagaflow.transport.contract import Transport
 from sagaflow.transport.local import Local
 from sagaflow.transport.topology import Topology
 
+if TYPE_CHECKING:
+    from sagaflow.store.service.adapter import Adapter
+
 
 def connect(
-    settings: Settings, *, may_embed: bool = False, concurrency: int = CONCURRENCY, connections: int = CONNECTIONS
+    settings: Settings,
+    *,
+    may_embed: bool = False,
+    concurrency: int = CONCURRENCY,
+    connections: int = CONNECTIONS,
+    service: "Adapter | None" = None,
 ) -> Environment:
-    """For a process that runs an app. It checks the settings, and opens nothing yet."""
+    """For a process that runs an app. It checks the settings, and opens nothing yet.
+
+    `service` is for a process that needs no other database than this one.
+    """
     database: Database
     transport: Transport
-    file = settings.sqlite_file()
+    file = None if service else settings.sqlite_file()
     if file and (settings.broker_url or not may_embed):
         raise ConfigurationError(
             f"The database is the SQLite file {file}, which cannot serve separate processes or a broker: each "
@@ -31,7 +43,8 @@ def connect(
         database = Sqlite(file)
         transport = Local(database)
     else:
-        transport, database = _rabbitmq(settings, "sagaflow"), _postgres(settings, connections)
+        transport = _rabbitmq(settings, "sagaflow")
+        database = service.database(connections) if service else _postgres(settings, connections)
     return Environment(
         namespace=settings.namespace,
         transport=transport,
@@ -39,6 +52,7 @@ def connect(
         concurrency=concurrency,
         connections=connections,
         retention=settings.retention_seconds(),
+        service_url=service.url if service else None,
         migrate=file is not None or settings.may_migrate(),
     )
 

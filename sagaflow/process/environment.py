@@ -69,6 +69,8 @@ class Environment(Resources):
     transport: Transport
     retention: float | None = RETENTION
     """Seconds for which finished runs and inbox records are kept. None: for ever."""
+    service_url: str | None = field(default=None, repr=False)
+    """Set if the database is that of a participant's `db=`, and no setting names it."""
     clock: Callable[[], float] = field(init=False)
     database_clock: DatabaseClock = field(init=False)
     """What `clock` reads. `serve` keeps it in step with the database."""

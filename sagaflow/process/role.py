@@ -74,7 +74,7 @@ class ProcessRole(ABC):
         return [route for row in rows if (route := subscription_route(row, self.topology))]
 
     async def start(self) -> None:
-        self.environment.transport.keep_subscriptions(self._subscriptions_on_record)
+        self.environment.transport.keep_subscriptions(self.environment.database, self._subscriptions_on_record)
         await at_most(DECLARE_AT_ONCE, self._listen, self.queues())
         self.poll(self.wake)
         if self.environment.retention is not None:

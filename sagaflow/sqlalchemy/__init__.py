@@ -1,5 +1,6 @@
 """`from sagaflow.sqlalchemy import sqlalchemy`. It needs the `sqlalchemy` extra."""
 
-from sagaflow.sqlalchemy.sessions import sqlalchemy
+from sagaflow.sqlalchemy.adapter import sqlalchemy
+from sagaflow.sqlalchemy.migrations import create_tables
 
-__all__ = ["sqlalchemy"]
+__all__ = ["create_tables", "sqlalchemy"]

@@ -1,12 +1,8 @@
 """Watching the connections of the service's own pool, and clearing out those that an outage has spoilt."""
 
 import asyncio
-import os
-import socket
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, Engine, event
@@ -18,6 +14,7 @@ from sagaflow.core.protocol.limits import describe
 from sagaflow.store import faults
 from sagaflow.store.postgres.url import CONNECT_TIMEOUT
 from sagaflow.store.postgres.watchdog import Watch, new_mark
+from sagaflow.store.service.adapter import cut
 from sagaflow.store.sql.statements import Row
 
 DATABASE = "The SQLAlchemy session's database"
@@ -50,7 +47,7 @@ def watch_checkout(engine: Engine, watch: Watch) -> None:
     def cut_those_being_pinged() -> None:
         for entry in _resting[engine].copy():
             if entry.in_use:
-                _cut(entry.driver_connection)
+                cut(entry.driver_connection)
 
     watch.cut = cut_those_being_pinged
     watch.asked()
@@ -60,7 +57,7 @@ def watch_statements(link: Connection, watch: Watch) -> None:
     driver = link.connection.driver_connection
     watch.answered()
     # The mark is part of a statement, which the driver can keep prepared only if the mark lasts as long as it does.
-    watch.cut, watch.problem, watch.mark = lambda: _cut(driver), None, link.info.setdefault(_MARK, new_mark())
+    watch.cut, watch.problem, watch.mark = lambda: cut(driver), None, link.info.setdefault(_MARK, new_mark())
     link.execution_options(**{_WATCH: watch})
 
 
@@ -110,13 +107,3 @@ def _on_answered(link: Connection, *_: object) -> None:
 def _on_error(context: ExceptionContext) -> None:
     if context.connection and (watch := context.connection.get_execution_options().get(_WATCH)):
         watch.answered(context.original_exception)
-
-
-def _cut(driver: Any) -> None:
-    """The driver then reports a lost connection, and SQLAlchemy replaces the rest of the pool."""
-    with suppress(Exception):  # It may have just been closed.
-        if hasattr(driver, "terminate"):
-            driver.terminate()
-        else:  # Closing a socket would not wake the thread that is waiting on it.
-            with socket.socket(fileno=os.dup(driver.fileno())) as duplicate:
-                duplicate.shutdown(socket.SHUT_RDWR)

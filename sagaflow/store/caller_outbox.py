@@ -13,7 +13,10 @@ from sagaflow.core.protocol.messages import Action, Start
 from sagaflow.store.sqlite.queries import Queries
 
 _COLUMNS = ("namespace", "saga", "about", "body")
-_NOT_MIGRATED = re.compile(r'("sagaflow.outbox"|"about" of relation "outbox") does not exist')
+_NOT_MIGRATED = re.compile(
+    r'("sagaflow.outbox"|"about" of relation "outbox") does not exist'
+    r"|sagaflow_outbox' doesn't exist|no such table: sagaflow_outbox"
+)
 
 
 async def insert(tx: Any, namespace: str, message: Start | Action) -> None:
@@ -32,7 +35,7 @@ def insert_blocking(tx: Any, namespace: str, message: Start | Action) -> None:
 
 def _execute(tx: Any, namespace: str, message: Start | Action) -> Any:
     values = (namespace, message.saga, message.id, wire.encode(message).decode())
-    table = "sagaflow_outbox" if isinstance(tx, Queries) else "sagaflow.outbox"
+    table = "sagaflow.outbox" if _is_postgres(tx) else "sagaflow_outbox"
     query = f"INSERT INTO {table} ({', '.join(_COLUMNS)}) VALUES ({{}})"
     if hasattr(tx, "fetchval") and hasattr(tx, "transaction"):  # asyncpg, or ctx.tx
         if hasattr(tx, "is_in_transaction") and not tx.is_in_transaction():
@@ -50,6 +53,12 @@ def _execute(tx: Any, namespace: str, message: Start | Action) -> Any:
     )
 
 
+def _is_postgres(tx: Any) -> bool:
+    if hasattr(tx, "begin_nested"):  # SQLAlchemy
+        return bool((tx.get_bind() if hasattr(tx, "get_bind") else tx).dialect.name == "postgresql")
+    return not isinstance(tx, Queries) and getattr(tx, "vendor", "postgresql") == "postgresql"  # Django has a vendor.
+
+
 @contextmanager
 def _explained() -> Iterator[None]:
     try:
@@ -57,6 +66,7 @@ def _explained() -> Iterator[None]:
     except Exception as error:
         if _NOT_MIGRATED.search(str(error)):
             raise ConfigurationError(
-                "The transaction's database has no sagaflow tables, or old ones. Run `sagaflow migrate` on it."
+                "The transaction's database has no sagaflow tables, or old ones. Run `sagaflow migrate` on it, or the "
+                "service's own migrations if they make them."
             ) from None
         raise

@@ -1,13 +1,14 @@
 """The contract of a database backend."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol
 
 from sagaflow.core.definition.participant import Isolation
 from sagaflow.store.admin import AdminStore
 from sagaflow.store.eras import EraStore
-from sagaflow.store.inbox import InboxStore
+from sagaflow.store.inbox import InboxStore, Records
 from sagaflow.store.outbox import OutboxStore
 from sagaflow.store.runs import RunStore
 
@@ -28,12 +29,14 @@ class Transaction(Protocol):
     """The transaction of a handler, which also holds the handler's inbox records."""
 
     committed: bool
+    executor: Executor | None
+    """The thread on which a plain handler must run, if its connection belongs to one."""
 
     @property
     def connection(self) -> Any:
         """What the handler gets as `ctx.tx`."""
 
-    def inbox(self, namespace: str, *, may_commit: bool = False) -> InboxStore:
+    def inbox(self, namespace: str, *, may_commit: bool = False) -> Records:
         """The inbox, inside this transaction.
 
         Use it once the handler has ended. Its first operation may run the handler's deferred checks, and raises

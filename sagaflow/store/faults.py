@@ -20,6 +20,8 @@ from sagaflow.core.protocol.limits import describe
 
 _CONFLICTS = ("40001", "40P01")
 """A serialization failure and a deadlock."""
+_MYSQL_CONFLICTS = (1020, 1213, 1614)
+"""A row that has changed since the snapshot, and a deadlock in a plain or an XA transaction."""
 _BAD_DATA = ("22", "23", "54", "P0")
 """The classes for a bad value, a broken constraint, a limit on size, and an error that a function raised."""
 _BAD_DISK = ("53100", "58030")
@@ -30,7 +32,7 @@ READ_ONLY = "it is read-only, as a standby is"
 
 
 def layers(error: BaseException) -> Iterator[BaseException]:
-    """The error, and those that Python or SQLAlchemy wrapped in it.
+    """The error, and those that Python, SQLAlchemy or Django wrapped in it.
 
     Other causes are not followed: code that raises one error from another has chosen what it means.
     """
@@ -38,7 +40,7 @@ def layers(error: BaseException) -> Iterator[BaseException]:
     sqlalchemy, inner = sys.modules.get("sqlalchemy.exc"), None
     if sqlalchemy and isinstance(error, sqlalchemy.StatementError):
         inner = error.orig
-    elif str(type(error).__module__).startswith("sqlalchemy.dialects.") or (
+    elif str(type(error).__module__).startswith(("sqlalchemy.dialects.", "django.db.utils")) or (
         type(error) is RuntimeError and isinstance(error.__cause__, StopIteration)
     ):
         inner = error.__cause__
@@ -57,7 +59,23 @@ def sqlstate(error: BaseException) -> str:
 
 def is_conflict(error: BaseException) -> bool:
     """Whether the database ended the transaction because of another one, so that a repeat may well work."""
-    return any(sqlstate(part) in _CONFLICTS for part in parts_of(error))
+    return any(sqlstate(part) in _CONFLICTS or _mysql_code(part) in _MYSQL_CONFLICTS for part in parts_of(error))
+
+
+def _mysql_code(error: BaseException) -> object:
+    *_, cause = layers(error)
+    return cause.args[0] if cause.args and "mysql" in str(type(cause).__module__).lower() else None
+
+
+def is_bad_data(error: BaseException) -> bool:
+    """For an error that a service's library raises. Every driver has classes of these names."""
+    return any(kind.__name__ in ("DataError", "IntegrityError") for kind in type(error).__mro__)
+
+
+def describe_cause(error: BaseException) -> str:
+    """A library's own text may have the statement's parameters, and so users' data."""
+    *_, cause = layers(error)
+    return describe(cause)
 
 
 def is_disk_fault(error: BaseException) -> bool:
@@ -79,7 +97,7 @@ def is_division_by_zero(error: BaseException) -> bool:
 
 def why_not_begun(error: BaseException) -> str:
     """Why a handler's transaction could not begin. begin_handler.sql divides by zero if it is read-only."""
-    return READ_ONLY if is_division_by_zero(error) else describe(error)
+    return READ_ONLY if is_division_by_zero(error) else describe_cause(error)
 
 
 def unavailable(database: str, problem: str) -> Unavailable:

@@ -61,6 +61,3 @@ class InboxStore(Records, Protocol):
         self, contract: str, sent_since: float, written_since: float, after: str | None, limit: int, max_bytes: int
     ) -> Page:
         """The step's records that are as new as both times. `after` is the `next` of the page before."""
-
-    async def identity(self) -> str:
-        """Text that is equal for two stores only if they are on the same database."""

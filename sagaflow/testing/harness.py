@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import Any, Self, TypeVar
 
@@ -13,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from sagaflow.client.client import Client
 from sagaflow.client.handle import Handle
 from sagaflow.client.rpc import PendingRequest, RpcClient
+from sagaflow.client.sync import SyncClient
 from sagaflow.core.definition.app import App
 from sagaflow.core.definition.run_view import Run
 from sagaflow.core.protocol.errors import NotFound, WaitTimeout
@@ -52,6 +54,10 @@ class Harness(World, Client):
 
     async def __aexit__(self, *_: object) -> None:
         await self._close()
+
+    def serving(self, client: SyncClient) -> AbstractContextManager[None]:
+        """During this block, that client's calls come to the harness. The code that makes them must be on a thread."""
+        return client._served_by(self)
 
     async def advance(self, duration: Duration = 0) -> None:
         """Let that much virtual time pass. Retries, resends and deadlines happen at their own moments."""

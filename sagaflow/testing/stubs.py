@@ -42,7 +42,7 @@ async def call_real(handler: Handler, arguments: tuple[Any, ...]) -> Any:
         return result
     if handler.is_async:
         return await handler.function(*arguments)
-    return await in_thread(None, handler.function, arguments)
+    return await in_thread(arguments[-1].executor, handler.function, arguments)
 
 
 def intercept(app: App, around: Around) -> tuple[App, set[str]]:

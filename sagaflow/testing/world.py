@@ -201,5 +201,8 @@ class World:
     async def _wake(self) -> None:
         """Take up whatever is due now. Parked commands join the queue, so that they too run one at a time."""
         self._broker.ready.extend(await self._worker.due(skip=self._silent))
+        if relay := self._cluster.relay:
+            await relay.publish_due()
+            await relay.remove_confirmed()
         self._orchestrator.poll()
         await self._orchestrator.finish()

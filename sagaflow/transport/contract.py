@@ -56,8 +56,8 @@ class Transport(Protocol):
     async def declare(self, route: Route) -> None:
         """Make the route ahead of its first use."""
 
-    def keep_subscriptions(self, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
-        """Declare these routes again after each connection, since the broker may have come back empty.
+    def keep_subscriptions(self, database: object, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
+        """Declare the routes that this database has on record after each connection, as the broker may be empty.
 
         An event is published only once those for its key have been declared.
         """

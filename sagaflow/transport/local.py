@@ -119,7 +119,7 @@ class Local:
             await self._store.bind(route.exchange, route.key, route.queue)
             self._declared.add(route)
 
-    def keep_subscriptions(self, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
+    def keep_subscriptions(self, database: object, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
         """The queues are in the same file as their records, so they cannot be lost alone."""
 
     async def delete(self, queue: str) -> None:

@@ -29,7 +29,7 @@ from sagaflow.worker.execution import Execution
 from sagaflow.worker.lane import Lane, Slot
 from sagaflow.worker.participant import RunningParticipant
 from sagaflow.worker.reply_buffer import ReplyBuffer
-from sagaflow.worker.startup import check_sessions, live, set_up
+from sagaflow.worker.startup import adapter_of, live, set_up
 from sagaflow.worker.transactions import Transactions
 
 MAX_UNCONFIRMED_NOTICES = 4096
@@ -57,6 +57,7 @@ class Dispatcher:
         self._buffer = ReplyBuffer(self._tasks, self._backlog)
         self._executions: dict[str, list[Execution]] = {}
         """By the key of their record."""
+        self._connections = asyncio.Semaphore(resources.connections)
         self._run_alone = asyncio.Lock()
         self._notices: set[asyncio.Future[bool]] = set()
         """The `retrying` replies that are still being sent after a first failure."""
@@ -75,7 +76,9 @@ class Dispatcher:
         resources = self._resources
         if resources.migrate:
             await set_up(definition, resources.database)
-        await check_sessions(definition, resources.database, resources.namespace)
+        if adapter := adapter_of(definition):
+            self._lifespans.push_async_callback(adapter.close)
+            await adapter.check(resources.database)
         state = await self._lifespans.enter_async_context(live(definition))
         participant = self.participants[definition.name] = RunningParticipant(
             definition,
@@ -87,6 +90,7 @@ class Dispatcher:
             self._threads,
             self._app.middleware,
             self._app.event_names(),
+            self._connections if definition.db else nullcontext(),
         )
         for step in definition.steps:
             for urgent in (False, True):

@@ -10,7 +10,7 @@ from typing import Any
 
 from sagaflow.concurrency.containment import Aborted
 from sagaflow.core.definition.app import Middleware
-from sagaflow.core.definition.context import BatchContext, Context
+from sagaflow.core.definition.context import BatchContext, Context, TxContext
 from sagaflow.core.definition.participant import Handler
 from sagaflow.core.inbox import Ending, Verdict
 from sagaflow.core.protocol.errors import Failed, InvalidInput, TryAgain
@@ -18,6 +18,7 @@ from sagaflow.core.protocol.limits import describe
 from sagaflow.core.protocol.messages import Command
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.values.readers import Checks
+from sagaflow.worker import django_orm
 from sagaflow.worker.exceptions import interpret
 
 
@@ -33,9 +34,10 @@ async def call(
     call_next = (
         partial(handler.function, *arguments)
         if handler.is_async
-        else partial(in_thread, threads, handler.function, arguments)
+        else partial(in_thread, ctx.executor or threads, handler.function, arguments)
     )
-    result = await (around(arguments[0], ctx, call_next) if around else call_next())
+    work = partial(around, arguments[0], ctx, call_next) if around else call_next
+    result = await django_orm.supervised(work, ctx.tx if isinstance(ctx, TxContext) else None)
     if isinstance(result, Failed | TryAgain):
         return _bad_result(f"The handler returned {type(result).__name__}. Raise it: only a batch returns one.", ctx)
     return _returned(handler, None if undo or command.event else result, ctx)
@@ -54,7 +56,8 @@ async def call_batch(
     except InvalidInput as error:
         return _alone(commands, partial(_bad_input, error))
     call_next = partial(handler.function, inputs, ctx)
-    results = list(await (around(inputs, ctx, call_next) if around else call_next()))
+    work = partial(around, inputs, ctx, call_next) if around else call_next
+    results = list(await django_orm.supervised(work, ctx.tx))
     if len(results) != len(commands):
         raise ValueError(f"the batch handler returned {len(results)} results for {len(commands)} commands")
     endings = [
@@ -103,7 +106,8 @@ def _returned(handler: Handler, result: object, ctx: Context[Any]) -> Ending:
 async def in_thread(threads: Executor | None, function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     def run() -> Any:
         try:
-            return function(*arguments)
+            with django_orm.fresh_connections():
+                return function(*arguments)
         except BaseException as error:  # A future cannot carry StopIteration, and changes some others.
             return Aborted(error)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 from sagaflow.core.definition.app import Middleware
 from sagaflow.core.definition.event_names import EventNames
-from sagaflow.core.definition.participant import Handler, OwnSessions, Participant
+from sagaflow.core.definition.participant import Handler, OwnDatabase, Participant
 from sagaflow.core.protocol.messages import Command
 from sagaflow.core.protocol.status import Direction
 from sagaflow.process.environment import Resources
@@ -30,6 +31,8 @@ class RunningParticipant:
     threads: Executor
     middleware: Middleware | None
     event_names: EventNames
+    connections: AbstractAsyncContextManager[object]
+    """A transaction waits for this, if no pool of sagaflow's limits how many are open."""
     tokens: Iterator[str] = field(init=False)
     """A unique name for each claim."""
 
@@ -37,7 +40,7 @@ class RunningParticipant:
         self.tokens = map(f"{self.resources.mint()[-8:]}-{{}}".format, count())
 
     @property
-    def transactions(self) -> Database | OwnSessions:
+    def transactions(self) -> Database | OwnDatabase:
         return self.definition.db or self.resources.database
 
     def takes_snapshot(self, handler: Handler | None) -> bool:

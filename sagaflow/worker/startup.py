@@ -3,36 +3,31 @@
 import inspect
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from sagaflow.core.definition.participant import Participant
-from sagaflow.core.protocol.errors import ConfigurationError, Unavailable
+from sagaflow.core.protocol.errors import ConfigurationError
 from sagaflow.store.database import Database
+
+if TYPE_CHECKING:
+    from sagaflow.store.service.adapter import Adapter
+
+
+def adapter_of(participant: Participant) -> "Adapter | None":
+    return cast("Adapter | None", participant.db)
 
 
 async def set_up(participant: Participant, database: Database) -> None:
-    if participant.setup:
-        async with database.transaction(exclusive=True) as transaction:
-            await participant.setup(transaction.connection)
-            await transaction.commit()
-
-
-async def check_sessions(participant: Participant, database: Database, namespace: str) -> None:
-    """The worker keeps claims and retries through its own connections, so both must lead to one inbox."""
-    if participant.db is None:
+    if participant.setup is None:
         return
-    async with participant.db.transaction() as transaction:
-        try:
-            is_same = await transaction.inbox(namespace).identity() == await database.inbox(namespace).identity()
-        except Unavailable:
-            raise
-        except Exception:  # One of them has no such table.
-            is_same = False
-    if not is_same:
+    if (adapter := adapter_of(participant)) and not await adapter.is_on(database):
         raise ConfigurationError(
-            f'The SQLAlchemy sessions of participant "{participant.name}" are not on the worker\'s database, where its '
-            "inbox is. Set SAGAFLOW_DATABASE_URL, or a test's database_url, to the PostgreSQL database of their engine."
+            f'Participant "{participant.name}" has a setup, which needs its db= to be the worker\'s PostgreSQL '
+            "database. Make its tables in the service's own migrations."
         )
+    async with database.transaction(exclusive=True) as transaction:
+        await participant.setup(transaction.connection)
+        await transaction.commit()
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from sagaflow.concurrency.batcher import Batcher
 from sagaflow.concurrency.containment import Aborted, contained
@@ -18,6 +18,7 @@ from sagaflow.core.definition.participant import Handler
 from sagaflow.core.inbox import Decision, Ending, Record, Verdict
 from sagaflow.core.protocol.errors import Unavailable
 from sagaflow.core.protocol.status import Outcome
+from sagaflow.process.error_reports import log_exception
 from sagaflow.store.database import Escaped, ReadOnly, Transaction
 from sagaflow.store.faults import is_conflict
 from sagaflow.worker import snapshots
@@ -93,7 +94,7 @@ async def _already_done(executions: list[Execution]) -> Results:
 async def _transact(handler: Handler, executions: list[Execution]) -> Results:
     """If some of a batch have been settled or done elsewhere, it rolls back and answers only for those."""
     async with _begin(handler, executions) as transaction:
-        endings = dict(zip(executions, await _call(handler, executions, transaction.connection), strict=True))
+        endings = dict(zip(executions, await _call(handler, executions, transaction), strict=True))
         transaction.check()
         done = {one: ending for one, ending in endings.items() if ending.verdict is Verdict.DONE}
         try:
@@ -111,7 +112,10 @@ async def _begin(handler: Handler, executions: list[Execution]) -> AsyncIterator
     participant = executions[0].participant
     has_snapshot = participant.takes_snapshot(handler)
     busy = [snapshots.busy_number(participant, one.command) for one in executions] if has_snapshot else ()
-    async with participant.transactions.transaction(isolation=handler.isolation, busy=busy) as transaction:
+    async with (
+        participant.connections,
+        participant.transactions.transaction(isolation=handler.isolation, busy=busy) as transaction,
+    ):
         for one in executions:
             one.began_transaction, one.has_snapshot = True, has_snapshot
         try:
@@ -138,21 +142,29 @@ async def _commit_in_context(transaction: Transaction, done: dict[Execution, End
 async def _commit(transaction: Transaction, done: dict[Execution, Ending]) -> Outcomes:
     """Write the records and commit. If some have been overtaken, return only those, and do not commit."""
     # The records are written after the handler, so an error that the handler swallowed surfaces here.
-    records = transaction.inbox(next(iter(done)).participant.resources.namespace, may_commit=len(done) == 1)
+    records = transaction.inbox((first := next(iter(done))).participant.resources.namespace, may_commit=len(done) == 1)
     written = await apply_together(records, [(one.writer, one.finish_rule(ending)) for one, ending in done.items()])
     outcomes = dict(zip(done, written, strict=True))
     if overtaken := {one: (decision, record) for one, (decision, record) in outcomes.items() if not decision.record}:
         return overtaken
-    if not transaction.committed:
-        await transaction.commit()
+    try:
+        if not transaction.committed:
+            await transaction.commit()
+    except Exception as error:
+        if not transaction.committed:
+            raise
+        command, handler = first.command, first.participant.handler(first.command)
+        about = {"saga": command.saga, "run_id": command.id, "step": command.step}
+        hide = hider_for(handler, command) if handler else None
+        log_exception(first.participant.resources.log, "an on_commit hook raised", error, hide=hide, **about)
     return outcomes
 
 
-async def _call(handler: Handler, executions: list[Execution], tx: Any) -> list[Ending]:
-    first, participant = executions[0], executions[0].participant
+async def _call(handler: Handler, executions: list[Execution], transaction: Transaction) -> list[Ending]:
+    first, participant, tx = executions[0], executions[0].participant, transaction.connection
     if handler.batch is None:
         ctx = first.context(TxContext)
-        ctx.tx = tx
+        ctx.tx, ctx.executor = tx, transaction.executor
         return [await first.call(handler, ctx)]
     log = participant.resources.log.bind(step=handler.step.contract)
     batch = BatchContext(tx, participant.state, log, [one.context(Context) for one in executions])

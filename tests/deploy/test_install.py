@@ -15,7 +15,6 @@ def run(*command, **options):
     return subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_package_works_by_itself(source, tmp_path, broker_url, database_url, namespace, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)

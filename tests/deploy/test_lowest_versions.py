@@ -6,16 +6,15 @@ import tomllib
 from functools import partial
 
 import httpx
-import pytest
 
 from tests.deploy.test_install import run
 from tests.processes import ROOT, Processes, wait_for
 
 
-@pytest.mark.timeout(600)
 def test_saga_and_commands_work_with_the_lowest_versions(tmp_path, broker_url, database_url, namespace, monkeypatch):
     declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = [*declared["dependencies"], *declared["optional-dependencies"]["sqlalchemy"]]
+    extras = declared["optional-dependencies"]
+    wanted = [*declared["dependencies"], *extras["sqlalchemy"], *extras["django"]]
     lowest = [re.sub(r">=([\d.]+)(,<\d+)?", r"==\1", requirement) for requirement in wanted]
     assert all("==" in requirement for requirement in lowest)
     python, project = tmp_path / "env/bin/python", tmp_path / "project"
@@ -23,7 +22,7 @@ def test_saga_and_commands_work_with_the_lowest_versions(tmp_path, broker_url, d
     run(sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile", *lowest)
 
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    run(python, "-c", "import sagaflow.sqlalchemy, sagaflow.testing")
+    run(python, "-c", "import sagaflow.django, sagaflow.sqlalchemy, sagaflow.testing")
     run(python, "-m", "sagaflow", "init", project)
     with Processes(tmp_path, broker_url, database_url, namespace, cwd=project) as site:
         site.start = partial(site.start, program=(python, "-m", "sagaflow"))

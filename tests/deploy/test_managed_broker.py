@@ -10,6 +10,7 @@ from sagaflow.ops import dead_letters
 from sagaflow.ops.console import open_console
 from sagaflow.ops.doctor import examine
 from sagaflow.ops.queues import queue_health
+from tests.adapters.services import Service
 from tests.site import A, B, Order, Shop, blank, saga, until
 from tests.worker.test_events import Paid, listener
 
@@ -101,6 +102,19 @@ async def test_events_wait_for_absent_subscribers_after_the_broker_comes_back_em
     await site.run(follow_up, books)
     await until(lambda: {type(event) for event, _ in booked} == {Paid, RunCompleted})
     assert (await site.record_of(client.handle(follow_up, "next"))).status == "completed"
+
+
+async def test_subscription_on_record_in_a_services_database_is_restored_too(site, ctl, mariadb_url):
+    service, order, (books, booked) = Service(site, "session", mariadb_url), saga(steps=[A]), listener("books", Paid)
+    await service.query("CREATE TABLE effects (run varchar(50), what varchar(20))")
+    books.db = service.adapter()
+    await (await site.run(books)).stop()
+    await site.run(order, service.shop(a=lambda tx: tx.ctx.emit(Paid(n=7))))
+    for verb in ("stop_app", "reset", "start_app"):
+        await ctl(verb)
+    await (await (await site.new_client()).start(order, Order())).wait(30)
+    await site.run(books)
+    await until(lambda: [event for event, _ in booked] == [Paid(n=7)])
 
 
 async def test_worker_has_more_queues_than_a_connection_has_channels(site, ctl):

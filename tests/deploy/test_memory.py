@@ -5,8 +5,6 @@ import re
 import secrets
 from pathlib import Path
 
-import pytest
-
 from tests.deploy.heavy import TEXT_BYTES, weigh
 from tests.processes import Processes
 from tests.site import until
@@ -19,7 +17,6 @@ def peak_mb(process):
     return int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())[1]) // 1000
 
 
-@pytest.mark.timeout(600)
 async def test_orchestrator_takes_wakes_and_finishes_hundreds_of_large_runs_in_bounded_memory(site, tmp_path):
     settings, text, peaks = site.settings, secrets.token_hex(TEXT_BYTES // 2), {}
 

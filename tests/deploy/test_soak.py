@@ -4,11 +4,7 @@ import re
 import subprocess
 import sys
 
-import pytest
-
 from tests.processes import ROOT
-
-pytestmark = pytest.mark.timeout(600)
 
 
 def run(module, folder, *options):

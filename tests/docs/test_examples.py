@@ -134,7 +134,6 @@ def has_examples(page):
     return any(block.language in ("python", "console") for block in blocks(page))
 
 
-@pytest.mark.timeout(600)  # A page that starts servers may have to download them.
 @pytest.mark.parametrize("page", list(filter(has_examples, PAGES)))
 def test_examples_do_what_the_page_says(page, tmp_path):
     with Reader(tmp_path) as reader:

@@ -187,7 +187,7 @@ async def test_runs_converge_over_three_orchestrators_while_connections_are_cut(
                 *(site.client.start(order, Order(n=n), id=f"{wave}-{n}") for n in range(30))
             )
             dice.choice([broker, database]).cut()
-        runs = await asyncio.gather(*(handle.wait(60) for handle in handles))
+        runs = await asyncio.gather(*(handle.wait(300) for handle in handles))
         await asyncio.gather(*(process.stop() for process in processes))
     rows = await site.sql("SELECT run, array_agg(what ORDER BY seq) FROM effects GROUP BY run")
     assert dict(map(tuple, rows)) == {

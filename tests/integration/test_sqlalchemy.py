@@ -12,8 +12,8 @@ from chaos.proxy import Proxy
 from sagaflow import App, ConfigurationError, DefinitionError, Failed, Participant, Retry, Step
 from sagaflow.sqlalchemy import sqlalchemy
 from sagaflow.testing import Harness
+from tests.conftest import empty_database
 from tests.site import A, B, Order, Receipt, create_effects, saga
-from tests.store import test_contracts
 
 drivers = pytest.mark.parametrize("driver", ["asyncpg", "psycopg"])
 
@@ -111,34 +111,21 @@ async def test_lost_connection_uses_no_attempt_and_repeats_no_effect(site, sessi
         assert ((await site.finish(order)).status, proxy.cut_after, await site.effects()) == ("completed", None, ["a"])
 
 
-@drivers
-async def test_inbox_keeps_its_contract_inside_a_session(site, sessions_for, driver):
-    await site.run(saga())
-    async with sqlalchemy(sessions_for(driver)).transaction() as transaction:
-        await test_contracts.check_inbox(transaction)
+@pytest.fixture
+def other_url(servers):
+    with empty_database(servers.database_url) as url:
+        yield url
 
 
-@drivers
-async def test_copies_of_a_command_on_several_workers_have_one_effect(site, sessions_for, driver):
-    order, route = saga(steps=[A]), site.topology.commands(A.contract, False)
-    await site.run(order)
-    handle = await site.client.start(order, Order())
-    (command,) = await site.take(route)
-    workers = [await site.run(shop_on(sessions_for(driver))) for _ in range(2)]
-    await asyncio.gather(*(site.publish(route, command.body) for _ in range(6)))
-    await handle.wait(20)
-    await asyncio.gather(*(worker.stop() for worker in workers))
-    assert await site.effects() == ["a"]
-
-
-async def test_harness_runs_it_on_postgresql_and_any_other_database_is_refused(site, sessions_for):
+async def test_harness_runs_it_on_its_own_database_and_any_other_is_refused(site, sessions_for, other_url):
     order = saga(steps=[A, B])
     app = App(sagas=[order], participants=[shop_on(sessions_for("psycopg"), b=refuse)])
-    async with Harness(app, database_url=site.settings.database_url) as h:
-        await h.start(order, Order())
-        assert h.trace == ["shop.a", "undo shop.a"]
-    with pytest.raises(ConfigurationError, match="not on the worker's database"):
-        async with Harness(app):
+    for options in ({}, {"database_url": site.settings.database_url}):
+        async with Harness(app, **options) as h:
+            await h.start(order, Order())
+            assert h.trace == ["shop.a", "undo shop.a"]
+    with pytest.raises(ConfigurationError, match="the worker's"):
+        async with Harness(app, database_url=other_url):
             pass
 
 

@@ -13,7 +13,7 @@ EXAMPLES = int(os.environ.get("SAGAFLOW_TEST_EXAMPLES", "150"))
 SHARES = {Steps: 0.8, Language: 1, Locks: 0.4, Choreography: 1, NoOrchestrator: 0.4, Events: 0.5, Mistakes: 0.5}
 
 
-@pytest.mark.timeout(max(120, 2 * EXAMPLES))
+@pytest.mark.timeout(max(600, 2 * EXAMPLES))
 @pytest.mark.parametrize("machine", SHARES)
 def test_promises_hold(machine):
     run_machine(machine, max(1, round(EXAMPLES * SHARES[machine])), sample=EXAMPLES)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from sagaflow.settings import Settings
     from sagaflow.store.database import Database
     from sagaflow.store.runs import RunStore
+    from sagaflow.store.service.adapter import Adapter
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,11 +26,13 @@ class ConnectionOptions:
 
     @cached_property
     def settings(self) -> "Settings":
+        from sagaflow.cli.common.app_loader import set_up_django
         from sagaflow.settings import Settings
 
+        set_up_django()
         return Settings.load(self.broker_url, self.database_url, self.namespace)
 
-    def environment(self, *, may_embed: bool, **limits: int) -> "Environment":
+    def environment(self, *, may_embed: bool, service: "Adapter | None" = None, **limits: int) -> "Environment":
         from sagaflow.core.protocol.errors import ConfigurationError
         from sagaflow.process.backends import connect
 
@@ -40,7 +43,7 @@ class ConnectionOptions:
                 f"A {given} URL is set, but no {missing} URL. Set SAGAFLOW_{missing.upper()}_URL too, to run on "
                 "servers, or set neither, to run embedded."
             )
-        return connect(settings, may_embed=may_embed, **limits)
+        return connect(settings, may_embed=may_embed, service=service, **limits)
 
     @asynccontextmanager
     async def database(self) -> AsyncIterator["Database"]:

@@ -20,6 +20,7 @@ from sagaflow.process.child_process import ParentLink, StartupStatus
 from sagaflow.process.exit_codes import Exit
 from sagaflow.process.shutdown import Shutdown, exit_within
 from sagaflow.serving import serve
+from sagaflow.worker.startup import adapter_of
 
 CLOSING = 10.0
 """Seconds that a process may take, after the grace period, to close its connections and lifespans."""
@@ -60,7 +61,10 @@ def run(
                 loop.call_soon_threadsafe(lambda: ready.is_set() or serving.cancel())
 
         async def serve_until_stopped() -> None:
-            environment = connection.environment(may_embed=is_dev, **limits)
+            adapters = [adapter_of(participant) for participant in app.participants.values()]
+            needs_no_url = role == "worker" and all(adapters) and not connection.settings.database_url
+            service = adapters[0] if needs_no_url else None
+            environment = connection.environment(may_embed=is_dev, service=service, **limits)
             if observe:
                 from sagaflow.process.metrics import HEARTBEAT_INTERVAL, Metrics
 

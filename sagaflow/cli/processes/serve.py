@@ -138,25 +138,30 @@ def worker(**arguments: Any) -> int:
 
 
 @click.command(short_help="Publish the starts that callers commit to a database.")
+@click.argument("target", metavar="[MODULE:DB]", required=False)
 @with_connection_options(log_level="info")
-async def relay(connection: ConnectionOptions) -> None:
-    """Publish the starts that `client.start(..., tx=...)` has committed to this database, until SIGTERM or Ctrl-C.
+async def relay(connection: ConnectionOptions, target: str | None) -> None:
+    """Publish the starts and actions that callers commit to this database with `tx=`, until SIGTERM or Ctrl-C.
 
-    An orchestrator does this for its own database. Run a relay, or several, on any other.
+    An orchestrator does this for its own database. Run a relay, or several, on any other. MODULE:DB names what
+    django() or sqlalchemy() has returned, in place of a URL.
 
     \b
-    Example:
+    Examples:
+      sagaflow relay shop.sagas:db
       sagaflow relay --database-url postgresql://api@db/api
     """
     import asyncio
 
+    from sagaflow.cli.common.app_loader import load_database
     from sagaflow.core.definition.app import App
     from sagaflow.logs import get_logger
     from sagaflow.process.shutdown import Shutdown
     from sagaflow.serving import serve
 
     shutdown, loop, stop = Shutdown(), asyncio.get_running_loop(), asyncio.Event()
-    async with serve(App(), connection.environment(may_embed=False), relay=True):
+    environment = connection.environment(may_embed=False, service=load_database(target) if target else None)
+    async with serve(App(), environment, relay=True):
         shutdown.on_request = lambda: loop.call_soon_threadsafe(stop.set)
         get_logger(role="relay").info("ready", namespace=connection.settings.namespace)
         await stop.wait()

@@ -18,6 +18,8 @@ from sagaflow.core.protocol.status import Direction, Failure
 from sagaflow.core.values.provenance import Provenance
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from asyncpg import Connection
     from structlog.typing import FilteringBoundLogger
 
@@ -26,6 +28,9 @@ Tx = TypeVar("Tx", default="Connection[Any]", covariant=True)
 
 
 class Context(Generic[State]):
+    executor: "Executor | None" = None
+    """The thread on which a plain handler must run, if its transaction belongs to one."""
+
     def __init__(
         self,
         command: Command,

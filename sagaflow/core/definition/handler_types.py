@@ -23,7 +23,11 @@ class _BlockingSession(Protocol):
     def flush(self) -> None: ...
 
 
-Blocking = TypeVar("Blocking", bound=_BlockingSession)
+class _DjangoConnection(Protocol):
+    in_atomic_block: bool
+
+
+Blocking = TypeVar("Blocking", bound=_BlockingSession | _DjangoConnection)
 _PlainAct: TypeAlias = Callable[[In, TxContext[State, Blocking]], Out]
 _PlainUndo: TypeAlias = Callable[[In, Out, TxContext[State, Blocking]], None]
 

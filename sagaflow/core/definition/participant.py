@@ -31,8 +31,8 @@ HandlerRole: TypeAlias = Literal["action", "compensation", "reconcile"]
 Isolation: TypeAlias = Literal["read_committed", "repeatable_read", "serializable"]
 
 
-class OwnSessions(Protocol):
-    """A source of transactions that are the user's own database sessions, as `sqlalchemy(sessions)` returns."""
+class OwnDatabase(Protocol):
+    """A service's own database, as `django()` or `sqlalchemy(sessions)` gives it. `store.service` has the rest."""
 
     is_async: bool
 
@@ -70,7 +70,7 @@ class Participant:
 
     lifespan: entered when its worker starts. What it yields is `ctx.state`.
     setup: called before that with a transaction, one worker at a time, to create the service's own tables.
-    db: `sqlalchemy(sessions)`, to have the service's own session as `ctx.tx`.
+    db: `django()` or `sqlalchemy(sessions)`, to keep the inbox in the service's own database and transactions.
     """
 
     def __init__(
@@ -79,7 +79,7 @@ class Participant:
         *,
         lifespan: Lifespan | None = None,
         setup: Callable[[Any], Async[None]] | None = None,
-        db: OwnSessions | None = None,
+        db: OwnDatabase | None = None,
     ) -> None:
         self.name = check_name("participant", name, PARTICIPANT)
         if lifespan is not None and not callable(lifespan):
@@ -88,7 +88,10 @@ class Participant:
             raise self._error("setup is not an async function. Write it as `async def setup(tx)`.")
         self.lifespan = lifespan
         if db is not None and not hasattr(db, "is_async"):
-            raise self._error("db is not wrapped. Write db=sqlalchemy(sessions), from sagaflow.sqlalchemy.")
+            raise self._error(
+                "db is not wrapped. Write db=sqlalchemy(sessions), from sagaflow.sqlalchemy, "
+                "or db=django(), from sagaflow.django."
+            )
         self.setup = setup
         self.db = db
         self.handlers: dict[tuple[str, HandlerRole], Handler] = {}
@@ -257,8 +260,8 @@ class Participant:
         if handler.transactional and self.db and not self.db.is_async:
             if handler.is_async or handler.batch:
                 raise self._error(
-                    f"{what} is async or a batch, and its Session would block the event loop. "
-                    "Make it a plain def for one command, or give sqlalchemy() an async_sessionmaker."
+                    f"{what} is async or a batch, and its transaction would block the event loop. "
+                    "Make it a plain def for one command. With SQLAlchemy, you can also use an async_sessionmaker."
                 )
         elif handler.transactional and not handler.is_async:
             raise self._error(

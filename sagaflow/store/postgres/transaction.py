@@ -1,6 +1,7 @@
 """Running statements on one PostgreSQL connection, and committing a handler's transaction."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Any
 
 import asyncpg
@@ -31,6 +32,8 @@ class PostgresStatements:
 
 class PostgresTransaction(PostgresStatements):
     """A handler's transaction. Its first statement of sagaflow's own is preceded by end_handler.sql."""
+
+    executor: Executor | None = None
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)

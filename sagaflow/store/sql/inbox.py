@@ -15,7 +15,8 @@ STATEMENT_BYTES = 4 << 20
 """About how much is written at once. A statement is copied several times on its way to the server."""
 
 _RECORD = Decoder(Record)
-_PLACE = Decoder(tuple[float, str])
+decode_place = Decoder(tuple[float, str]).decode
+"""A place in the list of recent records."""
 
 
 class SqlInboxStore:
@@ -25,7 +26,7 @@ class SqlInboxStore:
 
     async def read(self, keys: Sequence[str]) -> list[tuple[Record, float]]:
         rows = await self._statements.fetch("read_records", self._namespace, list(keys))
-        found = {key: (_record(text, written_at), mark or 0) for key, text, written_at, mark in rows}
+        found = {key: (decode_record(text, written_at), mark or 0) for key, text, written_at, mark in rows}
         return [found[key] for key in keys]
 
     async def write(self, writes: Sequence[Write]) -> list[bool]:
@@ -53,20 +54,24 @@ class SqlInboxStore:
     async def recent(
         self, contract: str, sent_since: float, written_since: float, after: str | None, limit: int, max_bytes: int
     ) -> Page:
-        sent_at, key = _PLACE.decode(after) if after else (sent_since, "")
+        sent_at, key = decode_place(after) if after else (sent_since, "")
         arguments = (contract, sent_at, key, written_since, limit, max_bytes)
         rows = await self._statements.fetch("list_recent_records", self._namespace, *arguments)
         whole = [row for row in rows if row[2] is not None]
         is_last = len(whole) == len(rows) < limit
-        next = None if is_last else to_json((whole[-1][1], whole[-1][0])).decode()
+        next = None if is_last else encode_place(whole[-1][1], whole[-1][0])
         return Page({key: _RECORD.decode(text) for key, _, text in whole}, next)
 
-    async def identity(self) -> str:
-        ((identity,),) = await self._statements.fetch("identify")
-        return str(identity)
+
+def encode_place(sent_at: float, key: str) -> str:
+    return to_json((sent_at, key)).decode()
 
 
-def _record(text: str | None, written_at: float | None) -> Record:
+def encode_record(record: Record) -> str:
+    return to_json(replace(record, written_at=None)).decode()
+
+
+def decode_record(text: str | None, written_at: float | None) -> Record:
     record = _RECORD.decode(text) if text else Record()
     record.written_at = written_at
     return record
@@ -88,5 +93,5 @@ def _in_statements(writes: Iterable[Write]) -> Iterator[list[Row]]:
 def record_row(write: Write) -> tuple[Any, ...]:
     """The arguments of write_records.sql, in order."""
     key, contract, record, sent_at, follows, era = write
-    text, saga = to_json(replace(record, written_at=None)).decode(), record.saga if era else None
+    text, saga = encode_record(record), record.saga if era else None
     return key, contract, record.revision, record.wake_at, text, sent_at, record.written_at, follows, saga, era

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -169,6 +169,8 @@ class Sqlite(SqlStores):
 
 class _Transaction:
     """It takes the connection at its first statement, so a handler that is slow before that blocks nobody."""
+
+    executor: Executor | None = None
 
     def __init__(self, database: Sqlite) -> None:
         self.connection = Queries(self._query)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from sagaflow.core.definition.participant import HandlerRole, OwnSessions
+from sagaflow.core.definition.participant import HandlerRole, OwnDatabase
 from sagaflow.core.protocol.status import Direction
 from sagaflow.store.database import Database, Transaction
 
@@ -76,7 +76,7 @@ class Ledger:
         self.effects.append(call)
         self.effects_for[_subject(call)].append(call)
 
-    def watch(self, database: Database | OwnSessions) -> None:
+    def watch(self, database: Database | OwnDatabase) -> None:
         """Learn which of the database's transactions commit."""
         begin = database.transaction
 

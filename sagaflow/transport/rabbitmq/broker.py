@@ -46,7 +46,7 @@ class RabbitMQ:
         self._browsing = asyncio.Lock()
         self._consumers: list[Consumer] = []
         self._quiet_until: dict[str, float] = {}
-        self._on_record: Callable[[], Awaitable[list[Route]]] | None = None
+        self._on_record: dict[object, Callable[[], Awaitable[list[Route]]]] = {}
         self._duties = Tasks()
         self._message_ids = map(str, itertools.count())
 
@@ -84,22 +84,22 @@ class RabbitMQ:
     async def declare(self, route: Route) -> None:
         await self._in.insist(partial(self._declare, self._in, [route]))
 
-    def keep_subscriptions(self, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
-        if self._on_record is None:
-            self._on_record = on_record
-            self._duties.every(0, self._restore_until_disconnected)
+    def keep_subscriptions(self, database: object, on_record: Callable[[], Awaitable[list[Route]]]) -> None:
+        if database not in self._on_record:
+            self._on_record[database] = on_record
+            self._duties.every(0, partial(self._restore_until_disconnected, database))
 
-    async def _restore_until_disconnected(self) -> None:
+    async def _restore_until_disconnected(self, database: object) -> None:
         """This is for events from other databases' services, which have no record of these subscriptions."""
         connection = await self._in.connect()
         assert connection.transport
         closing = connection.transport.connection.closing
         closing.add_done_callback(observe)
-        await self._restore_subscriptions(self._in)
+        await self._restore_subscriptions(self._in, database)
         await asyncio.wait([closing])
 
-    async def _restore_subscriptions(self, link: Link, key: str | None = None) -> None:
-        for route in await self._on_record() if self._on_record else ():
+    async def _restore_subscriptions(self, link: Link, database: object, key: str | None = None) -> None:
+        for route in await self._on_record[database]():
             if key in (None, route.key):
                 try:
                     await link.insist(partial(self._declare, link, [route]))
@@ -165,8 +165,8 @@ class RabbitMQ:
             async with self._declaring.setdefault(needs, asyncio.Lock()):
                 if needs not in self._declared:
                     await self._out.insist(partial(self._declare, self._out, [route]))
-                    if not route.queue:
-                        await self._restore_subscriptions(self._out, route.key)
+                    for database in () if route.queue else list(self._on_record):
+                        await self._restore_subscriptions(self._out, database, route.key)
                     if channel is self._channel:  # Otherwise the broker may have been replaced meanwhile.
                         self._declared.add(needs)
         return channel

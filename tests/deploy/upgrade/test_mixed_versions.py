@@ -12,8 +12,6 @@ from tests.deploy.upgrade.cases import SOLD, UNDONE, order
 from tests.deploy.upgrade.deployment import PATIENCE, Deployment, request
 from tests.deploy.upgrade.versions import WORKING_TREE
 
-pytestmark = pytest.mark.timeout(600)
-
 WAIT = ["wait"]
 DECLINED = {"status": "compensated", "code": "declined"}
 

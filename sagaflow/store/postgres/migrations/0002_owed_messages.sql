@@ -1,3 +1,43 @@
+-- The default search path starts with the schema that is named like the user. So a user called sagaflow sees these
+-- tables as its own, and its own land among them. They move to the public schema, which becomes its path.
+DO $$ DECLARE
+    theirs record;
+    path text := 'public' || regexp_replace(current_setting('search_path'), '^"\$user"(, *public)?', '');
+BEGIN
+    IF to_regrole('sagaflow') IS NULL OR current_setting('search_path') NOT LIKE '"$user"%' OR EXISTS (
+        SELECT FROM pg_db_role_setting, unnest(setconfig) AS setting
+        WHERE setrole = to_regrole('sagaflow') AND setting LIKE 'search_path=%'
+            AND setdatabase IN (0, (SELECT oid FROM pg_database WHERE datname = current_database()))
+    ) THEN
+        RETURN;
+    ELSIF NOT has_schema_privilege('sagaflow', 'public', 'CREATE') THEN
+        RAISE 'it may not create tables in the schema public';
+    END IF;
+    FOR theirs IN
+        SELECT classid, objid FROM pg_depend AS member, pg_identify_object(classid, objid, 0)
+        WHERE refclassid = 'pg_namespace'::regclass AND refobjid = 'sagaflow'::regnamespace AND deptype = 'n'
+            AND identity !~ '^sagaflow\.(migrations|runs|journal|locks|inbox|watermarks|outbox|queues|audits)$'
+            AND identity !~ '^sagaflow\.(refuse_commit|write_records)\('
+            -- A column's sequence moves with its table, and an extension's parts move with the extension.
+            AND NOT EXISTS (
+                SELECT FROM pg_depend WHERE (classid, objid) = (member.classid, member.objid)
+                    AND deptype IN ('a', 'i', 'e') AND refclassid IN ('pg_class'::regclass, 'pg_extension'::regclass)
+                    AND (type = 'sequence' OR deptype = 'e')
+            )
+    LOOP
+        EXECUTE (
+            SELECT format('ALTER %s %s SET SCHEMA public', replace(type, 'composite ', ''), identity)
+            FROM pg_identify_object(theirs.classid, theirs.objid, 0)
+        );
+    END LOOP;
+    EXECUTE format('ALTER ROLE sagaflow IN DATABASE %I SET search_path = %s', current_database(), path);
+    IF current_user = 'sagaflow' THEN  -- This session may go on to make the service's own tables.
+        PERFORM set_config('search_path', path, false);
+    END IF;
+EXCEPTION WHEN OTHERS THEN
+    RAISE WARNING 'the user sagaflow keeps the schema sagaflow on its search path, because %', SQLERRM;
+END $$;
+
 -- Processes of the release before can go on using this schema, and can start on it.
 ALTER TABLE sagaflow.migrations ADD COLUMN extended_to integer;
 
@@ -76,6 +116,20 @@ END $$;
 CREATE FUNCTION sagaflow.later_eras(text, text, float8) RETURNS SETOF float8 LANGUAGE sql STABLE AS $$
     SELECT era FROM sagaflow.fences WHERE namespace = $1 AND saga = $2 AND era > $3
     UNION ALL SELECT began_at FROM sagaflow.eras WHERE namespace = $1 AND subject = $2 AND began_at > $3
+$$;
+
+CREATE FUNCTION sagaflow.is_fenced(text, text, float8) RETURNS SETOF boolean LANGUAGE sql STABLE AS $$
+    SELECT EXISTS (SELECT FROM sagaflow.later_eras($1, $2, $3))
+$$;
+
+CREATE FUNCTION sagaflow.read_records(text, text[])
+RETURNS TABLE (key text, record text, written_at float8, pruned_before float8) LANGUAGE sql STABLE AS $$
+    -- LIMIT keeps this one index look-up per key, whatever the planner last learnt of the table's size.
+    SELECT wanted.key, found.record, found.written_at,
+        (SELECT pruned_before FROM sagaflow.watermarks WHERE namespace = $1)
+    FROM unnest($2) AS wanted (key) LEFT JOIN LATERAL (
+        SELECT record, written_at FROM sagaflow.inbox WHERE inbox.key = wanted.key AND namespace = $1 LIMIT 1
+    ) AS found ON true
 $$;
 
 -- `follows` is the `written_at` of the copy from which the new record was made. `saga` and `era` are those of the

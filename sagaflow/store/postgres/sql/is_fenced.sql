@@ -1,1 +1,1 @@
-SELECT EXISTS (SELECT FROM sagaflow.later_eras($1::text, $2::text, $3::float8))
+SELECT * FROM sagaflow.is_fenced($1::text, $2::text, $3::float8)
