@@ -18,7 +18,7 @@ from sagaflow.core.values.codec import Codec
 from sagaflow.core.values.intake import from_model
 
 ANY_JSON: Codec[Any] = Codec(Any, "The input")
-_ARGUMENTS = {Verb.RESOLVE: ("step", "done", "result"), Verb.SIGNAL: ("step", "result")}
+_ARGUMENTS = {Verb.RETRY: ("step", "input"), Verb.RESOLVE: ("step", "done", "result"), Verb.SIGNAL: ("step", "result")}
 
 
 def action(
@@ -28,12 +28,17 @@ def action(
     step: str | None = None,
     done: bool | None = None,
     result: Any = None,
+    input: Any = None,
     why: str | None = None,
     by: str | None = None,
 ) -> dict[str, Any]:
-    _check_arguments(verb, step=step, done=done, result=result)
-    data, meta = encode_untyped(result) if isinstance(result, Encoded | BaseModel | None) else by_hand(result)
-    fields = {"verb": verb, "stop": stop, "step": step, "done": done, "result": data, "result_meta": meta}
+    _check_arguments(verb, step=step, done=done, result=result, input=input)
+    if verb == Verb.RETRY and step is not None and input is None:
+        raise InvalidInput('"retry" takes a step only to say which one gets the input. Give both, or neither.')
+    fields: dict[str, Any] = {"verb": verb, "stop": stop, "step": step, "done": done}
+    for name, value in (("result", result), ("input", input)):
+        encode = encode_untyped if isinstance(value, Encoded | BaseModel | None) else by_hand
+        fields[name], fields[f"{name}_meta"] = encode(value)
     return {**fields, "why": why and clip(why), "by": by or whoami()}
 
 
@@ -48,9 +53,8 @@ def _check_arguments(verb: Verb | str, **arguments: object) -> None:
         raise InvalidInput(f"{verb!r:.100} is not an action. Use one of: {', '.join(Verb)}.")
     for name, value in arguments.items():
         if value is not None and name not in _ARGUMENTS.get(Verb(verb), ()):
-            raise InvalidInput(
-                f'"{verb}" takes no {name}, so nothing would use it. To say how a step ended, resolve it.'
-            )
+            advice = "To correct a step's input, retry it" if name == "input" else "To say how a step ended, resolve it"
+            raise InvalidInput(f'"{verb}" takes no {name}, so nothing would use it. {advice}.')
 
 
 def encode_untyped(value: object) -> Encoded:

@@ -173,7 +173,7 @@ class Handle(Generic[In, Output]):
     ) -> Run[In, Output] | None:
         """Send a signal that the run is waiting for, or will wait for later.
 
-        If the same signal is sent twice, the first value is used. Raises `Refused` if the signal comes too late.
+        The first value counts, and may be sent again. Raises `Refused` for another value, or if it comes too late.
 
         tx: the caller's own transaction. The signal is only written there, and nothing is returned.
         """
@@ -204,6 +204,7 @@ class Handle(Generic[In, Output]):
         step: str | None = None,
         done: bool | None = None,
         result: Any = None,
+        input: Any = None,
         why: str | None = None,
         by: str | None = None,
         timeout: Duration = ANSWER_TIMEOUT,
@@ -214,9 +215,10 @@ class Handle(Generic[In, Output]):
 
         `stop` is the value of `run.stops` that the caller saw when it chose the action. Retry and resolve require
         it. Resolve also requires `done`, the step's `result` if `done` is True, and `step` if the outcomes of
-        several steps are unknown.
+        several steps are unknown. Retry may have a corrected `input` for a step that is known not to have happened,
+        and then needs `step` if there are several.
         """
-        fields = action(verb, stop=stop, step=step, done=done, result=result, why=why, by=by)
+        fields = action(verb, stop=stop, step=step, done=done, result=result, input=input, why=why, by=by)
         return self._view(await self._ask(timeout, "action", **fields))
 
     async def _ask(self, timeout: Duration, kind: str, **fields: Any) -> Report:

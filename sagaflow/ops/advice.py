@@ -3,12 +3,15 @@
 A suggested action is a `Move`. One is offered only if the engine would accept it and it would change something.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sagaflow.core.engine import evidence
+from sagaflow.core.engine.corrections import to_correct
 from sagaflow.core.engine.failure_policy import rolls_back
 from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol import damage
+from sagaflow.core.protocol.errors import Refused
 from sagaflow.core.protocol.evidence import DIVERGED, LOST, REWOUND
 from sagaflow.core.protocol.keys import idempotency_key, record_key
 from sagaflow.core.protocol.messages import Verb
@@ -115,6 +118,10 @@ def _for_stop(run: RunState) -> Advice:
         advice = _for_doubt(run, call)
     else:
         advice = _for_known_outcome(run, call)
+    if call and call.outcome in (Outcome.FAILED, Outcome.INVALID, Outcome.ERRORED):
+        with suppress(Refused):
+            to_correct(Transition(None, run, 0), call.step)
+            advice.why.append("If the step's input is wrong, `sagaflow retry` can correct it with --input.")
     if head.direction is Direction.DO and head.cancel is None and head.cause is None:
         if run.point_of_no_return():
             advice.why.append(f"The run cannot roll back, because {refusal(run)}.")

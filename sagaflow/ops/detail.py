@@ -8,7 +8,6 @@ from sagaflow.core.engine.transition import Transition
 from sagaflow.core.protocol.payload import Json
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.secrets import WHOLE, mask, secrets_in
-from sagaflow.core.protocol.state import OUTPUT
 from sagaflow.core.protocol.status import Direction, Outcome
 from sagaflow.ops.advice import Advice, advise
 from sagaflow.ops.runs import Summary, key_of, load_run, moment, summary
@@ -31,6 +30,8 @@ class Detail(Summary):
     input: Json
     inputs: dict[str, Json]
     """The input of each step. This dict, `results` and `keys` are all keyed by step name."""
+    replaced_inputs: dict[str, list[Json]]
+    """What a step had before each correction, earliest first."""
     results: dict[str, Json]
     keys: dict[str, dict[Direction, str]]
     output: Json
@@ -71,7 +72,8 @@ def detail(stored: Stored, now: float) -> Detail:
     return Detail(
         **vars(summary(run)),
         input=hide(origin.input),
-        inputs={name: hide(value) for name, value in run.inputs.items() if name != OUTPUT},
+        inputs={name: hide(value) for name, value in run.inputs.items() if not name.startswith("[")},
+        replaced_inputs={name: list(map(hide, values)) for name, values in run.replaced_inputs().items()},
         results={
             step: hide(call.result)
             for (step, way), call in run.calls.items()

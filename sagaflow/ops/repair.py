@@ -39,6 +39,7 @@ async def repair(
     step: str | None = None,
     done: bool | None = None,
     result: Json = None,
+    input: Json = None,
     why: str | None = None,
     by: str | None = None,
     timeout: float = ANSWER_TIMEOUT,
@@ -57,7 +58,7 @@ async def repair(
     if stop is None and verb is not Verb.SIGNAL and before.run.head.status is Status.STOPPED:
         stop = before.run.head.stops
     handle: Handle[Json] = client.handle(before.run.origin.saga, id)
-    await handle.act(verb, stop=stop, step=step, done=done, result=result, why=why, by=by, timeout=timeout)
+    await handle.act(verb, stop=stop, step=step, done=done, result=result, input=input, why=why, by=by, timeout=timeout)
     deadline = time.monotonic() + wait
     while True:
         stored = await load_run(store, id)

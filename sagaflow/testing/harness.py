@@ -63,9 +63,9 @@ class Harness(World, Client):
         """Let that much virtual time pass. Retries, resends and deadlines happen at their own moments."""
         await self._drive(lambda: False, seconds("The time to advance by", duration, zero=True))
 
-    async def retry(self, run: Handle[In]) -> Run[In]:
+    async def retry(self, run: Handle[In], *, input: Any = None, step: str | None = None) -> Run[In]:
         """Resume a stopped run, and return it as it stands once nothing more can happen at this moment."""
-        return await self._act(run, Verb.RETRY)
+        return await self._act(run, Verb.RETRY, input=_as_given(input), step=step)
 
     async def settle(self, run: Handle[In]) -> Run[In]:
         return await self._act(run, Verb.SETTLE)
@@ -80,8 +80,7 @@ class Harness(World, Client):
         """State what became of the step whose outcome is unknown. The run stays stopped until `retry` or `cancel`."""
         if state := self._history.runs.get(run.id):
             self._auditor.truth.guesses.update((run.id, name) for name in state.head.ended if step in (None, name))
-        result = result if isinstance(result, BaseModel) else to_jsonable_python(result, by_alias=True)
-        return await self._act(run, Verb.RESOLVE, done=done, step=step, result=result)
+        return await self._act(run, Verb.RESOLVE, done=done, step=step, result=_as_given(result))
 
     def check_promises(self) -> None:
         """Raise `AssertionError` if a run, as it stands now, disagrees with what the handlers really did.
@@ -128,6 +127,10 @@ class Harness(World, Client):
 
     def _on_answer(self, answer: Answer) -> None:
         self._rpc.on_answer(answer)
+
+
+def _as_given(value: Any) -> Any:
+    return value if isinstance(value, BaseModel) else to_jsonable_python(value, by_alias=True)
 
 
 class _HarnessRpcClient(RpcClient):

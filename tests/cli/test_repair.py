@@ -289,3 +289,18 @@ def test_a_cancel_is_refused_when_the_pivot_in_flight_proves_done(site):
     cancel.wait()
     assert_refusal(cancel, Exit.REFUSED, 'step "shop.b" is done')
     site.until(id, "completed")
+
+
+def test_retry_corrects_the_input_of_a_step_and_show_has_both(site):
+    id = site.begin("careful", {"t": "fail"})
+    site.until(id, "stopped")
+    assert "--input" in site.cli("show", id).stdout
+    assert_refusal(site.cli("retry", id, "--input", '{"txet": "new"}'), Exit.INVALID, "Did you mean text?")
+    assert_refusal(site.cli("retry", id, "--input", "null"), Exit.USAGE, "whole input")
+    assert_refusal(site.cli("retry", "--status", "stopped", "--input", "{}"), Exit.USAGE, "one run")
+    assert_refusal(site.cli("retry", id, "--input", "{}", "--step", "shop.a"), Exit.REFUSED, 'It is at "shop.t"')
+    assert site.cli("retry", id, "--input", '{"text": "new"}', "--step", "shop.t").code == 0
+    run = site.until(id, "completed")
+    assert (run["results"]["shop.t"], run["inputs"]["shop.t"]["text"]) == ({"text": "new"}, "new")
+    assert [input["do"] for input in run["replaced_inputs"]["shop.t"]] == [{"t": "fail"}]
+    assert 'shop.t: {"do": {"t": "fail"}' in site.cli("show", id).stdout

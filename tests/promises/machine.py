@@ -251,6 +251,17 @@ class Machine(RuleBasedStateMachine):
     async def person_answers_a_stop(self, index, verb, at, mishap):
         await self.act(choose(self.stopped(), index), verb, at=at, mishap=mishap)
 
+    @precondition(stopped)
+    @rule(index=pick, step=pick, mishap=mishaps)
+    @in_loop
+    async def person_corrects_an_input(self, index, step, mishap):
+        """The input is the same, so that the oracles still know the call. Only the rules may judge that it is safe."""
+        run = choose(self.stopped(), index)
+        names = [*run.head.ended, *run.head.flights]
+        if names := [name for name in names if run.origin.plan.find(name).kind in (Kind.STEP, Kind.CHILD)]:
+            name = choose(names, step)
+            await self.act(run, Verb.RETRY, step=name, input=run.input_of(name).data, mishap=mishap)
+
     @precondition(lambda self: self.world.records)
     @rule(index=pick, verb=verbs, delayed=st.booleans(), mishap=mishaps)
     @in_loop

@@ -19,8 +19,8 @@ async def act(
     from sagaflow.ops.runs import load_run
     from sagaflow.store.runs import Filter
 
-    if id is not None and wanted and verb == "resolve" and wanted == Filter(step=wanted.step):
-        # When an id is given, --step is not a filter. It names the step to resolve.
+    if id is not None and wanted and (verb == "resolve" or "input" in arguments) and wanted == Filter(step=wanted.step):
+        # When an id is given, --step is not a filter. It names the step to resolve or correct.
         arguments["step"], wanted = wanted.step, None
     if id is None and wanted:
         if arguments.pop("stop") is not None:

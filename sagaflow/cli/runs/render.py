@@ -59,6 +59,8 @@ def headline(run: Outline) -> list[Text]:
 def full(run: Detail, connection: ConnectionOptions) -> list[Text]:
     facts = [("Started", local(run.started_at)), ("Input", _brief(run.input))]
     facts += [("Label", f"{key}={value}") for key, value in run.labels.items()]
+    for name, inputs in run.replaced_inputs.items():
+        facts += [("Replaced input", f"{name}: {_brief(input)}") for input in inputs]
     extras = {
         "Output": None if run.output is None else _brief(run.output),
         "Mode": run.mode != "orchestrated" and run.mode,

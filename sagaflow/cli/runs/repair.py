@@ -37,16 +37,27 @@ _action_options = combined(
 
 
 @click.command(short_help="Resume a stopped run.")
+@json_value_option("--input", help="A corrected input for the step: JSON, @file, or - for standard input.")
 @_action_options
-async def retry(**arguments: Any) -> Exit:
+async def retry(input: Any, **arguments: Any) -> Exit:
     """Resume a stopped run at its step, in the direction that it was going. A step that is done is not run again.
+
+    With --input, a step that is known not to have happened is sent that input, under a new idempotency key. If
+    there are several such steps, say which with --step.
 
     \b
     Example:
       sagaflow retry order-42 --why "the gateway is back"
+      sagaflow retry order-42 --input @address.json
       sagaflow retry --reason deadline --step payments.charge
     """
-    return await act("retry", **arguments)
+    if click.get_current_context().get_parameter_source("input") is click.core.ParameterSource.DEFAULT:
+        return await act("retry", **arguments)
+    if input is None:
+        raise click.UsageError("--input is null. Give the step's whole input, as `show --json` has it under inputs.")
+    if arguments["id"] is None:
+        raise click.UsageError("--input is for one run. Give its ID, and no filters.")
+    return await act("retry", input=input, **arguments)
 
 
 @click.command(short_help="Roll a run back.")
@@ -114,7 +125,7 @@ async def abandon(**arguments: Any) -> Exit:
 @_action_options
 @click.argument("name", type=Utf8(), required=False)
 async def signal(id: str | None, name: str | None, value: Any, **arguments: Any) -> Exit:
-    """Send the signal NAME to a run. One that comes early is kept, and the first wins.
+    """Send the signal NAME to a run. One that comes early is kept. The first counts, and another value is refused.
 
     \b
     Example:

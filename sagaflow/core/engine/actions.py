@@ -4,25 +4,22 @@
 """
 
 from copy import copy
-from typing import Any
-
-from msgspec.structs import replace
 
 from sagaflow.core.engine import evidence, orphans
 from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
+from sagaflow.core.engine.corrections import correct
+from sagaflow.core.engine.signals import on_signal
 from sagaflow.core.engine.transition import Transition
-from sagaflow.core.engine.user_code import checked_signal
 from sagaflow.core.protocol.errors import InvalidInput, Refused
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.limits import clip
 from sagaflow.core.protocol.messages import Action, Verb
-from sagaflow.core.protocol.payload import NO_META, Encoded
+from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind
 from sagaflow.core.protocol.report import MAY_STAND, STANDS, failed_in_doubt, report
 from sagaflow.core.protocol.state import StepCall
 from sagaflow.core.protocol.status import FINAL, IN_DOUBT, Cancel, Direction, Failure, Outcome, Status
 from sagaflow.core.values import intake
-from sagaflow.core.values.codec import Codec
 
 
 def act(transition: Transition, action: Action) -> None:
@@ -71,6 +68,8 @@ def _commands_in_flight(transition: Transition) -> list[str]:
 
 
 def _retry(transition: Transition, action: Action) -> None:
+    if action.input is not None:
+        correct(transition, action)
     _note_action(transition, action)
     transition.resume(retry=True)
     advance(transition)
@@ -144,14 +143,9 @@ def _to_resolve(transition: Transition, action: Action) -> StepCall:
     raise Refused(f'Run "{action.id}" has no step whose outcome is unknown. Retry or cancel it.')
 
 
-def _result_codec(transition: Transition, name: str) -> Codec[Any] | None:
-    step = transition.run.origin.plan.find(name)
-    return stage.source.result if step and (stage := transition.stage(step)) and stage.source else None
-
-
 def _checked_result(transition: Transition, name: str, action: Action) -> Encoded:
-    if codec := _result_codec(transition, name):
-        return intake.accept(codec, Encoded(action.result, action.result_meta))
+    if source := transition.source(name):
+        return intake.accept(source.result, Encoded(action.result, action.result_meta))
     raise Refused(
         f'The orchestrator that was asked lacks step "{name}" of version '
         f"{transition.run.origin.version}, so it cannot check the result. Deploy that version and ask again."
@@ -175,48 +169,11 @@ def _abandon(transition: Transition, action: Action) -> None:
         transition.note("keeps_locks", call, f'until child run "{transition.child_of(call)}" has come to rest')
 
 
-def _signal(transition: Transition, action: Action) -> None:
-    """A signal that comes before its wait is kept. If several come, the first one counts."""
-    run, name = transition.run, action.step or ""
-    waits = [step.name for step in run.origin.plan.steps if step.kind is Kind.WAIT]
-    if name not in waits:
-        if not run.origin.plan.steps:
-            raise Refused(f'Run "{action.id}" waits for version {run.origin.version}. Signal it once that is deployed.')
-        raise InvalidInput(f'Saga "{action.saga}" has no signal "{name}". It has: {", ".join(waits) or "none"}.')
-    value = Encoded(action.result, action.result_meta)
-    if codec := _result_codec(transition, name):
-        value = intake.accept(codec, value)
-    elif not (meta := value.meta or NO_META).made_by:
-        value = Encoded(value.data, replace(meta, made_by="program"))  # It is checked when the run comes to use it.
-    call = run.calls.get((name, Direction.DO))
-    if _has_signal(transition, name) or (
-        call and call.code == "rejected" and transition.head.status is not Status.STOPPED
-    ):
-        return
-    passed = call and call.outcome and name not in transition.head.ended
-    if transition.head.status in FINAL or transition.head.direction is Direction.UNDO or passed:
-        raise Refused(f'Run "{action.id}" is {transition.head.status}, and no longer waits for signal "{name}".')
-    transition.freeze_items(name, [value])
-    transition.note("signal", StepCall(name, Direction.DO, transition.now), action.why, action.by)
-    advance(transition)
-
-
-def _has_signal(transition: Transition, name: str) -> bool:
-    """An orchestrator without the saga's version stores a signal unchecked. If it proves invalid, it does not count."""
-    signal = transition.run.signal(name)
-    if signal and (codec := _result_codec(transition, name)):
-        try:
-            checked_signal(codec, signal)
-        except InvalidInput:
-            return transition.run.is_done(name)
-    return bool(signal)
-
-
 _VERBS = {
     Verb.RETRY: _retry,
     Verb.SETTLE: _settle,
     Verb.CANCEL: _cancel,
     Verb.RESOLVE: _resolve,
     Verb.ABANDON: _abandon,
-    Verb.SIGNAL: _signal,
+    Verb.SIGNAL: on_signal,
 }

@@ -31,7 +31,7 @@ def _passes(run: RunState, call: StepCall) -> bool:
     return call.outcome is Outcome.DONE
 
 
-def _blocking_calls(transition: Transition) -> list[StepCall]:
+def blocking_calls(transition: Transition) -> list[StepCall]:
     return [call for call in map(transition.call, transition.head.ended) if not _passes(transition.run, call)]
 
 
@@ -44,7 +44,7 @@ def failure_of(call: StepCall) -> Failure:
 
 
 def cause_for_rollback(transition: Transition) -> Failure | None:
-    for call in _blocking_calls(transition):
+    for call in blocking_calls(transition):
         if call.outcome not in IN_DOUBT and rolls_back(transition.run, call):
             return failure_of(call)
     return None
@@ -79,7 +79,7 @@ def resend_or_stop(transition: Transition) -> bool:
     """Resend the calls that a retry covers or a settle blocked. For any other bad outcome, stop and return False."""
     if transition.finish_resuming():
         _retry(transition)
-    blocking = _blocking_calls(transition)
+    blocking = blocking_calls(transition)
     if blocking and not calls_in_doubt(transition) and _stop_if_held_up(transition, blocking):
         return False
     if blocking or transition.head.flights:
@@ -104,5 +104,5 @@ def _retry(transition: Transition) -> None:
         # A child is retried only if it is known to be stopped.
         if flight.stuck or transition.planned(name).kind in (Kind.STEP, Kind.ROLLBACK):
             transition.settle(name) if ask_first else transition.send_new_round(transition.call(name))
-    for call in _blocking_calls(transition):
+    for call in blocking_calls(transition):
         transition.send_new_round(call, settle=ask_first)

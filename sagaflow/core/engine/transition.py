@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.saga import Saga
-from sagaflow.core.definition.saga_parts import Stage
+from sagaflow.core.definition.saga_parts import SagaParts, Stage
+from sagaflow.core.definition.step import Signal, Step
 from sagaflow.core.engine import outgoing
 from sagaflow.core.engine.backlog import Backlogs
 from sagaflow.core.protocol.evidence import REWOUND, Evidence
@@ -87,6 +88,10 @@ class Transition:
             return self.saga.stages[step.name]
         return None
 
+    def source(self, name: str) -> "Step[Any, Any] | SagaParts | Signal[Any] | None":
+        """What has the step's models, if this process has it."""
+        return stage.source if (stage := self.stage(self.planned(name))) else None
+
     def data(self, provenance: Provenance | None = None) -> RunData[Any]:
         """The run as the user's functions see it."""
         assert self.saga
@@ -117,6 +122,15 @@ class Transition:
         self.freeze_input(name, [item.data for item in items])
         for index, item in enumerate(items):
             self._freeze_meta(f"{name}[{index}]", item.meta)
+
+    def replace_step_input(self, name: str, input: Encoded) -> None:
+        step, _, index = name.partition("[")
+        if not index:
+            return self.freeze_input(name, *input)
+        items = list(self.run.inputs[step])
+        items[int(index[:-1])] = input.data
+        self.freeze_input(step, items)
+        self._freeze_meta(name, input.meta)
 
     def _freeze_meta(self, name: str, meta: Meta | None) -> None:
         if meta or name in self.run.metas:

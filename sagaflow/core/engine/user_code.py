@@ -23,7 +23,7 @@ from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_SECONDS, c
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind, PlannedStep
 from sagaflow.core.protocol.secrets import hider, secrets_in
-from sagaflow.core.protocol.state import OUTPUT, StepCall
+from sagaflow.core.protocol.state import OUTPUT, REJECTED, StepCall
 from sagaflow.core.protocol.status import Direction, Failure, Outcome, Reason
 from sagaflow.core.values import intake
 from sagaflow.core.values.codec import Codec
@@ -118,6 +118,7 @@ def take_signal(transition: Transition, step: PlannedStep, signal: Encoded) -> N
     signal = _blaming(step.name, checked_signal, codec, signal)
     if require is None or _blaming(step.name, lambda: bool(require(codec.decode(*signal)))):
         return transition.end_local_call(step.name, Outcome.DONE, result=signal)
+    transition.freeze_input(REJECTED + step.name, *signal)
     transition.freeze_input(step.name, [])  # If the run stops here and is retried, it waits for another signal.
     transition.end_local_call(step.name, Outcome.FAILED, code="rejected", message=f'signal "{step.name}" said no')
 

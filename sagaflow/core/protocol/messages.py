@@ -84,7 +84,7 @@ class Command(_AboutCall, kw_only=True, tag="command"):
     """Neither run nor settle it, but store no hop for it: its choreographed run has been stopped."""
     sent_at: Time
     failed_round: Count = always_written(0)
-    """The last round that is known to have ended in `Failed`."""
+    """The last round that is known to have ended in `Failed`, or after which the input was corrected."""
     deadline: Seconds
     retry: RetryPolicy
     keep: bool = always_written(False)
@@ -281,11 +281,14 @@ class Action(_Request, kw_only=True, tag="action"):
     stop: Count | None = None
     """The stop that it answers. `retry` and `resolve` need one."""
     step: Line | None = None
-    """With `signal`: its name. With `resolve`: which step, if several are in doubt."""
+    """With `signal`: its name. With `resolve` or `input`: which step, if there are several."""
     done: bool | None = None
     """With `resolve`: whether the step happened."""
     result: Payload = None
     result_meta: Meta | None = None
+    input: Payload = None
+    """With `retry`: a corrected input for the step that did not happen."""
+    input_meta: Meta | None = None
     committed: bool | None = None
     """It comes from its caller's transaction. So it waits a while for its run, and is a dead letter if refused."""
     deferrals: Count = 0

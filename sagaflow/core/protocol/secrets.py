@@ -91,6 +91,11 @@ def mask(data: Any, names: Collection[str] | None) -> Any:
     return [mask(value, names) for value in data] if isinstance(data, list) else data
 
 
+def has_mask(data: Any, names: Collection[str]) -> bool:
+    """Whether a secret in `data` is only its mask, because someone has copied it from a display."""
+    return MASK in _values(data, names, WHOLE in names)
+
+
 def scrub(text: str, data: Any, names: Collection[str]) -> str:
     """Mask every secret value from `data` that appears in `text`, such as in the message of a handler's exception."""
     for secret in sorted(_values(data, names, WHOLE in names), key=len, reverse=True):

@@ -74,7 +74,7 @@ class StepCall(Struct):
     """When the earliest command that may have had an effect was sent. Participants compare it with their watermark."""
     round: Ordinal = 1
     failed_round: Count = 0
-    """The last round that ended in `Failed`. The idempotency key is derived from it."""
+    """The last round that ended in `Failed`, or had its input corrected. The idempotency key is derived from it."""
     outcome: Outcome | None = None
     """None while it is in flight."""
     result: Json = None
@@ -104,8 +104,14 @@ class Note(Struct):
     by: str | None = None
 
 
+# A run's `inputs` also keep these values. No step's name begins with a bracket.
 OUTPUT = "[output]"
-"""The name under which a run's `inputs` keep its output."""
+SENDER = "[sender] "
+"""Before the name of a wait: who sent its signal."""
+REJECTED = "[rejected] "
+"""Before the name of a wait: the last value that its `require` refused."""
+REPLACED = "[replaced] "
+"""Before a round, a space and the name of a step: the input that it had up to that round."""
 
 
 class Entry(Struct):
@@ -135,8 +141,8 @@ class RunState:
     inputs: MutableMapping[str, Json] = field(default_factory=dict)
     """The values that the run has fixed: for each step reached, its input, its items or the end of its sleep.
 
-    For a wait, it is a list that holds the signal's value from when that arrives until it is rejected. The run's
-    output is here too, under `OUTPUT`.
+    For a wait, it is a list that holds the signal's value from when that arrives until it is rejected. See
+    `OUTPUT` for the other values that are here.
     """
     calls: MutableMapping[tuple[str, Direction], StepCall] = field(default_factory=dict)
     revision: int = 0
@@ -200,9 +206,20 @@ class RunState:
         """The value that has come for a wait, and has not been rejected."""
         return self.input_of(f"{name}[0]") if self.inputs.get(name) else None
 
+    def kept(self, name: str) -> Encoded | None:
+        """One of the values that are no step's input."""
+        return Encoded(self.inputs[name], self.metas.get(name)) if name in self.inputs else None
+
+    def replaced_inputs(self) -> dict[str, list[Json]]:
+        """For each step whose input has been corrected: those that it had before, earliest first."""
+        found: dict[str, list[Json]] = {}
+        for name in (name for name in self.inputs if name.startswith(REPLACED)):
+            found.setdefault(name.rpartition(" ")[2], []).append(self.inputs[name])
+        return found
+
     @property
     def output(self) -> Encoded:
-        return Encoded(self.inputs.get(OUTPUT), self.metas.get(OUTPUT))
+        return self.kept(OUTPUT) or Encoded()
 
     def child_id(self, name: str) -> str:
         """The id of the child run that carries out this step."""

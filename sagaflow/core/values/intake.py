@@ -120,11 +120,16 @@ def with_defaults(codec: Codec[Any], stored: Encoded, checks: Checks = Checks.TY
     return stored
 
 
-def is_same_value(codec: Codec[Any], one: Encoded, other: Encoded) -> bool:
-    """Equal values can be written differently: a set has no order. Fields that the model lacks count too."""
+def is_same_value(codec: Codec[Any], one: Encoded, other: Encoded, *, as_set: bool = False) -> bool:
+    """Equal values can be written differently: a set has no order. Fields that the model lacks count too.
+
+    With `as_set`, a default that was made afresh for each, such as the time, does not tell them apart.
+    """
     provenances = Provenance(), Provenance()
     try:
-        is_equal = codec.decode(*one, provenance=provenances[0]) == codec.decode(*other, provenance=provenances[1])
+        first, second = codec.decode(*one, provenance=provenances[0]), codec.decode(*other, provenance=provenances[1])
+        set_fields = partial(codec.adapter.to_python, exclude_unset=True)
+        is_equal = first == second or (as_set and set_fields(first) == set_fields(second))
     except Exception:  # Comparing a user's values can raise too.
         return False
     return bool(is_equal) and _unknown_fields(provenances[0]) == _unknown_fields(provenances[1])

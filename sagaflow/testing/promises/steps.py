@@ -126,7 +126,8 @@ def _calls_of_handlers(run: RunState, truth: Truth) -> Iterator[str]:
         if len(calls) < 2 or (step := run.origin.plan.find(name)) is None:
             continue
         *earlier_keys, _ = dict.fromkeys(call.key for call in calls)
-        if not all(map(truth.history.has_failed, earlier_keys)):
+        changes = sum(not truth.history.has_failed(key) for key in earlier_keys)
+        if changes and changes > (len(run.replaced_inputs().get(name, ())) if direction is DO else 0):
             yield f"the idempotency key of {calls[0].label} changed without a definite failure"
         allowed = step.policy(undo=direction is UNDO).retry.attempts
         if allowed and any(call.attempt > allowed for call in calls if call.role != "reconcile"):

@@ -1,8 +1,10 @@
 """Waits for signals, and sleeps."""
 
 from datetime import UTC, datetime, timedelta
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field
 
 from sagaflow import Signal
 from sagaflow.core.engine.rules import Wake
@@ -36,7 +38,7 @@ def test_signal_may_have_no_value():
 @pytest.mark.parametrize("early", [True, False])
 def test_early_signal_is_kept_and_the_first_wins(first, then, early):
     run = Driver(approved(), done=not early)
-    assert (run.signal(first).error, run.signal(not first).error) == (None, None)
+    assert [run.signal(ok).error for ok in (first, not first, first)] == [None, "refused", None]
     run.answer("reserve")
     assert run.trail[1:] == [then]
 
@@ -188,3 +190,18 @@ def test_rejected_signal_that_is_delivered_again_after_a_retry_does_not_apply_tw
     assert (run.state, run.steps[1], [note.event for note in run.notes].count("signal")) == ("running", "waiting", 1)
     run.signal(ok=True)
     assert run.trail[1:] == ["do charge"]
+
+
+class Decision(BaseModel):
+    ok: bool
+    ticket: UUID = Field(default_factory=uuid4)
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["accepted", "rejected"])
+def test_loser_is_told_who_came_first_and_a_fresh_default_is_no_other_value(first):
+    run = Driver(blank().wait(Signal("approval", Decision), require=lambda decision: decision.ok))
+    run.signal(first)
+    assert run.state == ("completed" if first else "compensated")
+    assert run.signal(first).error is None
+    for other in ({"ok": not first}, {"ok": first, "ticket": str(uuid4())}, {"ok": first, "note": "unknown here"}):
+        assert 'already has signal "approval" from ann' in run.signal(result=other).message
