@@ -51,6 +51,7 @@ services:
       POSTGRES_USER: sagaflow
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-sagaflow}
       POSTGRES_DB: sagaflow
+      POSTGRES_INITDB_ARGS: -c search_path=public # Or this user's own tables would land in the schema sagaflow.
     ports: ["127.0.0.1:5432:5432"]
     volumes: ["postgres:/var/lib/postgresql"]
     healthcheck:

@@ -73,6 +73,7 @@ def database_url(servers):
 def empty_database(server_url):
     name = f"test_{secrets.token_hex(6)}"
     execute(server_url, f"CREATE DATABASE {name}")
+    execute(server_url, f'ALTER DATABASE {name} SET search_path = "$user", public')  # As on a stock server.
     yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
     execute(server_url, f"DROP DATABASE {name} WITH (FORCE)")
 

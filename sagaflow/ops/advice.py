@@ -50,6 +50,8 @@ class Advice:
     """The suggested actions, with the most likely choice first. They apply only to the run's current stop."""
     stands: list[Effect] = field(default_factory=list)
     may_stand: list[Effect] = field(default_factory=list)
+    correctable: str | None = None
+    """The step that failed, if a retry could give it another input."""
 
 
 def advise(run: RunState) -> Advice:
@@ -120,8 +122,7 @@ def _for_stop(run: RunState) -> Advice:
         advice = _for_known_outcome(run, call)
     if call and call.outcome in (Outcome.FAILED, Outcome.INVALID, Outcome.ERRORED):
         with suppress(Refused):
-            to_correct(Transition(None, run, 0), call.step)
-            advice.why.append("If the step's input is wrong, `sagaflow retry` can correct it with --input.")
+            advice.correctable = to_correct(Transition(None, run, 0), call.step).step
     if head.direction is Direction.DO and head.cancel is None and head.cause is None:
         if run.point_of_no_return():
             advice.why.append(f"The run cannot roll back, because {refusal(run)}.")

@@ -62,6 +62,9 @@ class Postgres:
             "--no-sync",  # This affects only initdb. The server itself runs with fsync on.
         ]
         replace(self._server, command=initdb).run()
+        # By default, the user sagaflow would make its own tables in the schema of that name.
+        with (folder / "data/postgresql.conf").open("a") as settings:
+            settings.write("search_path = 'public'\n")
 
     def start(self) -> None:
         """Start the server unless it is running, and return once it accepts connections."""

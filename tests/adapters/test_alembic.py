@@ -2,6 +2,7 @@
 
 import asyncio
 
+import asyncpg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -78,4 +79,21 @@ async def test_what_that_user_had_made_among_them_stays_in_view(site, is_blocked
     assert [tuple(row) for row in await site.sql(query.format("orders" if is_blocked else "plans"))] == [
         (2, "glad", 1, True, 1)
     ]
-    assert (await site.sql("SELECT current_schema()"))[0][0] == ("sagaflow" if is_blocked else "public")
+    await site.run(Shop())
+    schemas = await site.sql("SELECT current_schema(), schemaname FROM pg_tables WHERE tablename = 'effects'")
+    assert schemas == [("sagaflow" if is_blocked else "public",) * 2]
+
+
+async def test_setup_makes_no_second_table_after_a_restore_has_lost_the_users_path(site):
+    await site.run(saga(), Shop())
+    await site.sql(f"ALTER ROLE sagaflow IN DATABASE {make_url(site.settings.database_url).database} RESET ALL")
+    await site.run(Shop())
+    assert await site.sql("SELECT schemaname FROM pg_tables WHERE tablename = 'effects'") == [("public",)]
+
+
+async def test_development_servers_have_the_public_path_before_any_migration(servers):
+    connection = await asyncpg.connect(servers.database_url)
+    try:
+        assert await connection.fetchval("SHOW search_path") == "public"
+    finally:
+        await connection.close()

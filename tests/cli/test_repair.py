@@ -296,8 +296,8 @@ def test_retry_corrects_the_input_of_a_step_and_show_has_both(site):
     site.until(id, "stopped")
     assert "--input" in site.cli("show", id).stdout
     assert_refusal(site.cli("retry", id, "--input", '{"txet": "new"}'), Exit.INVALID, "Did you mean text?")
-    assert_refusal(site.cli("retry", id, "--input", "null"), Exit.USAGE, "whole input")
-    assert_refusal(site.cli("retry", "--status", "stopped", "--input", "{}"), Exit.USAGE, "one run")
+    assert_refusal(site.cli("retry", id, "--input", "null"), Exit.INVALID, "whole input")
+    assert_refusal(site.cli("retry", "--status", "stopped", "--input", "{}"), Exit.INVALID, "one run")
     assert_refusal(site.cli("retry", id, "--input", "{}", "--step", "shop.a"), Exit.REFUSED, 'It is at "shop.t"')
     assert site.cli("retry", id, "--input", '{"text": "new"}', "--step", "shop.t").code == 0
     run = site.until(id, "completed")

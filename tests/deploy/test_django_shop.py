@@ -88,7 +88,7 @@ def test_child_processes_find_the_project_from_another_folder(shop, tmp_path):
     succeeds(shop.manage("migrate"))
     command = ["project/manage.py", "sagaflow", "worker", APP, "--processes", 2]
     worker = shop.start(*command, program=[sys.executable], cwd=tmp_path)
-    worker.logged("ready", 2)
+    assert len(worker.logged("ready")[0]["processes"]) == 2
     assert worker.stop() == 0
 
 

@@ -116,6 +116,7 @@ async def test_shop_runs_through_a_transaction_pool(tmp_path, broker_url, databa
 
 
 async def test_handlers_stay_separate_through_a_pool_with_a_serializable_default(site, pooled_url, caplog):
+    await site.run()  # The migration changes the user's search path, so it comes before the pool has connections.
     await set_default(site, "serializable")
     settings, kinds = site.settings.model_copy(update={"database_url": pooled_url}), ("asyncpg", "batch")
     for _ in range(2):

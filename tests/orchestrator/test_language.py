@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sagaflow import Failed, Participant, Saga, Signal, Step
+from sagaflow import Failed, Participant, Refused, Saga, Signal, Step
 from tests.site import A, B, C, Order, Receipt, Shop, always, blank, create_effects, raises, until
 
 pytestmark = pytest.mark.embedded_too
@@ -50,7 +50,8 @@ async def test_signal_and_sleep_move_a_run_that_holds_no_message(site):
     handle = await site.client.start(order, Order())
     assert (await handle.status()).steps[0].status == "waiting"
     await handle.signal(go, Receipt(n=7))
-    await handle.signal(go, Receipt(n=8))
+    with pytest.raises(Refused, match="the first one counts"):
+        await handle.signal(go, Receipt(n=8))
     assert (await handle.wait(20))[A].n == 7
 
 

@@ -93,6 +93,10 @@ def advice_sections(run: Detail, connection: ConnectionOptions) -> list[Text]:
     moves = []
     for move in advice.moves:
         moves += [line(f"  {move.effect}"), line("    ", (move_line(connection, run.id, run.stops, move), "bold cyan"))]
+    if advice.correctable:
+        moves.append(
+            line(f'  If the input of step "{advice.correctable}" is wrong, give the retry a new one with --input.')
+        )
     if moves and (connection.broker_url or connection.database_url) and not connection.sqlite_url():
         moves.append(line("  Each needs --broker-url and --database-url too, unless SAGAFLOW_* variables give them."))
     return [

@@ -138,6 +138,7 @@ class Postgres(SqlStores):
                 await connection.execute(begin + begin_script(watch.mark, busy), timeout=STATEMENT_TIMEOUT)
                 if exclusive:
                     await connection.execute(f"SET LOCAL lock_timeout = 0; {statement('postgres', 'lock_schema')}")
+                    await connection.execute(statement("postgres", "avoid_our_schema"))
             except Exception as error:
                 raise self._unavailable(watch.problem or faults.why_not_begun(error)) from None
             transaction = PostgresTransaction(connection)

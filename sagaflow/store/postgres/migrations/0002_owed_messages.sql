@@ -38,6 +38,15 @@ EXCEPTION WHEN OTHERS THEN
     RAISE WARNING 'the user sagaflow keeps the schema sagaflow on its search path, because %', SQLERRM;
 END $$;
 
+DO $$ BEGIN
+    IF EXISTS (
+        SELECT FROM pg_tables WHERE schemaname = 'sagaflow'
+            AND tablename !~ '^(migrations|runs|journal|locks|inbox|watermarks|outbox|queues|audits)$'
+    ) THEN
+        COMMENT ON SCHEMA sagaflow IS 'It also has tables of its user.';
+    END IF;
+END $$;
+
 -- Processes of the release before can go on using this schema, and can start on it.
 ALTER TABLE sagaflow.migrations ADD COLUMN extended_to integer;
 
