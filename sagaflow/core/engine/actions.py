@@ -10,6 +10,7 @@ from sagaflow.core.engine.advance import advance, advance_after_outcome, cancel
 from sagaflow.core.engine.corrections import correct
 from sagaflow.core.engine.signals import on_signal
 from sagaflow.core.engine.transition import Transition
+from sagaflow.core.engine.user_code import source_for_checking
 from sagaflow.core.protocol.errors import InvalidInput, Refused
 from sagaflow.core.protocol.head import Head
 from sagaflow.core.protocol.limits import clip
@@ -110,7 +111,8 @@ def _resolve(transition: Transition, action: Action) -> None:
         raise Refused(f'Say whether step "{call.step}" of run "{action.id}" is done or not done.')
     call.outcome, call.result, call.result_meta = Outcome.DONE if action.done else Outcome.BLOCKED, None, None
     if action.done and call.direction is Direction.DO:
-        call.result, call.result_meta = _checked_result(transition, call.step, action)
+        codec = source_for_checking(transition, call.step, "result").result
+        call.result, call.result_meta = intake.accept(codec, Encoded(action.result, action.result_meta))
     elif action.result is not None:
         what = "A compensation" if action.done else "A step that is not done"
         raise InvalidInput(f'{what} has no result, so nothing would use it. Resolve "{call.step}" without one.')
@@ -141,15 +143,6 @@ def _to_resolve(transition: Transition, action: Action) -> StepCall:
                 'it. Settle it first, and resolve it only if the answer is "unknown".'
             )
     raise Refused(f'Run "{action.id}" has no step whose outcome is unknown. Retry or cancel it.')
-
-
-def _checked_result(transition: Transition, name: str, action: Action) -> Encoded:
-    if source := transition.source(name):
-        return intake.accept(source.result, Encoded(action.result, action.result_meta))
-    raise Refused(
-        f'The orchestrator that was asked lacks step "{name}" of version '
-        f"{transition.run.origin.version}, so it cannot check the result. Deploy that version and ask again."
-    )
 
 
 def _abandon(transition: Transition, action: Action) -> None:

@@ -5,11 +5,11 @@ The step must be known not to have happened, because it gets a new idempotency k
 
 from copy import copy
 
-from sagaflow.core.definition.saga import Saga
-from sagaflow.core.definition.step import Step
+from sagaflow.core.definition.step import Signal
 from sagaflow.core.engine import evidence
 from sagaflow.core.engine.failure_policy import blocking_calls, cause_for_rollback
 from sagaflow.core.engine.transition import Transition
+from sagaflow.core.engine.user_code import source_for_checking
 from sagaflow.core.protocol.errors import InvalidInput, Refused
 from sagaflow.core.protocol.messages import Action
 from sagaflow.core.protocol.payload import Encoded
@@ -22,11 +22,8 @@ from sagaflow.core.values import intake
 
 def correct(transition: Transition, action: Action) -> None:
     call = copy(to_correct(transition, action.step))
-    if not isinstance(source := transition.source(call.step), Step | Saga):
-        raise Refused(
-            f'The orchestrator that was asked lacks step "{call.step}" of version '
-            f"{transition.run.origin.version}, so it cannot check the input. Deploy that version and ask again."
-        )
+    source = source_for_checking(transition, call.step, "input")
+    assert not isinstance(source, Signal)
     input = intake.accept(source.input, Encoded(action.input, action.input_meta))
     if has_mask(input.data, secrets_in(transition.run.origin.plan, [input.meta])):
         raise InvalidInput(f'The input has "{MASK}" in a secret field, as `show` prints it. Give the real value.')

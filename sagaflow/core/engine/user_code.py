@@ -1,6 +1,6 @@
 """Calling a definition's own code: conditions, builders, models and `require`.
 
-Each public function raises `NoCode` if this process lacks the code, and `Fault` if the code raises.
+A function that moves a run raises `NoCode` if this process lacks the code, and `Fault` if the code raises.
 """
 
 from collections.abc import Callable
@@ -14,11 +14,11 @@ from pydantic_core import to_json
 
 from sagaflow.core.definition.run_view import RunData
 from sagaflow.core.definition.saga import Saga
-from sagaflow.core.definition.saga_parts import Stage
-from sagaflow.core.definition.step import Step
+from sagaflow.core.definition.saga_parts import SagaParts, Stage
+from sagaflow.core.definition.step import Signal, Step
 from sagaflow.core.engine import locks
 from sagaflow.core.engine.transition import CodeError, Transition
-from sagaflow.core.protocol.errors import InvalidInput
+from sagaflow.core.protocol.errors import InvalidInput, Refused
 from sagaflow.core.protocol.limits import MAX_ITEMS, MAX_MESSAGE, MAX_SECONDS, clip, describe
 from sagaflow.core.protocol.payload import Encoded
 from sagaflow.core.protocol.plan import Kind, PlannedStep
@@ -66,6 +66,16 @@ def _needed(code: T | None) -> T:
     if code is None:
         raise NoCode
     return code
+
+
+def source_for_checking(transition: Transition, name: str, what: str) -> "Step[Any, Any] | SagaParts | Signal[Any]":
+    """What has the models for a value that a person gives. Raises `Refused` if this process lacks it."""
+    if source := transition.source(name):
+        return source
+    raise Refused(
+        f'The orchestrator that was asked lacks step "{name}" of version '
+        f"{transition.run.origin.version}, so it cannot check the {what}. Deploy that version and ask again."
+    )
 
 
 def choose_locks(transition: Transition, step: PlannedStep) -> None:
